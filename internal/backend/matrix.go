@@ -1,0 +1,26 @@
+package backend
+
+import "github.com/idem-llm/idem/internal/quant"
+
+// Matrix is a weight matrix of Rows outputs and Cols inputs, as it lies in its file.
+type Matrix struct {
+	Name       string
+	Rows, Cols int
+	Stored     quant.Type // the type of Data
+	Type       quant.Type // the type to compute in: Stored, or what float weights are quantised to
+	Data       []byte
+	// RowIndex maps each row to a row of Data, which settles a format's row order; nil is the identity.
+	RowIndex []int32
+	// Release, if set, is told of parts of Data that a backend has copied, so that mapped pages need
+	// not stay resident. They remain readable.
+	Release func([]byte)
+}
+
+// StoredRow returns the bytes of row i, in the Stored type.
+func (m *Matrix) StoredRow(i int) []byte {
+	if m.RowIndex != nil {
+		i = int(m.RowIndex[i])
+	}
+	size := m.Stored.RowBytes(m.Cols)
+	return m.Data[i*size : (i+1)*size]
+}

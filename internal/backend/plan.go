@@ -1,0 +1,124 @@
+// Package backend is the seam between model families and executors. A family writes a Plan once;
+// a Backend compiles it into a Program that runs one Batch at a time.
+package backend
+
+// Value names a float32 matrix with one row for each token in the pass, or, from a Pick on, one for
+// each row that wants logits. Exactly one op writes each value.
+type Value int
+
+// Plan is a straight list of coarse ops. Only the number of rows varies between passes.
+type Plan struct {
+	Widths []int // of each Value
+	Ops    []Op
+	Logits Value // depends on a Pick
+}
+
+// Op is one step of a Plan.
+type Op interface {
+	// Operands returns the values that the op reads and the one that it writes.
+	Operands() (in []Value, out Value)
+}
+
+// Embed looks up each token's row of Table.
+type Embed struct {
+	Out   Value
+	Table *Matrix // the same pointer as the head's Weight when the two are tied
+}
+
+// Norm is RMS normalisation of each run of len(Gain) columns: the whole row, or each head.
+type Norm struct {
+	In, Out Value
+	Gain    []float32
+	Eps     float32
+}
+
+// Linear is Weight·In + Bias.
+type Linear struct {
+	In, Out Value
+	Weight  *Matrix
+	Bias    []float32 // or nil
+}
+
+// Rotary turns columns i and i+len(Freqs) of each head by the angle position·Freqs[i].
+type Rotary struct {
+	In, Out Value
+	HeadDim int
+	Freqs   []float64
+	Scale   float64 // multiplies the cosine and the sine
+}
+
+// Attention is causal softmax attention scaled by 1/√HeadDim, over a per-token plane of its own.
+// Query head i reads key head i/(Heads/KVHeads).
+type Attention struct {
+	Q, K, V, Out            Value
+	Heads, KVHeads, HeadDim int
+}
+
+// Conv is a causal depthwise convolution followed by SiLU. Its last Taps-1 inputs are a whole plane.
+type Conv struct {
+	In, Out Value
+	Taps    int
+	Kernel  []float32 // [channel][tap], the oldest input's tap first
+}
+
+// Delta is the gated delta rule, from the L2 norms of queries and keys up to Sᵀq/√KeyDim.
+// The state matrices are a whole plane.
+type Delta struct {
+	QKV, Alpha, Beta, Out                  Value // Alpha and Beta are the raw projections
+	KeyHeads, ValueHeads, KeyDim, ValueDim int
+	Decay                                  []float32 // -exp(A_log) of each value head
+	AlphaBias                              []float32
+	// Tiled makes value head i read key head i mod KeyHeads instead of i/(ValueHeads/KeyHeads).
+	Tiled bool
+}
+
+// Activation is the function that a Gate applies.
+type Activation int
+
+// The activations.
+const (
+	SiLU Activation = iota
+	Sigmoid
+)
+
+// Gate is Activation(Gate) ⊙ In.
+type Gate struct {
+	Gate, In, Out Value
+	Activation    Activation
+}
+
+// Add is A + B.
+type Add struct{ A, B, Out Value }
+
+// Pick keeps the rows that want logits. Ops that hold state or read positions cannot follow it.
+type Pick struct{ In, Out Value }
+
+// Operands implements Op.
+func (o Embed) Operands() ([]Value, Value) { return nil, o.Out }
+
+// Operands implements Op.
+func (o Norm) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
+
+// Operands implements Op.
+func (o Linear) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
+
+// Operands implements Op.
+func (o Rotary) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
+
+// Operands implements Op.
+func (o Attention) Operands() ([]Value, Value) { return []Value{o.Q, o.K, o.V}, o.Out }
+
+// Operands implements Op.
+func (o Conv) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
+
+// Operands implements Op.
+func (o Delta) Operands() ([]Value, Value) { return []Value{o.QKV, o.Alpha, o.Beta}, o.Out }
+
+// Operands implements Op.
+func (o Gate) Operands() ([]Value, Value) { return []Value{o.Gate, o.In}, o.Out }
+
+// Operands implements Op.
+func (o Add) Operands() ([]Value, Value) { return []Value{o.A, o.B}, o.Out }
+
+// Operands implements Op.
+func (o Pick) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
