@@ -1,0 +1,174 @@
+package tokenizer
+
+import (
+	"cmp"
+	"hash/maphash"
+	"slices"
+	"unicode/utf8"
+)
+
+// Range is the bytes of a text from Start up to, but not including, End.
+type Range struct{ Start, End int }
+
+// Options steer Encode. Added tokens that are not control tokens, such as
+// <think>, are text and are always recognised.
+type Options struct {
+	// AddBOS puts BOS first, if the model expects it and the text does not
+	// already start with it.
+	AddBOS bool
+	// Special turns the spellings of control tokens into those tokens.
+	Special bool
+	// Plain lists untrusted parts of the text, in any order. A spelling that
+	// overlaps one by even a byte stays plain text. A range is no token
+	// boundary: without such a spelling it changes nothing.
+	Plain []Range
+}
+
+// Encode returns the tokens of text. Bytes that are not UTF-8 are kept. Bytes
+// that the vocabulary has no token for are dropped, as Hugging Face drops them.
+func (t *Tokenizer) Encode(text string, opts Options) []int32 {
+	w := t.takeWorkspace()
+	defer t.returnWorkspace(w)
+
+	plain := slices.DeleteFunc(slices.Clone(opts.Plain), func(r Range) bool { return r.Start >= r.End })
+	slices.SortFunc(plain, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })
+	if !opts.Special {
+		plain = []Range{{0, len(text)}}
+	}
+
+	ids := make([]int32, 0, len(text)/3+2)
+	done := 0
+	for at := 0; at < len(text); at++ {
+		if !t.added.begins[text[at]] {
+			continue
+		}
+		for len(plain) > 0 && plain[0].End <= at {
+			plain = plain[1:]
+		}
+		trusted := len(text)
+		if len(plain) > 0 {
+			trusted = plain[0].Start - at
+		}
+		if token, n := t.added.longest(text[at:], trusted); n > 0 {
+			ids = append(t.encodeStretch(ids, w, text[done:at], done == 0), token)
+			done = at + n
+			at = done - 1
+		}
+	}
+	ids = t.encodeStretch(ids, w, text[done:], done == 0)
+
+	if opts.AddBOS && t.addBOS && (len(ids) == 0 || ids[0] != t.bos) {
+		ids = slices.Insert(ids, 0, t.bos)
+	}
+	return ids
+}
+
+// encodeStretch appends the tokens of text that holds no added token.
+func (t *Tokenizer) encodeStretch(ids []int32, w *workspace, text string, first bool) []int32 {
+	if text == "" {
+		return ids
+	}
+	if t.rules.nfc {
+		text = toNFC(text)
+	}
+	if t.characters {
+		text = t.rules.markSpaces(text, first)
+	}
+	for text != "" {
+		n := t.pieceLength(text)
+		ids = t.encodePiece(ids, w, text[:n])
+		text = text[n:]
+	}
+	return ids
+}
+
+func (t *Tokenizer) encodePiece(ids []int32, w *workspace, piece string) []int32 {
+	if len(piece) == 1 && !t.characters && t.byteTokens[piece[0]] != None {
+		return append(ids, t.byteTokens[piece[0]])
+	}
+	if len(piece) > cachedBytes {
+		return t.mergePiece(ids, w, piece)
+	}
+	entry := &w.cache[maphash.String(t.vocab.seed, piece)%cacheEntries]
+	if string(entry.text[:entry.textLen]) == piece {
+		for _, id := range entry.ids[:entry.idsLen] {
+			ids = append(ids, id)
+		}
+		return ids
+	}
+	start := len(ids)
+	ids = t.mergePiece(ids, w, piece)
+	if len(ids)-start <= len(entry.ids) {
+		entry.textLen = uint8(copy(entry.text[:], piece))
+		entry.idsLen = uint8(copy(entry.ids[:], ids[start:]))
+	}
+	return ids
+}
+
+func (t *Tokenizer) mergePiece(ids []int32, w *workspace, piece string) []int32 {
+	if t.rules.ignoreMerges && len(piece) <= maxTokenLength {
+		w.text = append(w.text[:0], piece...)
+		if id := t.vocab.find(w.text); id != None {
+			return append(ids, id)
+		}
+	}
+	for piece != "" {
+		n, id := 1, None
+		if t.characters {
+			_, n = utf8.DecodeRuneInString(piece)
+			w.text = append(w.text[:0], piece[:n]...)
+			id = t.vocab.find(w.text)
+		}
+		if id != None {
+			w.merger.add(id)
+		} else {
+			for i := range n {
+				if id := t.byteTokens[piece[i]]; id != None {
+					w.merger.add(id)
+				}
+			}
+		}
+		piece = piece[n:]
+	}
+	return w.merger.run(ids, t.merges)
+}
+
+const (
+	idleWorkspaces = 4
+	cacheEntries   = 1 << 14
+	cachedBytes    = 30 // makes an entry one cache line
+	keptSymbols    = 1 << 12
+)
+
+// workspace is what one Encode call works in. Each has its own piece cache, so
+// that looking a piece up takes no lock.
+type workspace struct {
+	cache  *[cacheEntries]cacheEntry
+	merger merger
+	text   []byte
+}
+
+type cacheEntry struct {
+	textLen, idsLen uint8
+	text            [cachedBytes]byte
+	ids             [8]int32
+}
+
+func (t *Tokenizer) takeWorkspace() *workspace {
+	select {
+	case w := <-t.idle:
+		return w
+	default:
+		return &workspace{cache: new([cacheEntries]cacheEntry)}
+	}
+}
+
+func (t *Tokenizer) returnWorkspace(w *workspace) {
+	if cap(w.merger.symbols) > keptSymbols {
+		w.merger = merger{}
+	}
+	select {
+	case t.idle <- w:
+	default:
+	}
+}

@@ -1,0 +1,135 @@
+package tokenizer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// stage is a normaliser, pre-tokenizer or post-processor of a tokenizer.json,
+// with the fields of every kind that is supported.
+type stage struct {
+	Type                                   string
+	Normalizers, Pretokenizers, Processors []*stage // Sequence
+
+	Pattern          struct{ Regex, String string } // Split, Replace
+	Behavior         string                         // Split
+	Invert           bool                           // Split
+	Content          string                         // Replace
+	Prepend          string                         // Prepend
+	IndividualDigits bool                           `json:"individual_digits"` // Digits
+	AddPrefixSpace   *bool                          `json:"add_prefix_space"`  // ByteLevel, Metaspace
+	UseRegex         *bool                          `json:"use_regex"`         // ByteLevel
+	Replacement      string                         // Metaspace
+	PrependScheme    string                         `json:"prepend_scheme"` // Metaspace
+	Split            *bool                          // Metaspace
+
+	// TemplateProcessing
+	Single        []struct{ SpecialToken *struct{ ID string } }
+	SpecialTokens map[string]struct{ IDs []int32 } `json:"special_tokens"`
+}
+
+// flatten returns the stages in order, without the sequences that hold them.
+func (s *stage) flatten() (stages []*stage) {
+	if s == nil {
+		return nil
+	}
+	if s.Type != "Sequence" {
+		return []*stage{s}
+	}
+	for _, part := range slices.Concat(s.Normalizers, s.Pretokenizers, s.Processors) {
+		stages = append(stages, part.flatten()...)
+	}
+	return stages
+}
+
+// kinds names a list of stages, as in "Digits+ByteLevel".
+func kinds(stages []*stage) string {
+	if len(stages) == 0 {
+		return "none"
+	}
+	names := make([]string, len(stages))
+	for i, s := range stages {
+		names[i] = s.Type
+	}
+	return strings.Join(names, "+")
+}
+
+// onByDefault reads an option that is true unless the file says otherwise.
+func onByDefault(option *bool) bool { return option == nil || *option }
+
+func describeByteLevel(spec *Spec, normalizers, pres []*stage) error {
+	spec.Model = ByteLevel
+	switch kind := kinds(normalizers); kind {
+	case "none":
+	case "NFC":
+		spec.stated.nfc = true
+	default:
+		return fmt.Errorf("unsupported normalizer %q", kind)
+	}
+
+	pattern, cutDigits, splits := gpt2Pattern, false, false
+	switch kind := kinds(pres); {
+	case kind == "ByteLevel":
+	case kind == "Digits+ByteLevel" && pres[0].IndividualDigits:
+		cutDigits = true
+	case kind == "Split+ByteLevel" && pres[0].Behavior == "Isolated" && !pres[0].Invert:
+		pattern, splits = pres[0].Pattern.Regex, true
+	default:
+		return fmt.Errorf("unsupported pre-tokenizer %q", kind)
+	}
+	if last := pres[len(pres)-1]; onByDefault(last.AddPrefixSpace) || onByDefault(last.UseRegex) == splits {
+		return errors.New("unsupported setting of add_prefix_space or use_regex in the ByteLevel pre-tokenizer")
+	}
+	for _, pre := range preTokenizers {
+		if pre.pattern == pattern && pre.cutDigits == cutDigits {
+			spec.Pre = pre.names[0]
+			return nil
+		}
+	}
+	return fmt.Errorf("unsupported pre-tokenizer pattern %#q", pattern)
+}
+
+func describeSentencePiece(spec *Spec, normalizers, pres []*stage) error {
+	spec.Model, spec.Pre = SentencePiece, "default"
+	marksSpaces := func(s *stage) bool { return s.Pattern.String == " " && s.Content == spaceMark }
+	normalizer, pre := kinds(normalizers), kinds(pres)
+	switch {
+	case pre == "none" && normalizer == "Replace" && marksSpaces(normalizers[0]):
+	case pre == "none" && normalizer == "Prepend+Replace" && normalizers[0].Prepend == spaceMark && marksSpaces(normalizers[1]):
+		spec.stated.prefix = prefixAlways
+	case pre == "Metaspace" && normalizer == "none" && pres[0].Replacement == spaceMark && !onByDefault(pres[0].Split):
+		schemes := map[string]prefixRule{"never": prefixNever, "always": prefixIfAbsent, "first": prefixFirstIfAbsent}
+		rule, ok := schemes[pres[0].PrependScheme]
+		if !ok {
+			return fmt.Errorf("unsupported prepend_scheme %q", pres[0].PrependScheme)
+		}
+		spec.stated.prefix = rule
+	default:
+		return fmt.Errorf("unsupported normalizer %q with pre-tokenizer %q for byte fallback", normalizer, pre)
+	}
+	spec.AddSpacePrefix = spec.stated.prefix != prefixNever
+	return nil
+}
+
+func describeProcessing(spec *Spec, processors []*stage) error {
+	for _, p := range processors {
+		switch {
+		case p.Type == "ByteLevel": // it only adjusts offsets
+		case p.Type != "TemplateProcessing":
+			return fmt.Errorf("unsupported post-processor %q", p.Type)
+		case len(p.Single) == 1 && p.Single[0].SpecialToken == nil:
+		case len(p.Single) == 2 && p.Single[0].SpecialToken != nil && p.Single[1].SpecialToken == nil:
+			name := p.Single[0].SpecialToken.ID
+			ids := p.SpecialTokens[name].IDs
+			if len(ids) != 1 {
+				return fmt.Errorf("the post-processor gives %d ids for %q", len(ids), name)
+			}
+			spec.BOS, spec.AddBOS = ids[0], true
+		default:
+			return errors.New("unsupported post-processor template: it adds more than a leading token")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package tokenizer
+
+import (
+	"fmt"
+	"strings"
+)
+
+// merge says that a pair of tokens joins into result. The lowest rank goes first.
+type merge struct {
+	pair   uint64 // zero in a free slot
+	rank   uint32
+	result int32
+}
+
+// mergeTable is open-addressed, and its length a power of two.
+type mergeTable []merge
+
+func pairKey(left, right int32) uint64 { return uint64(left+1)<<32 | uint64(uint32(right)) }
+
+// slot returns the entry for a pair, or the free one where it belongs.
+func (t mergeTable) slot(pair uint64) *merge {
+	hash := pair * 0x9E3779B97F4A7C15
+	hash = (hash ^ hash>>32) * 0xD6E8FEB86659FD93 >> 32
+	for mask := uint64(len(t) - 1); ; hash++ {
+		if m := &t[hash&mask]; m.pair == pair || m.pair == 0 {
+			return m
+		}
+	}
+}
+
+func listedMerges(v *vocabulary, list []string, decode unspell) (mergeTable, error) {
+	// Resolving first and inserting afterwards keeps one table in cache at a time.
+	found := make([]merge, len(list))
+	var text []byte
+	for rank, line := range list {
+		a, b, _ := strings.Cut(line, " ")
+		text = decode(text[:0], a)
+		cut := len(text)
+		text = decode(text, b)
+		left, right, result := v.find(text[:cut]), v.find(text[cut:]), v.find(text)
+		if left == None || right == None || result == None {
+			return nil, fmt.Errorf("merge %d (%.60q) does not join two tokens of the vocabulary into a third", rank, line)
+		}
+		found[rank] = merge{pairKey(left, right), uint32(rank), result}
+	}
+	return newMergeTable(found), nil
+}
+
+func newMergeTable(merges []merge) mergeTable {
+	table := make(mergeTable, tableSize(len(merges)))
+	for _, m := range merges {
+		*table.slot(m.pair) = m
+	}
+	return table
+}
+
+// symbol is a token in a linked list over a piece.
+type symbol struct {
+	token      int32 // None once merged into its left neighbour
+	prev, next int32
+}
+
+// merger holds the scratch memory for merging one piece.
+type merger struct {
+	symbols []symbol
+	queue   []uint64 // a min-heap of rank<<32 | position
+}
+
+func (m *merger) add(token int32) {
+	at := int32(len(m.symbols))
+	m.symbols = append(m.symbols, symbol{token, at - 1, at + 1})
+}
+
+// run merges the added symbols, best rank and then leftmost first, and appends
+// the result to dst. The heap keeps a very long piece at n log n.
+func (m *merger) run(dst []int32, table mergeTable) []int32 {
+	symbols, end := m.symbols, int32(len(m.symbols))
+	pairAt := func(at int32) *merge {
+		if at < 0 || symbols[at].token == None || symbols[at].next == end {
+			return nil
+		}
+		if found := table.slot(pairKey(symbols[at].token, symbols[symbols[at].next].token)); found.pair != 0 {
+			return found
+		}
+		return nil
+	}
+	offer := func(at int32) {
+		if found := pairAt(at); found != nil {
+			m.push(uint64(found.rank)<<32 | uint64(at))
+		}
+	}
+	for at := range end {
+		offer(at)
+	}
+	for len(m.queue) > 0 {
+		best := m.pop()
+		at := int32(uint32(best))
+		found := pairAt(at)
+		if found == nil || found.rank != uint32(best>>32) {
+			continue // a neighbour has changed since this was offered
+		}
+		left := &symbols[at]
+		right := &symbols[left.next]
+		left.token, left.next, right.token = found.result, right.next, None
+		if left.next != end {
+			symbols[left.next].prev = at
+		}
+		offer(left.prev)
+		offer(at)
+	}
+	for at := int32(0); at < end; at = symbols[at].next {
+		dst = append(dst, symbols[at].token)
+	}
+	m.symbols = symbols[:0]
+	return dst
+}
+
+func (m *merger) push(key uint64) {
+	m.queue = append(m.queue, key)
+	q, i := m.queue, len(m.queue)-1
+	for ; i > 0 && q[(i-1)/2] > key; i = (i - 1) / 2 {
+		q[i] = q[(i-1)/2]
+	}
+	q[i] = key
+}
+
+func (m *merger) pop() uint64 {
+	q, last := m.queue, len(m.queue)-1
+	best, key := q[0], q[last]
+	m.queue = q[:last]
+	i := 0
+	for child := 1; child < last; child = 2*i + 1 {
+		if child+1 < last && q[child+1] < q[child] {
+			child++
+		}
+		if q[child] >= key {
+			break
+		}
+		q[i], i = q[child], child
+	}
+	q[i] = key
+	return best
+}

@@ -1,0 +1,88 @@
+// Package tokenizer turns text into token ids and back, as Hugging Face
+// tokenizers does, for byte-level and SentencePiece-style BPE.
+//
+// Encoding cuts out added tokens, normalises what lies between them, splits
+// that into pieces and merges each piece.
+package tokenizer
+
+import "fmt"
+
+// Tokenizer is safe for concurrent use.
+type Tokenizer struct {
+	vocab  vocabulary
+	merges mergeTable
+	added  addedTokens
+	rules  rules
+
+	// pieceLength measures the first piece of a text that is not empty.
+	pieceLength func(text string) int
+	// byteTokens holds each byte's token, or None.
+	byteTokens [256]int32
+	// characters says that merging starts from characters rather than bytes.
+	characters bool
+
+	bos, eos int32
+	addBOS   bool
+
+	idle chan *workspace
+}
+
+// New builds a tokenizer. It keeps no reference to the spec's slices or strings.
+func New(spec Spec) (*Tokenizer, error) {
+	t := &Tokenizer{bos: spec.BOS, eos: spec.EOS, addBOS: spec.AddBOS, idle: make(chan *workspace, idleWorkspaces)}
+	if err := t.load(&spec); err != nil {
+		return nil, fmt.Errorf("tokenizer: %w", err)
+	}
+	return t, nil
+}
+
+func (t *Tokenizer) load(spec *Spec) error {
+	if err := spec.check(); err != nil {
+		return err
+	}
+	load := t.loadByteLevel
+	if spec.Model == SentencePiece {
+		load = t.loadSentencePiece
+	}
+	if err := load(spec); err != nil {
+		return err
+	}
+	if spec.stated != nil {
+		t.rules = *spec.stated
+	}
+	t.added = newAddedTokens(&t.vocab)
+	return nil
+}
+
+// Len returns the number of token ids. A model may have more rows than that.
+func (t *Tokenizer) Len() int { return len(t.vocab.types) }
+
+// BOS returns the token that begins a sequence, or None.
+func (t *Tokenizer) BOS() int32 { return t.bos }
+
+// EOS returns the token that ends a sequence, or None.
+func (t *Tokenizer) EOS() int32 { return t.eos }
+
+// Bytes returns what a token stands for, which need not be whole characters.
+// A control token gives its spelling, and an id without a token nothing.
+// The caller must not change the result.
+func (t *Tokenizer) Bytes(id int32) []byte {
+	if id < 0 || int(id) >= t.Len() {
+		return nil
+	}
+	return t.vocab.bytes(id)
+}
+
+// IsControl reports whether a token marks structure and so is never text.
+func (t *Tokenizer) IsControl(id int32) bool {
+	return id >= 0 && int(id) < t.Len() && t.vocab.types[id] == uint8(TypeControl)
+}
+
+// Lookup returns the token that stands for exactly this text.
+func (t *Tokenizer) Lookup(text string) (id int32, ok bool) {
+	if id, n := t.added.longest(text, len(text)); n > 0 && n == len(text) {
+		return id, true
+	}
+	id = t.vocab.find([]byte(text))
+	return id, id != None
+}
