@@ -1,0 +1,88 @@
+package hub
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+const (
+	configName    = "config.json"
+	tokenizerName = "tokenizer.json"
+	singleName    = "model.safetensors"
+	indexName     = "model.safetensors.index.json"
+
+	maxIndexBytes = 64 << 20
+)
+
+// optionalNames are fetched where a repository has them.
+var optionalNames = []string{
+	"generation_config.json", "hf_quant_config.json",
+	"tokenizer_config.json", "special_tokens_map.json",
+	"chat_template.jinja", "chat_template.json",
+}
+
+// folderSize reports whether the files make a safetensors model, and the size of its weights. For
+// shards it goes by their names, to spare a download of the index.
+func (l listing) folderSize() (int64, bool) {
+	if _, ok := l.find(configName); !ok {
+		return 0, false
+	}
+	if single, ok := l.find(singleName); ok {
+		return single.Size, true
+	}
+	var size int64
+	for _, f := range l {
+		// Mistral ships its weights a second time, as consolidated.safetensors.
+		if strings.HasSuffix(f.Path, ".safetensors") && !strings.Contains(f.Path, "/") && !strings.HasPrefix(f.Path, "consolidated") {
+			size += f.Size
+		}
+	}
+	_, ok := l.find(indexName)
+	return size, ok
+}
+
+// folderFiles lists what a safetensors model needs, the weights last.
+func (l listing) folderFiles(read func(file) ([]byte, error)) (listing, error) {
+	var needed listing
+	for _, name := range optionalNames {
+		if f, ok := l.find(name); ok {
+			needed = append(needed, f)
+		}
+	}
+	weights, err := l.weightNames(read)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range append([]string{configName, tokenizerName}, weights...) {
+		f, ok := l.find(name)
+		if !ok {
+			return nil, fmt.Errorf("the model needs %.100q, which the repository lacks", name)
+		}
+		needed = append(needed, f)
+	}
+	return needed, nil
+}
+
+func (l listing) weightNames(read func(file) ([]byte, error)) ([]string, error) {
+	if _, ok := l.find(singleName); ok {
+		return []string{singleName}, nil
+	}
+	f, _ := l.find(indexName)
+	if f.Size > maxIndexBytes {
+		return nil, fmt.Errorf("%s has %d bytes; the limit is %d", indexName, f.Size, maxIndexBytes)
+	}
+	content, err := read(f)
+	if err != nil {
+		return nil, err
+	}
+	var index struct {
+		WeightMap map[string]string `json:"weight_map"`
+	}
+	if err := json.Unmarshal(content, &index); err != nil || len(index.WeightMap) == 0 {
+		return nil, fmt.Errorf("%s has no readable weight_map", indexName)
+	}
+	return slices.Compact(slices.Sorted(maps.Values(index.WeightMap))), nil
+}
