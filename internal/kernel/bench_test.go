@@ -1,0 +1,40 @@
+package kernel
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/idem-llm/idem/internal/quant"
+)
+
+func BenchmarkProduct(b *testing.B) {
+	const channels, cols = 1024, 2048
+	sets, _ := Available()
+	r := rand.New(rand.NewPCG(1, 2))
+	for _, s := range sets[1:] {
+		for _, typ := range quant.Supported() {
+			m := packed(b, typ, cols, slices.Repeat([][]byte{randomRow(r, typ, cols)}, channels))
+			for _, rows := range []int{1, 4, 8, 64} {
+				b.Run(fmt.Sprintf("%s/%s/%d", s, typ, rows), func(b *testing.B) {
+					x, out := Rows{normal(r, rows*(cols+16), 1), cols + 16}, Rows{make([]float32, rows*80), 80}
+					q := NewQuantised(make([]byte, QuantisedBytes(rows, cols)), rows)
+					for row := range rows {
+						s.QuantiseRow(q.From(row, 0), x.Row(row, cols))
+					}
+					for b.Loop() {
+						for p := range m.Panels() {
+							if m.IsQuantised() {
+								s.MulQuantised(out, q, rows, m, p)
+							} else {
+								s.MulFloat(out, x, rows, m, p)
+							}
+						}
+					}
+					b.ReportMetric(float64(b.N)*float64(rows*channels*cols)/float64(b.Elapsed()), "GMAC/s")
+				})
+			}
+		}
+	}
+}

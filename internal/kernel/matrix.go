@@ -1,0 +1,162 @@
+package kernel
+
+import (
+	"fmt"
+	"math"
+	"unsafe"
+
+	"github.com/idem-llm/idem/internal/kernel/layout"
+	"github.com/idem-llm/idem/internal/quant"
+)
+
+// Matrix is weights repacked into panels of neighbouring output channels, so that no product ends in
+// a sum across lanes. The last panel is padded with zeros.
+type Matrix struct {
+	Type       quant.Type
+	Rows, Cols int
+	Data       []byte // the caller provides Bytes() of zeros before packing
+
+	quant      *layout.Quant // nil for floats
+	quantIndex int
+	dense      denseFormat
+	panelBytes int
+}
+
+// NewMatrix describes a matrix, or says why no kernel can multiply it.
+func NewMatrix(t quant.Type, rows, cols int) (*Matrix, error) {
+	m := &Matrix{Type: t, Rows: rows, Cols: cols}
+	if t.IsFloat() {
+		m.dense = denseFormatOf(t)
+		m.panelBytes = cols * layout.DensePanel * m.dense.size()
+		return m, nil
+	}
+	for i := range layout.Quants {
+		if q := &layout.Quants[i]; q.Name == t.String() {
+			if cols%t.BlockSize() != 0 {
+				return nil, fmt.Errorf("rows of %d weights are not whole %s blocks", cols, t)
+			}
+			m.quant, m.quantIndex, m.panelBytes = q, i, cols/t.BlockSize()*q.GroupBytes()
+			return m, nil
+		}
+	}
+	return nil, fmt.Errorf("no kernel multiplies %s weights", t)
+}
+
+// IsQuantised tells MulQuantised's matrices from MulFloat's.
+func (m *Matrix) IsQuantised() bool { return m.quant != nil }
+
+// PanelWidth is the number of output channels in a panel.
+func (m *Matrix) PanelWidth() int {
+	if m.IsQuantised() {
+		return layout.QuantPanel
+	}
+	return layout.DensePanel
+}
+
+// Panels is the number of panels.
+func (m *Matrix) Panels() int { return (m.Rows + m.PanelWidth() - 1) / m.PanelWidth() }
+
+// Bytes is the size of the packed matrix.
+func (m *Matrix) Bytes() int { return m.Panels() * m.panelBytes }
+
+func (m *Matrix) panel(n int) []byte { return m.Data[n*m.panelBytes:][:m.panelBytes] }
+
+// PackRow stores one row, given in its file's format.
+func (m *Matrix) PackRow(row int, src []byte) {
+	panel, channel := m.panel(row/m.PanelWidth()), row%m.PanelWidth()
+	switch {
+	case m.IsQuantised():
+		var g group
+		for size, packed := m.Type.BlockBytes(), m.quant.GroupBytes(); len(panel) > 0; panel, src = panel[packed:], src[size:] {
+			g.read(m.Type, src[:size])
+			g.pack(m.quant, panel, channel)
+		}
+	case m.dense == denseF32:
+		for k := range m.Cols {
+			le.PutUint32(panel[4*(k*layout.DensePanel+channel):], le.Uint32(src[4*k:]))
+		}
+	default:
+		for k := range m.Cols {
+			le.PutUint16(panel[2*(k*layout.DensePanel+channel):], le.Uint16(src[2*k:]))
+		}
+	}
+}
+
+// DecodeRow gives the values that quant.Decode gives for the row before it was packed.
+func (m *Matrix) DecodeRow(dst []float32, row int) {
+	panel, channel := m.panel(row/m.PanelWidth()), row%m.PanelWidth()
+	if !m.IsQuantised() {
+		for k := range dst[:m.Cols] {
+			dst[k] = m.dense.widen(panel[(k*layout.DensePanel+channel)*m.dense.size():])
+		}
+		return
+	}
+	var b block
+	for n := range m.Cols / layout.Block {
+		m.unpack(&b, panel, n, channel)
+		for i, code := range b.codes {
+			w := float32(b.scales[i/(layout.Block/2)] * float32(code))
+			if m.quant.Min {
+				w += b.minimum
+			}
+			dst[n*layout.Block+i] = w
+		}
+	}
+}
+
+func (m *Matrix) unpack(b *block, panel []byte, n, channel int) {
+	b.unpack(m.quant, panel[n/m.quant.Blocks*m.quant.GroupBytes():], n%m.quant.Blocks, channel)
+}
+
+// MulFloat writes the product of x and one panel of a float matrix to the first columns of out.
+func (s *Set) MulFloat(out, x Rows, rows int, m *Matrix, panel int) {
+	for row := range rows {
+		clear(out.Row(row, layout.DensePanel))
+	}
+	weights := m.panel(panel)
+	s.addProduct(m.dense, out, x, rows, weights, uintptr(unsafe.Pointer(&weights[0]))+denseAhead)
+}
+
+// MulQuantised writes the product of x and one panel of a quantised matrix to the first columns of out.
+// It is fastest while those stay in the first-level cache.
+func (s *Set) MulQuantised(out Rows, x Quantised, rows int, m *Matrix, panel int) {
+	weights, blocks := m.panel(panel), m.Cols/layout.Block
+	if s.simd != nil {
+		s.simd.mulQuant[m.quantIndex](out.first(rows, layout.QuantPanel), 4*out.Stride,
+			x.first(rows, blocks), x.blockStride, &weights[0], blocks/m.quant.Blocks, rows)
+		return
+	}
+	for row := range rows {
+		clear(out.Row(row, layout.QuantPanel))
+	}
+	var b block
+	for channel := range layout.QuantPanel {
+		for n := range blocks {
+			m.unpack(&b, weights, n, channel)
+			for row := range rows {
+				total := &out.Data[row*out.Stride+channel]
+				*total = b.accumulate(m.quant, x.From(row, n*layout.Block).data, *total)
+			}
+		}
+	}
+}
+
+// accumulate defines the step that every quantised product repeats, block after block.
+func (b *block) accumulate(q *layout.Quant, record []byte, total float32) float32 {
+	const half = layout.Block / 2
+	record = record[:layout.RecordBytes]
+	var low, high int32
+	for i := range half {
+		low += b.codes[i] * int32(int8(record[i]))
+		high += b.codes[half+i] * int32(int8(record[half+i]))
+	}
+	term := float32(float32(low+high) * b.scales[0])
+	if q.Halves {
+		term = fma(float32(high), b.scales[1], float32(float32(low)*b.scales[0]))
+	}
+	total = fma(term, math.Float32frombits(le.Uint32(record[layout.RecordScale:])), total)
+	if q.Min {
+		total = fma(b.minimum, math.Float32frombits(le.Uint32(record[layout.RecordScaledSum:])), total)
+	}
+	return total
+}
