@@ -1,0 +1,78 @@
+// Package modeltest gives tests tiny models: the committed fixtures, and seeded random ones.
+package modeltest
+
+import (
+	"bytes"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+// Fixture names a tiny model in testdata/models. Each has 323 rows of vocabulary, a byte-level tokenizer
+// with <think> and <tool_call> tokens, a ChatML template, and <|im_end|> and <|endoftext|> as stop tokens.
+type Fixture string
+
+// The fixtures. Only SmolLM, Qwen3 and Qwen35 have widths that can all be quantised.
+const (
+	Llama     Fixture = "llama"      // sharded, mixed types, llama3 scaling, adds BOS; context 2,048
+	SmolLM    Fixture = "smollm"     // tied, with attention biases; context 2,048
+	Qwen2     Fixture = "qwen2"      // yarn scaling; context 2,048
+	Qwen3     Fixture = "qwen3"      // context 131,072
+	Qwen35    Fixture = "qwen35"     // a multimodal hybrid; context 262,144
+	Qwen35Odd Fixture = "qwen35-odd" // a hybrid whose widths fit no tile; context 131,072
+)
+
+// Fixtures lists them all.
+func Fixtures() []Fixture { return []Fixture{Llama, SmolLM, Qwen2, Qwen3, Qwen35, Qwen35Odd} }
+
+// root is found before any test can change the working directory.
+var root = func() string {
+	dir, _ := os.Getwd() // on failure, opening a fixture names the path
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		models := filepath.Join(dir, "testdata", "models")
+		if _, err := os.Stat(models); err == nil {
+			return models
+		}
+	}
+	return filepath.Join("testdata", "models")
+}()
+
+// Folder is the path of the fixture as a Hugging Face folder.
+func (f Fixture) Folder() string { return filepath.Join(root, string(f)) }
+
+// GGUF is the path of the fixture as a GGUF file.
+func (f Fixture) GGUF() string { return f.Folder() + ".gguf" }
+
+// Copy returns a temporary copy of the fixture's folder, for a test to change.
+func (f Fixture) Copy(t testing.TB) string {
+	t.Helper()
+	dir := filepath.Join(t.TempDir(), string(f))
+	check(t, os.CopyFS(dir, os.DirFS(f.Folder())))
+	return dir
+}
+
+// Reference returns a sequence, and the log-probabilities that transformers gives after each of its tokens.
+func (f Fixture) Reference(t testing.TB) (tokens []int32, logProbs [][]float32) {
+	t.Helper()
+	data, err := os.ReadFile(f.Folder() + ".logprobs")
+	check(t, err)
+	r := bytes.NewReader(data)
+	var size struct{ Positions, Vocab int32 }
+	check(t, binary.Read(r, binary.LittleEndian, &size))
+	tokens = make([]int32, size.Positions)
+	check(t, binary.Read(r, binary.LittleEndian, tokens))
+	for range tokens {
+		row := make([]float32, size.Vocab)
+		check(t, binary.Read(r, binary.LittleEndian, row))
+		logProbs = append(logProbs, row)
+	}
+	return tokens, logProbs
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
