@@ -1,0 +1,128 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"sync/atomic"
+
+	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/weights/gguf"
+)
+
+// batchWeights bounds what a conversion holds in memory at once.
+const batchWeights = 1 << 21
+
+// Convert writes the model as a GGUF file, its matrices in the types that it was opened with.
+// The file appears only once it is whole. If progress is not nil, it is told of the tensor bytes written.
+func (m *Model) Convert(ctx context.Context, path string, progress func(done, total int64)) error {
+	metadata, tensors, err := m.loader.format.export(m)
+	if err == nil {
+		err = m.labelTypes(metadata)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", m.loader.path, err)
+	}
+	var done, total int64
+	specs := make([]gguf.TensorSpec, len(tensors))
+	for i, t := range tensors {
+		total += t.size()
+		specs[i] = gguf.TensorSpec{Name: t.Name, Type: t.Type, Shape: t.shape, Data: func(w io.Writer) error {
+			return t.encode(func(data []byte) error {
+				if _, err := w.Write(data); err != nil {
+					return err
+				}
+				if done += int64(len(data)); progress != nil {
+					progress(done, total)
+				}
+				return ctx.Err()
+			})
+		}}
+	}
+	return gguf.Write(path, metadata, specs)
+}
+
+// labelTypes records the recipe, and refuses one that would leave quantised matrices as they are.
+func (m *Model) labelTypes(metadata *gguf.Metadata) error {
+	metadata.Set("general.quantization_version", uint32(2))
+	r := m.loader.recipe
+	if r.name == "" {
+		if i := slices.IndexFunc(recipes, func(r recipe) bool { return r.base == m.Types()[0].Type }); !metadata.Has(ggufFileType) {
+			metadata.Set(ggufFileType, recipes[i].fileType)
+		}
+		return nil
+	}
+	for _, t := range m.loader.tensors {
+		if !t.Stored.IsFloat() {
+			return fmt.Errorf("tensor %s is already %v; convert to %s from the model's float weights", t.Name, t.Stored, r.name)
+		}
+	}
+	metadata.Set(ggufFileType, r.fileType)
+	return nil
+}
+
+const ggufFileType = "general.file_type"
+
+// encode passes the tensor's bytes to write, some rows at a time.
+func (t tensor) encode(write func([]byte) error) error {
+	const rowsPerTask = 16
+	rowBytes, batch := t.Type.RowBytes(t.Cols), min(max(batchWeights/t.Cols, 1), t.Rows)
+	buffer := make([]byte, batch*rowBytes)
+	for first := 0; first < t.Rows; first += batch {
+		rows := min(batch, t.Rows-first)
+		var broken atomic.Bool
+		inParallel((rows+rowsPerTask-1)/rowsPerTask, func(task int) {
+			scratch := make([]float32, 2*t.Cols)
+			for i := task * rowsPerTask; i < min((task+1)*rowsPerTask, rows); i++ {
+				if !t.encodeRow(buffer[i*rowBytes:][:rowBytes], first+i, scratch) {
+					broken.Store(true)
+				}
+			}
+		})
+		if broken.Load() {
+			return fmt.Errorf("tensor %s has a value that is not finite or too large for %v", t.Name, t.Type)
+		}
+		if err := write(buffer[:rows*rowBytes]); err != nil {
+			return err
+		}
+	}
+	if t.Release != nil {
+		t.Release(t.Data)
+	}
+	return nil
+}
+
+// encodeRow reports whether the row's values could be represented.
+func (t tensor) encodeRow(dst []byte, row int, scratch []float32) bool {
+	if t.Type == t.Stored && t.columns == nil {
+		copy(dst, t.StoredRow(row))
+		return true
+	}
+	values := scratch[:t.Cols]
+	quant.Decode(t.Stored, values, t.StoredRow(row))
+	if t.columns != nil {
+		values = gather(scratch[t.Cols:], values, t.columns)
+	}
+	limit := float32(maxHalf) // also the largest scale of a block
+	if t.Type == quant.F32 || t.Type == quant.BF16 {
+		limit = math.MaxFloat32
+	}
+	if !within(values, limit) {
+		return false
+	}
+	quant.Encode(t.Type, dst, values)
+	return true
+}
+
+const maxHalf = 65504
+
+func within(values []float32, limit float32) bool {
+	for _, v := range values {
+		if !(v >= -limit && v <= limit) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,34 @@
+package model
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/nn"
+	"github.com/idem-llm/idem/internal/sample"
+)
+
+// family is one architecture, written once for every file format.
+type family struct {
+	name     string
+	folder   folderTraits
+	gguf     ggufTraits
+	hybrid   bool            // it has Gated DeltaNet layers
+	sampling sample.Settings // for what a model leaves unsaid
+	plan     func(*config, nn.Weights) (*backend.Plan, error)
+}
+
+var families = []*family{&llama, &qwen2, &qwen3, &qwen35}
+
+// findFamily returns the family that a format calls name.
+func findFamily(name string, nameOf func(*family) string) (*family, error) {
+	var known []string
+	for _, f := range families {
+		if nameOf(f) == name {
+			return f, nil
+		}
+		known = append(known, nameOf(f))
+	}
+	return nil, fmt.Errorf("%.60q is not supported (supported: %s)", name, strings.Join(known, ", "))
+}

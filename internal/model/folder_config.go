@@ -1,0 +1,143 @@
+package model
+
+import (
+	"strings"
+
+	"github.com/idem-llm/idem/internal/nn"
+)
+
+// folderTraits are a family's conventions in Hugging Face folders.
+type folderTraits struct {
+	modelType    string
+	headDim      int  // where head_dim is absent; 0 shares the width among the heads
+	gainsLessOne bool // norms store their gain minus one
+}
+
+// folderConfig reads a config.json. A multimodal one gives its text model.
+func folderConfig(top fields) (c config) {
+	family, err := findFamily(strings.TrimSuffix(top.text("model_type"), "_text"),
+		func(f *family) string { return f.folder.modelType })
+	if err != nil {
+		top.fail("model_type", "%v", err)
+		return c
+	}
+	f := top
+	if top.has("text_config") {
+		f = top.under("text_config")
+	}
+	if top.has("quantization_config") {
+		top.fail("quantization_config", "is not supported; use the model's float weights or a GGUF")
+	}
+	f.choice("hidden_act", "silu", "swish")
+	for _, key := range []string{"use_sliding_window", "mlp_bias"} {
+		if f.or(false).flag(key) {
+			f.fail(key, "is not supported")
+		}
+	}
+	c.family, c.context = family, f.count("max_position_embeddings", maxContext)
+	c.decoder = nn.Decoder{
+		Vocab:  f.count("vocab_size", maxWidth),
+		Width:  f.count("hidden_size", maxWidth),
+		Layers: f.count("num_hidden_layers", maxLayers),
+		Eps:    f.epsilon("rms_norm_eps"),
+		Tied:   top.or(f.or(false).flag("tie_word_embeddings")).flag("tie_word_embeddings"),
+	}
+	c.mlp.Hidden = f.count("intermediate_size", maxWidth)
+	a := &c.attention
+	a.Heads = f.count("num_attention_heads", maxHeads)
+	a.KVHeads = f.or(a.Heads).divisor("num_key_value_heads", a.Heads, "attention heads")
+	if a.HeadDim = family.folder.headDim; a.HeadDim == 0 {
+		a.HeadDim = c.decoder.Width / a.Heads
+	}
+	a.HeadDim = f.or(a.HeadDim).count("head_dim", maxHeadDim)
+	a.QKVBias = f.or(false).flag("attention_bias")
+	a.OutBias = a.QKVBias
+	c.readFolderRope(f)
+	c.readFolderLayerTypes(f)
+	if family.hybrid {
+		d := &c.delta
+		d.ValueHeads = f.count("linear_num_value_heads", maxHeads)
+		d.KeyHeads = f.divisor("linear_num_key_heads", d.ValueHeads, "value heads")
+		d.KeyDim, d.ValueDim = f.count("linear_key_head_dim", maxHeadDim), f.count("linear_value_head_dim", maxHeadDim)
+		d.Taps = f.whole("linear_conv_kernel_dim", 2, maxTaps)
+		f.choice("output_gate_type", "silu", "swish")
+	}
+	return c
+}
+
+func (c *config) readFolderLayerTypes(f fields) {
+	const key = "layer_types"
+	if c.family.hybrid {
+		c.attends = attendsEvery(f.or(4).count("full_attention_interval", maxLayers), c.decoder.Layers)
+	}
+	if !f.has(key) {
+		return
+	}
+	kinds := field[[]any](f, key, "a list")
+	if len(kinds) != c.decoder.Layers {
+		f.fail(key, "has %d entries for %d layers", len(kinds), c.decoder.Layers)
+		return
+	}
+	for i, entry := range kinds {
+		kind, _ := entry.(string)
+		if c.family.hybrid && (kind == "linear_attention" || kind == "full_attention") {
+			c.attends[i] = kind == "full_attention"
+		} else if kind != "full_attention" {
+			f.fail(key, "%.60q is not supported", kind)
+		}
+	}
+}
+
+// readFolderRope reads rope_parameters, or the top-level keys and rope_scaling that came before it.
+func (c *config) readFolderRope(f fields) {
+	scaling := f.under("rope_parameters")
+	if f.has("rope_scaling") {
+		scaling = f.under("rope_scaling")
+	}
+	holder := func(key string) fields {
+		for _, place := range []fields{scaling, f.under("rope_parameters")} {
+			if place.has(key) {
+				return place
+			}
+		}
+		return f
+	}
+	rope := &c.attention.Rope
+	rope.Theta = holder("rope_theta").or(10000).theta("rope_theta")
+	rope.Dim = c.attention.HeadDim
+	if key := "partial_rotary_factor"; c.family.hybrid {
+		rope.Dim = int(float64(rope.Dim) * holder(key).or(0.25).number(key, 0, 1))
+		c.checkRotaryDim(holder(key), key)
+	} else {
+		c.checkRotaryDim(f, "head_dim")
+	}
+	const original = "original_max_position_embeddings"
+	kind := "rope_type"
+	if !scaling.has(kind) {
+		kind = "type"
+	}
+	switch scaling.choice(kind, "default", "llama3", "yarn") {
+	case "llama3":
+		low, high := scaling.positive("low_freq_factor"), scaling.positive("high_freq_factor")
+		if high <= low {
+			scaling.fail("high_freq_factor", "must exceed low_freq_factor")
+		}
+		rope.Divisors = rope.Llama3Divisors(scaling.stretch("factor"), low, high, scaling.count(original, maxContext))
+	case "yarn":
+		scaling.refuse("mscale", "mscale_all_dim")
+		if !scaling.or(true).flag("truncate") {
+			scaling.fail("truncate", "must be true")
+		}
+		rope.Yarn = &nn.Yarn{
+			Factor:          scaling.stretch("factor"),
+			OriginalContext: scaling.or(c.context).count(original, maxContext),
+			BetaFast:        scaling.or(yarnBetaFast).positive("beta_fast"),
+			BetaSlow:        scaling.or(yarnBetaSlow).positive("beta_slow"),
+			Gain:            1,
+		}
+		if key := "attention_factor"; scaling.has(key) {
+			rope.Yarn.Gain = float32(float64(scaling.positive(key)) / rope.Yarn.DefaultScale())
+		}
+		c.stretchContext()
+	}
+}

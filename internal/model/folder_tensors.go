@@ -1,0 +1,91 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/idem-llm/idem/internal/fmath"
+)
+
+// folderModules are transformers' names for the modules that package nn names.
+var folderModules = map[string]string{
+	"token_embd":  "embed_tokens",
+	"output_norm": "norm",
+	"attn_norm":   "input_layernorm",
+	"ffn_norm":    "post_attention_layernorm",
+	"attn_q":      "self_attn.q_proj",
+	"attn_k":      "self_attn.k_proj",
+	"attn_v":      "self_attn.v_proj",
+	"attn_output": "self_attn.o_proj",
+	"attn_q_norm": "self_attn.q_norm",
+	"attn_k_norm": "self_attn.k_norm",
+	"ffn_gate":    "mlp.gate_proj",
+	"ffn_up":      "mlp.up_proj",
+	"ffn_down":    "mlp.down_proj",
+	"attn_qkv":    "linear_attn.in_proj_qkv",
+	"attn_gate":   "linear_attn.in_proj_z",
+	"ssm_alpha":   "linear_attn.in_proj_a",
+	"ssm_beta":    "linear_attn.in_proj_b",
+	"ssm_conv1d":  "linear_attn.conv1d",
+	"ssm_norm":    "linear_attn.norm",
+	"ssm_out":     "linear_attn.out_proj",
+	// These two are whole tensors.
+	"ssm_a":       "linear_attn.A_log",
+	"ssm_dt.bias": "linear_attn.dt_bias",
+}
+
+const folderHead = "lm_head.weight"
+
+// folderFormat implements format for safetensors as transformers writes them.
+type folderFormat struct {
+	config *config
+	prefix string
+}
+
+func newFolderFormat(c *config, names []string) folderFormat {
+	const multimodal = "model.language_model."
+	if slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, multimodal) }) {
+		return folderFormat{c, multimodal}
+	}
+	return folderFormat{c, "model."}
+}
+
+func (folderFormat) name() string { return "safetensors" }
+
+func (f folderFormat) storedName(name string) string {
+	if name == "output.weight" {
+		return folderHead
+	}
+	layer, rest, inLayer := cutLayer(name)
+	stored, whole := folderModules[rest]
+	if !whole {
+		module, parameter, _ := strings.Cut(rest, ".")
+		stored = folderModules[module] + "." + parameter
+	}
+	if inLayer {
+		return fmt.Sprintf("%slayers.%d.%s", f.prefix, layer, stored)
+	}
+	return f.prefix + stored
+}
+
+func (folderFormat) rowIndex(string, int) []int32 { return nil }
+
+func (f folderFormat) settle(name string, values []float32) {
+	switch _, rest, _ := cutLayer(name); {
+	case rest == "ssm_a":
+		for i, v := range values {
+			values[i] = -float32(fmath.Exp(float64(v)))
+		}
+	case f.config.family.folder.gainsLessOne && strings.HasSuffix(rest, "norm.weight") && rest != "ssm_norm.weight":
+		for i := range values {
+			values[i]++
+		}
+	}
+}
+
+// ignores skips the vision tower, the multi-token head, cached frequencies and the copy of a tied head.
+func (f folderFormat) ignores(name string) bool {
+	return strings.HasPrefix(name, "model.visual.") || strings.HasPrefix(name, "mtp.") ||
+		strings.HasSuffix(name, ".rotary_emb.inv_freq") || name == folderHead && f.config.decoder.Tied
+}

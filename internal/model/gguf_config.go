@@ -1,0 +1,110 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/idem-llm/idem/internal/nn"
+	"github.com/idem-llm/idem/internal/weights"
+)
+
+// ggufTraits are a family's conventions in GGUF files.
+type ggufTraits struct {
+	architecture    string
+	pairsNeighbours bool   // query and key rows are ordered so that rotary pairs are (2i, 2i+1)
+	ffnNorm         string // the norm before the MLP, where it is not ffn_norm
+}
+
+// ggufDivisors is the tensor that holds llama3 scaling.
+const ggufDivisors = "rope_freqs.weight"
+
+// ggufConfig reads all but the size of the vocabulary and the rotary divisors.
+func ggufConfig(top fields, tensors []string) (c config) {
+	family, err := findFamily(top.text("general.architecture"), func(f *family) string { return f.gguf.architecture })
+	if err != nil {
+		top.fail("general.architecture", "%v", err)
+		return c
+	}
+	top.refuse("prism.hadamard.version")
+	f := top.under(family.gguf.architecture)
+	if f.or(0).whole("expert_count", 0, maxWidth) > 0 {
+		f.fail("expert_count", "is set, but mixtures of experts are not supported")
+	}
+	blocks := f.count("block_count", maxLayers)
+	c.family, c.context = family, f.count("context_length", maxContext)
+	c.decoder = nn.Decoder{
+		Width:  f.count("embedding_length", maxWidth),
+		Layers: blocks - f.or(0).whole("nextn_predict_layers", 0, blocks-1),
+		Eps:    f.epsilon("attention.layer_norm_rms_epsilon"),
+		Tied:   !slices.Contains(tensors, "output.weight"),
+	}
+	c.mlp.Hidden = f.count("feed_forward_length", maxWidth)
+	a := &c.attention
+	a.Heads = f.count("attention.head_count", maxHeads)
+	a.KVHeads = f.or(a.Heads).divisor("attention.head_count_kv", a.Heads, "attention heads")
+	a.HeadDim = f.or(c.decoder.Width/a.Heads).count("attention.key_length", maxHeadDim)
+	a.QKVBias = slices.Contains(tensors, "blk.0.attn_q.bias")
+	a.OutBias = slices.Contains(tensors, "blk.0.attn_output.bias")
+	c.readGGUFRope(f.under("rope"))
+	if family.hybrid {
+		c.attends = attendsEvery(f.or(4).count("full_attention_interval", maxLayers), c.decoder.Layers)
+		c.delta = ggufDelta(f.under("ssm"))
+	}
+	return c
+}
+
+func ggufDelta(f fields) nn.GatedDelta {
+	d := nn.GatedDelta{Tiled: true}
+	d.ValueHeads = f.count("time_step_rank", maxHeads)
+	d.KeyHeads = f.divisor("group_count", d.ValueHeads, "value heads")
+	d.KeyDim, d.Taps = f.count("state_size", maxHeadDim), f.whole("conv_kernel", 2, maxTaps)
+	width := f.whole("inner_size", d.ValueHeads, d.ValueHeads*maxHeadDim)
+	if d.ValueDim = width / d.ValueHeads; width%d.ValueHeads != 0 {
+		f.fail("inner_size", "is %d, which the %d value heads do not divide", width, d.ValueHeads)
+	}
+	return d
+}
+
+func (c *config) readGGUFRope(f fields) {
+	rope := &c.attention.Rope
+	rope.Theta = f.or(10000).theta("freq_base")
+	rope.Dim = f.or(c.attention.HeadDim).count("dimension_count", maxHeadDim)
+	c.checkRotaryDim(f, "dimension_count")
+	f.refuse("scale_linear")
+	f = f.under("scaling")
+	if f.choice("type", "none", "yarn") == "none" {
+		// To llama.cpp a factor without a type means linear scaling.
+		if !f.has("type") && f.or(1).number("factor", 0, 1e6) > 1 {
+			f.fail("factor", "asks for linear scaling, which is not supported")
+		}
+		return
+	}
+	f.refuse("yarn_log_multiplier", "yarn_ext_factor")
+	rope.Yarn = &nn.Yarn{
+		Factor:          f.stretch("factor"),
+		OriginalContext: f.or(c.context).count("original_context_length", maxContext),
+		BetaFast:        f.or(yarnBetaFast).positive("yarn_beta_fast"),
+		BetaSlow:        f.or(yarnBetaSlow).positive("yarn_beta_slow"),
+		Gain:            f.or(1).positive("attn_factor"),
+	}
+	if key := "yarn_attn_factor"; f.has(key) {
+		rope.Yarn.Gain *= float32(float64(f.positive(key)) / rope.Yarn.DefaultScale())
+	}
+	c.stretchContext()
+}
+
+func (c *config) readGGUFDivisors(source weights.Source) (err error) {
+	if !slices.Contains(source.Names(), ggufDivisors) {
+		return nil
+	}
+	rope := &c.attention.Rope
+	if rope.Divisors, err = readFloats(source, ggufDivisors, rope.Dim/2); err != nil {
+		return err
+	}
+	for _, d := range rope.Divisors {
+		if !(d >= 0.5 && d <= 1e9) {
+			return fmt.Errorf("tensor %s holds %v, but must be from 0.5 to 1e9", ggufDivisors, d)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package model
+
+import (
+	"strings"
+
+	"github.com/idem-llm/idem/internal/weights/gguf"
+)
+
+// ggufFormat implements format for GGUF as llama.cpp's converter writes it.
+type ggufFormat struct {
+	config *config
+	file   *gguf.File
+}
+
+func (ggufFormat) name() string { return "GGUF" }
+
+func (f ggufFormat) storedName(name string) string {
+	if other := f.config.family.gguf.ffnNorm; other != "" {
+		return strings.Replace(name, ".ffn_norm.", "."+other+".", 1)
+	}
+	return name
+}
+
+func (f ggufFormat) rowIndex(name string, rows int) []int32 {
+	_, rest, _ := cutLayer(name)
+	if module, _, _ := strings.Cut(rest, "."); !f.config.family.gguf.pairsNeighbours || module != "attn_q" && module != "attn_k" {
+		return nil
+	}
+	headDim, pairs := f.config.attention.HeadDim, f.config.attention.Rope.Dim/2
+	index := make([]int32, rows)
+	for row := range index {
+		index[row] = int32(row)
+		if i := row % headDim; i < 2*pairs {
+			index[row] = int32(row - i + 2*(i%pairs) + i/pairs)
+		}
+	}
+	return index
+}
+
+func (ggufFormat) settle(string, []float32) {}
+
+// ignores skips the multi-token head, whose blocks follow the model's, and what is read with the configuration.
+func (f ggufFormat) ignores(name string) bool {
+	layer, _, inLayer := cutLayer(name)
+	blocks, _ := f.file.Int(f.config.family.gguf.architecture + ".block_count") // ggufConfig has checked it
+	return name == ggufDivisors || inLayer && layer >= f.config.decoder.Layers && layer < blocks
+}

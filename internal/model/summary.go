@@ -1,0 +1,31 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/idem-llm/idem/internal/quant"
+)
+
+// TypeSummary counts a model's tensors of one type.
+type TypeSummary struct {
+	Type           quant.Type
+	Tensors        int
+	Weights, Bytes int64
+}
+
+// Types sums up the tensors by the type they are computed in, with the most bytes first.
+func (m *Model) Types() []TypeSummary {
+	var all []TypeSummary
+	for _, t := range m.loader.tensors {
+		i := slices.IndexFunc(all, func(s TypeSummary) bool { return s.Type == t.Type })
+		if i < 0 {
+			i, all = len(all), append(all, TypeSummary{Type: t.Type})
+		}
+		all[i].Tensors++
+		all[i].Weights += int64(t.Rows) * int64(t.Cols)
+		all[i].Bytes += t.size()
+	}
+	slices.SortStableFunc(all, func(a, b TypeSummary) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	return all
+}

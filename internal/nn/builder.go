@@ -1,0 +1,95 @@
+// Package nn writes plans. It has the blocks that model families are assembled from.
+//
+// Blocks name tensors as GGUF does and expect them in one form, whatever their file's conventions:
+// a norm's gain is what multiplies, rotary pairs are (i, i+R/2), and ssm_a is -exp(A_log).
+package nn
+
+import (
+	"fmt"
+
+	"github.com/idem-llm/idem/internal/backend"
+)
+
+// Weights supplies tensors by name, and fails when one is missing or has another shape.
+type Weights interface {
+	Matrix(name string, rows, cols int) (*backend.Matrix, error)
+	// Floats returns the values of a small tensor.
+	Floats(name string, shape ...int) ([]float32, error)
+}
+
+// Builder appends ops to a plan. After the first error it reads nothing more, so blocks need no checks.
+type Builder struct {
+	*draft
+	prefix string // of tensor names
+}
+
+type draft struct {
+	plan    backend.Plan
+	weights Weights
+	eps     float32
+	err     error
+}
+
+// layer returns a builder of the same plan that reads layer i's tensors.
+func (b Builder) layer(i int) Builder { return Builder{b.draft, fmt.Sprintf("blk.%d.", i)} }
+
+func (b Builder) width(v backend.Value) int { return b.plan.Widths[v] }
+
+func (b Builder) newValue(width int) backend.Value {
+	b.plan.Widths = append(b.plan.Widths, width)
+	return backend.Value(len(b.plan.Widths) - 1)
+}
+
+// emit appends op and returns its result.
+func (b Builder) emit(op backend.Op) backend.Value {
+	b.plan.Ops = append(b.plan.Ops, op)
+	_, out := op.Operands()
+	return out
+}
+
+func (b Builder) matrix(name string, rows, cols int) (m *backend.Matrix) {
+	if b.err == nil {
+		m, b.err = b.weights.Matrix(b.prefix+name+".weight", rows, cols)
+	}
+	if b.err != nil {
+		return &backend.Matrix{} // no rows, so that an unconfirmed size allocates nothing
+	}
+	return m
+}
+
+func (b Builder) floats(name string, shape ...int) (values []float32) {
+	if b.err == nil {
+		values, b.err = b.weights.Floats(b.prefix+name, shape...)
+	}
+	return values
+}
+
+func (b Builder) multiply(m *backend.Matrix, bias []float32, x backend.Value) backend.Value {
+	return b.emit(backend.Linear{In: x, Out: b.newValue(m.Rows), Weight: m, Bias: bias})
+}
+
+func (b Builder) linear(name string, rows int, x backend.Value) backend.Value {
+	return b.affine(name, rows, false, x)
+}
+
+func (b Builder) affine(name string, rows int, hasBias bool, x backend.Value) backend.Value {
+	m := b.matrix(name, rows, b.width(x))
+	var bias []float32
+	if hasBias {
+		bias = b.floats(name+".bias", rows)
+	}
+	return b.multiply(m, bias, x)
+}
+
+// norm normalises each run of size columns.
+func (b Builder) norm(name string, size int, x backend.Value) backend.Value {
+	return b.emit(backend.Norm{In: x, Out: b.newValue(b.width(x)), Gain: b.floats(name+".weight", size), Eps: b.eps})
+}
+
+func (b Builder) gate(f backend.Activation, gate, x backend.Value) backend.Value {
+	return b.emit(backend.Gate{Gate: gate, In: x, Out: b.newValue(b.width(x)), Activation: f})
+}
+
+func (b Builder) add(x, y backend.Value) backend.Value {
+	return b.emit(backend.Add{A: x, B: y, Out: b.newValue(b.width(x))})
+}
