@@ -30,8 +30,8 @@ type Part struct {
 // Text returns content that is one piece of text.
 func Text(s string) []Part { return []Part{{Text: s}} }
 
-// Message is one turn. Adjacent Assistant messages are merged, so a dialect that sends reasoning, text and
-// calls as separate items may pass one Message for each.
+// Message is one turn. A dialect that sends a reply's reasoning, text and calls as separate items may pass
+// an Assistant message for each: they are merged.
 type Message struct {
 	Role       Role
 	Content    []Part // joined by newlines

@@ -1,0 +1,174 @@
+package chat
+
+import "strings"
+
+// Parser turns a reply's text into events as it arrives. Where the text is split changes only where
+// deltas are split: the parser holds back whatever the text to come could still give another meaning.
+type Parser struct {
+	rules   replyRules
+	state   func() (moved bool) // consumes from pending, and reports whether to go on
+	pending string
+	closed  bool // no more text will come
+	cut     bool // because of the output limit
+	events  []Event
+
+	blank     string // white space held back, which is dropped if a tag follows
+	skipBlank bool   // nothing but white space has followed the last tag
+	calls     int    // finished calls
+	call      *openCall
+}
+
+// NewParser returns a parser for one reply.
+func (t *Turn) NewParser() *Parser {
+	p := &Parser{rules: t.reply}
+	switch t.reply.thinking {
+	case thinkingPossible:
+		p.state = p.beforeReasoning
+	case thinkingOpen:
+		p.state, p.skipBlank = p.reasoning, true
+	case thinkingOver:
+		p.state = p.beforeAnswer
+	}
+	return p
+}
+
+// Write takes the next text of the reply, with control tokens spelled out but without the stop token.
+func (p *Parser) Write(text string) []Event {
+	p.pending += text
+	for p.state() {
+	}
+	events := p.events
+	p.events = nil
+	return events
+}
+
+// Close returns the last events and why the reply ended. cut says that the output limit ended it, which
+// wins over any other reason: a client must not run a call that may be incomplete.
+func (p *Parser) Close(cut bool) ([]Event, Finish) {
+	p.closed, p.cut = true, cut
+	events := p.Write("")
+	switch {
+	case cut:
+		return events, FinishLength
+	case p.calls > 0 && p.call == nil:
+		return events, FinishToolCalls
+	}
+	return events, FinishStop
+}
+
+func (p *Parser) emit(kind EventKind, text string) {
+	if text == "" {
+		return
+	}
+	event := Event{Kind: kind, Text: text}
+	if kind == CallDelta {
+		event.Index = p.calls
+	}
+	if last := len(p.events) - 1; last >= 0 && p.events[last].Kind == kind {
+		p.events[last].Text += text
+		return
+	}
+	p.events = append(p.events, event)
+}
+
+func (p *Parser) take(n int) string {
+	taken := p.pending[:n]
+	p.pending = p.pending[n:]
+	return taken
+}
+
+// waits reports whether more text could still make c match.
+func (p *Parser) waits(c cursor) bool { return c.starved && !p.closed }
+
+// prose emits text, less the blank characters that separate it from the tags around it.
+func (p *Parser) prose(kind EventKind, text, blank string) {
+	if p.skipBlank {
+		text = strings.TrimLeft(text, blank)
+		p.skipBlank = text == ""
+	}
+	if body := strings.TrimRight(text, blank); body != "" {
+		p.emit(kind, p.blank+body)
+		p.blank, text = "", text[len(body):]
+	}
+	p.blank += text
+}
+
+// afterTag moves on to the next state and drops the white space on both sides of the tag just read.
+func (p *Parser) afterTag(rest string, next func() bool) bool {
+	p.pending, p.state, p.blank, p.skipBlank = rest, next, "", true
+	return true
+}
+
+func (p *Parser) beforeReasoning() bool {
+	c := cursor{rest: p.pending}
+	switch c.words(p.rules.format.think.open); {
+	case p.waits(c):
+		return false
+	case !c.failed:
+		return p.afterTag(c.rest, p.reasoning)
+	}
+	p.state = p.beforeAnswer
+	return true
+}
+
+func (p *Parser) reasoning() bool {
+	tag := p.rules.format.think.close
+	at, found := findTag(p.pending, tag)
+	if p.closed && !found {
+		at = len(p.pending)
+	}
+	p.prose(ReasoningDelta, p.take(at), "\n")
+	return found && p.afterTag(p.pending[len(tag):], p.beforeAnswer)
+}
+
+// beforeAnswer is where a call may start in every format: at the start, and after another call.
+func (p *Parser) beforeAnswer() bool {
+	if len(p.rules.tools) > 0 {
+		if started, waits := p.startCall(); started || waits {
+			return started
+		}
+	}
+	p.state = p.textAndCalls
+	if len(p.rules.tools) == 0 || p.rules.jsonAnswer || p.rules.format.calls == bareJSON {
+		p.state = p.textOnly
+	}
+	return true
+}
+
+// answer emits text. After a tag it drops line breaks but keeps the first line's indentation.
+func (p *Parser) answer(text, blank string) {
+	if p.skipBlank {
+		text = strings.TrimLeft(text, "\r\n")
+		if text == "" {
+			return
+		}
+		p.skipBlank = false
+	}
+	p.prose(TextDelta, text, blank)
+}
+
+func (p *Parser) textOnly() bool {
+	p.answer(p.take(len(p.pending)), "")
+	return false
+}
+
+func (p *Parser) textAndCalls() bool {
+	at, found := findTag(p.pending, callOpen)
+	if p.closed && !found {
+		p.answer(p.take(len(p.pending)), whitespace)
+		if p.calls == 0 {
+			p.emit(TextDelta, p.blank)
+		}
+		p.blank = ""
+		return false
+	}
+	p.answer(p.take(at), whitespace)
+	if !found {
+		return false
+	}
+	if started, waits := p.startCall(); started || waits {
+		return started
+	}
+	p.answer(p.take(len(callOpen)), whitespace)
+	return true
+}
