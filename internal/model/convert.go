@@ -12,8 +12,11 @@ import (
 	"github.com/idem-llm/idem/internal/weights/gguf"
 )
 
-// batchWeights bounds what a conversion holds in memory at once.
-const batchWeights = 1 << 21
+const (
+	batchWeights = 1 << 21 // bounds what a conversion holds in memory at once
+	maxHalf      = 65504
+	ggufFileType = "general.file_type"
+)
 
 // Convert writes the model as a GGUF file, its matrices in the types that it was opened with.
 // The file appears only once it is whole. If progress is not nil, it is told of the tensor bytes written.
@@ -49,7 +52,9 @@ func (m *Model) labelTypes(metadata *gguf.Metadata) error {
 	metadata.Set("general.quantization_version", uint32(2))
 	r := m.loader.recipe
 	if r.name == "" {
-		if i := slices.IndexFunc(recipes, func(r recipe) bool { return r.base == m.Types()[0].Type }); !metadata.Has(ggufFileType) {
+		commonest := m.Types()[0].Type
+		i := slices.IndexFunc(recipes, func(r recipe) bool { return r.base == commonest })
+		if i >= 0 && !metadata.Has(ggufFileType) {
 			metadata.Set(ggufFileType, recipes[i].fileType)
 		}
 		return nil
@@ -62,8 +67,6 @@ func (m *Model) labelTypes(metadata *gguf.Metadata) error {
 	metadata.Set(ggufFileType, r.fileType)
 	return nil
 }
-
-const ggufFileType = "general.file_type"
 
 // encode passes the tensor's bytes to write, some rows at a time.
 func (t tensor) encode(write func([]byte) error) error {
@@ -115,8 +118,6 @@ func (t tensor) encodeRow(dst []byte, row int, scratch []float32) bool {
 	quant.Encode(t.Type, dst, values)
 	return true
 }
-
-const maxHalf = 65504
 
 func within(values []float32, limit float32) bool {
 	for _, v := range values {

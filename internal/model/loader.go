@@ -1,6 +1,7 @@
 package model
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -55,15 +56,18 @@ type loader struct {
 
 // findTensor returns a tensor of that shape. Formats differ in whether they list dimensions of 1.
 func findTensor(source weights.Source, name string, shape ...int) (weights.Tensor, error) {
-	if _, ok := slices.BinarySearch(source.Names(), name); !ok {
-		return weights.Tensor{}, fmt.Errorf("tensor %s is missing", name)
-	}
 	t, err := source.Tensor(name)
-	squeezed := func(s []int) []int { return slices.DeleteFunc(slices.Clone(s), func(n int) bool { return n == 1 }) }
-	if err == nil && !slices.Equal(squeezed(t.Shape), squeezed(shape)) {
-		err = fmt.Errorf("tensor %s has the shape %v, but the configuration needs %v", name, t.Shape, shape)
+	if errors.Is(err, weights.ErrNoTensor) {
+		return t, fmt.Errorf("tensor %s is missing", name)
 	}
-	return t, err
+	if err != nil {
+		return t, namedError{err}
+	}
+	squeezed := func(s []int) []int { return slices.DeleteFunc(slices.Clone(s), func(n int) bool { return n == 1 }) }
+	if !slices.Equal(squeezed(t.Shape), squeezed(shape)) {
+		return t, fmt.Errorf("tensor %s has the shape %v, but the configuration needs %v", name, t.Shape, shape)
+	}
+	return t, nil
 }
 
 func readFloats(source weights.Source, name string, shape ...int) ([]float32, error) {

@@ -74,11 +74,18 @@ func Open(path string, opts Options) (*Model, error) {
 	m, err := c.build(recipe)
 	if err != nil {
 		_ = c.source.Close() // the first error is the one to tell
-		return nil, fmt.Errorf("%s: %w", path, err)
+		var named namedError
+		if !errors.As(err, &named) {
+			err = fmt.Errorf("%s: %w", path, err)
+		}
+		return nil, err
 	}
 	m.files = settledBefore(statFiles(c.source.Files()), began)
 	return m, nil
 }
+
+// namedError already begins with the path of a file.
+type namedError struct{ error }
 
 func openCheckpoint(path string) (*checkpoint, error) {
 	info, err := os.Stat(path)

@@ -1,0 +1,107 @@
+package model_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/weights/gguf"
+)
+
+func openGGUF(t *testing.T, path string) *gguf.File {
+	t.Helper()
+	file, err := gguf.Open(path)
+	must(t, err)
+	t.Cleanup(func() { must(t, file.Close()) })
+	return file
+}
+
+func decoded(t *testing.T, file *gguf.File, name string) (values []float32, shape []int) {
+	t.Helper()
+	tensor, err := file.Tensor(name)
+	must(t, err)
+	values = make([]float32, len(tensor.Data)/tensor.Type.BlockBytes()*tensor.Type.BlockSize())
+	quant.Decode(tensor.Type, values, tensor.Data)
+	return values, tensor.Shape
+}
+
+// The fixtures' GGUF files come from Python's gguf package, by llama.cpp's rules.
+func TestConversionEqualsIndependentGGUF(t *testing.T) {
+	for _, f := range modeltest.Fixtures() {
+		want := openGGUF(t, f.GGUF())
+		for _, source := range []string{f.Folder(), f.GGUF()} {
+			got := openGGUF(t, convert(t, source, ""))
+			for _, key := range want.Keys() {
+				if key != "general.name" && !reflect.DeepEqual(got.Value(key), want.Value(key)) {
+					t.Errorf("%s: %s is %#v, want %#v", source, key, got.Value(key), want.Value(key))
+				}
+			}
+			if !slices.Equal(got.Names(), want.Names()) {
+				t.Fatalf("%s: tensors %v, want %v", source, got.Names(), want.Names())
+			}
+			for _, name := range want.Names() {
+				values, shape := decoded(t, got, name)
+				wantValues, wantShape := decoded(t, want, name)
+				// Exponentials may differ in the last place.
+				near := func(a, b float32) bool { return math.Abs(float64(a-b)) <= 2e-7*math.Abs(float64(b)) }
+				if !slices.Equal(shape, wantShape) || !slices.EqualFunc(values, wantValues, near) {
+					t.Errorf("%s: tensor %s differs", source, name)
+				}
+			}
+		}
+	}
+}
+
+func TestMultiTokenHeadIsIgnoredAndKept(t *testing.T) {
+	const name = "blk.3.nextn.enorm.weight"
+	path := editedGGUF(t, modeltest.Qwen35, edits{
+		"qwen35.block_count": uint32(4), "qwen35.nextn_predict_layers": uint32(1), name: filled(0, 1, 64),
+	})
+	if open(t, path, "").Fingerprint("") != open(t, modeltest.Qwen35.GGUF(), "").Fingerprint("") {
+		t.Error("the multi-token head changed the plan")
+	}
+	if !slices.Contains(openGGUF(t, convert(t, path, "q8_0")).Names(), name) {
+		t.Error("conversion dropped the multi-token head")
+	}
+}
+
+func TestConversionProgressAndCancel(t *testing.T) {
+	m, dir := open(t, modeltest.Qwen3.Folder(), "q4_0"), t.TempDir()
+	path := filepath.Join(dir, "out.gguf")
+	var last, size int64
+	must(t, m.Convert(t.Context(), path, func(done, total int64) { last, size = done, total }))
+	if types := m.Types(); last != size || size != types[0].Bytes+types[1].Bytes {
+		t.Errorf("progress ended at %d of %d for %v", last, size, types)
+	}
+	must(t, os.WriteFile(path, []byte("old"), 0o600))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	if err := m.Convert(ctx, path, func(int64, int64) { cancel() }); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want a cancellation", err)
+	}
+	content, err := os.ReadFile(path)
+	must(t, err)
+	if left, _ := os.ReadDir(dir); len(left) != 1 || string(content) != "old" {
+		t.Errorf("a cancelled conversion left %v, and %d bytes in the old file", left, len(content))
+	}
+}
+
+func TestConversionRefusals(t *testing.T) {
+	const llama3 = `{"rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1,
+		"high_freq_factor": 4, "original_max_position_embeddings": 64}}`
+	for cause, path := range map[string]string{
+		"already Q8_0":        convert(t, modeltest.Qwen3.Folder(), "q8_0"),
+		"not finite":          editedGGUF(t, modeltest.Qwen3, edits{"blk.0.ffn_up.weight": filled(0xff, 96, 64)}),
+		"beta_fast":           patched(t, modeltest.Qwen2, `{"rope_scaling": {"beta_fast": 16}}`),
+		"llama3 rope scaling": patched(t, modeltest.Qwen3, llama3),
+	} {
+		wantError(t, open(t, path, "q4_0").Convert(t.Context(), filepath.Join(t.TempDir(), "out.gguf"), nil), cause)
+	}
+}
