@@ -1,0 +1,77 @@
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Check reports the first op whose operands do not fit it, so that a backend can trust the plan.
+func (p *Plan) Check() error {
+	written, picked := make([]bool, len(p.Widths)), make([]bool, len(p.Widths))
+	isWritten := func(v Value) bool { return v >= 0 && int(v) < len(written) && written[v] }
+	for i, op := range p.Ops {
+		in, out := op.Operands()
+		if out < 0 || int(out) >= len(written) || written[out] || p.Widths[out] < 1 ||
+			slices.ContainsFunc(in, func(v Value) bool { return !isWritten(v) }) {
+			return fmt.Errorf("op %d (%T) reads a value too early or writes one twice", i, op)
+		}
+		written[out] = true
+		picked[out] = len(in) > 0 && picked[in[0]]
+		if slices.ContainsFunc(in, func(v Value) bool { return picked[v] != picked[out] }) || picked[out] && needsEveryRow(op) {
+			return fmt.Errorf("op %d (%T) cannot read picked rows", i, op)
+		}
+		if _, ok := op.(Pick); ok {
+			picked[out] = true
+		}
+		if !p.fits(op) {
+			return fmt.Errorf("op %d (%T) does not fit the widths of its values", i, op)
+		}
+	}
+	if !isWritten(p.Logits) || !picked[p.Logits] {
+		return errors.New("the plan's logits do not follow a Pick")
+	}
+	return nil
+}
+
+func needsEveryRow(op Op) bool {
+	switch op.(type) {
+	case Rotary, Attention, Conv, Delta, Pick:
+		return true
+	}
+	return false
+}
+
+func divides(a, b int) bool { return a > 0 && b > 0 && b%a == 0 }
+
+func (p *Plan) fits(op Op) bool {
+	in, out := op.Operands()
+	width := p.Widths[out]
+	reads := func(widths ...int) bool {
+		return slices.EqualFunc(in, widths, func(v Value, want int) bool { return p.Widths[v] == want })
+	}
+	switch op := op.(type) {
+	case Embed:
+		return width == op.Table.Cols
+	case Norm:
+		return reads(width) && divides(len(op.Gain), width)
+	case Linear:
+		return reads(op.Weight.Cols) && width == op.Weight.Rows && (op.Bias == nil || len(op.Bias) == width)
+	case Rotary:
+		return reads(width) && divides(op.HeadDim, width) && len(op.Freqs) > 0 && 2*len(op.Freqs) <= op.HeadDim
+	case Attention:
+		shared := op.KVHeads * op.HeadDim
+		return reads(width, shared, shared) && width == op.Heads*op.HeadDim && divides(op.KVHeads, op.Heads)
+	case Conv:
+		return reads(width) && op.Taps > 0 && len(op.Kernel) == width*op.Taps
+	case Delta:
+		heads := op.ValueHeads
+		return reads(2*op.KeyHeads*op.KeyDim+width, heads, heads) && width == heads*op.ValueDim &&
+			op.KeyDim > 0 && divides(op.KeyHeads, heads) && len(op.Decay) == heads && len(op.AlphaBias) == heads
+	case Gate, Add:
+		return reads(width, width)
+	case Pick:
+		return reads(width)
+	}
+	return false
+}

@@ -1,0 +1,223 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/kernel/layout"
+	"github.com/idem-llm/idem/internal/mem"
+)
+
+const (
+	// segmentTokens fixes the absolute positions at which a row is cut. Each segment has a softmax of
+	// its own and they merge in order, on one thread or on many, so it is part of the numerics.
+	segmentTokens = 512
+	segmentPages  = segmentTokens / backend.PageTokens
+	// blockQueries is about how many query heads share one reading of the keys and values.
+	blockQueries = 48
+	// splitTokens is how many rows of a full context can have their segments spread over threads.
+	splitTokens     = 4
+	maxPartialBytes = 32 << 20
+)
+
+// attentionStage has a task for each block of tokens and key head, or, for a run of one block, for
+// each of its segments too. A mergeStage then follows.
+type attentionStage struct {
+	kvPlane
+	q, out      *value
+	group       int // query heads for each key head
+	blockTokens int
+	// A result is a weighted sum of values, padded to whole strips, then its peak score and its weight.
+	resultStride  int
+	partials      *buffer
+	tasks, merges []attentionTask
+}
+
+type attentionTask struct {
+	run, head        int
+	from, to         int // tokens of the run
+	segment          int
+	split            bool // covers only its segment
+	partial, results int  // the first result's index in partials, and how many a segment has
+}
+
+func (c *compiler) attention(op backend.Attention) {
+	plane := c.addKVPlane(op.KVHeads, op.HeadDim)
+	store := &storeStage{plane, c.values[op.K], c.values[op.V]}
+	c.stages = append(c.stages, store)
+	c.use(store.k, store.v)
+	c.encodedBytes = max(c.encodedBytes, 2*op.HeadDim)
+
+	group := op.Heads / op.KVHeads
+	s := &attentionStage{
+		kvPlane: plane, q: c.values[op.Q], out: c.values[op.Out],
+		group: group, blockTokens: max(1, blockQueries/group), resultStride: paddedStride(op.HeadDim),
+	}
+	c.needScratch(func(scratch *carver) { s.carve(scratch) })
+	rowBytes := 4 * s.resultStride * op.Heads * ceilDiv(c.limits.Context, segmentTokens)
+	for _, next := range []stage{s, mergeStage{s}} {
+		c.stages = append(c.stages, next)
+		c.use(s.q, s.out)
+		c.keep(&s.partials, max(rowBytes, min(splitTokens*rowBytes, maxPartialBytes)))
+	}
+}
+
+type attentionScratch struct{ queries, scores, total, segment kernel.Rows }
+
+func (s *attentionStage) carve(scratch *carver) attentionScratch {
+	n := s.blockTokens * s.group
+	return attentionScratch{
+		scratch.rows(n, s.resultStride), scratch.rows(n, paddedStride(segmentTokens)),
+		scratch.rows(n, s.resultStride), scratch.rows(n, s.resultStride),
+	}
+}
+
+func (s *attentionStage) segments(t *attentionTask) int {
+	return ceilDiv(s.runs[t.run].Start+t.to, segmentTokens)
+}
+
+func (s *attentionStage) prepare() int {
+	s.tasks, s.merges = s.tasks[:0], s.merges[:0]
+	used, room := 0, s.partials.size/(4*s.resultStride)
+	for i, r := range s.runs {
+		blocks := ceilDiv(len(r.Tokens), s.blockTokens)
+		for n := range s.heads * blocks {
+			t := attentionTask{run: i, head: n / blocks, from: n % blocks * s.blockTokens, partial: used}
+			t.to = min(t.from+s.blockTokens, len(r.Tokens))
+			t.results = (t.to - t.from) * s.group
+			segments := s.segments(&t)
+			if t.split = blocks == 1 && segments > 1 && s.Threads > 1 && used+segments*t.results <= room; !t.split {
+				s.tasks = append(s.tasks, t)
+				continue
+			}
+			s.merges = append(s.merges, t)
+			used += segments * t.results
+			for t.segment = range segments {
+				s.tasks = append(s.tasks, t)
+			}
+		}
+	}
+	return len(s.tasks)
+}
+
+func (s *attentionStage) partial(t *attentionTask, segment int) kernel.Rows {
+	return kernel.Rows{Data: mem.As[float32](s.partials.bytes), Stride: s.resultStride}.From(t.partial+segment*t.results, 0)
+}
+
+// headOf returns the part of v that belongs to a task's nth query.
+func (s *attentionStage) headOf(v *value, t *attentionTask, n int) []float32 {
+	return v.row(s.runs[t.run].firstRow + t.from + n/s.group)[(t.head*s.group+n%s.group)*s.headDim:][:s.headDim]
+}
+
+func (s *attentionStage) task(w *worker, i int) {
+	t, scratch := &s.tasks[i], s.carve(&carver{memory: w.scratch})
+	scale := float32(1 / math.Sqrt(float64(s.headDim)))
+	for n := range t.results {
+		s.kernels.Scale(scratch.queries.Row(n, s.headDim), s.headOf(s.q, t, n), scale)
+	}
+	if t.split {
+		s.attend(s.partial(t, t.segment), t, t.segment, &scratch)
+		return
+	}
+	s.attend(scratch.total, t, 0, &scratch)
+	for segment := 1; segment < s.segments(t); segment++ {
+		s.attend(scratch.segment, t, segment, &scratch)
+		s.merge(scratch.total, scratch.segment, t, segment)
+	}
+	s.finish(scratch.total, t)
+}
+
+// firstQuery is the first of a task's queries that can see a position.
+func (s *attentionStage) firstQuery(t *attentionTask, position int) int {
+	return max(0, position-s.runs[t.run].Start-t.from) * s.group
+}
+
+// attend writes the results of one segment, for the queries that can see it.
+func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment int, scratch *attentionScratch) {
+	const tile = backend.PageTokens
+	r, base := s.runs[t.run], segment*segmentTokens
+	pages := r.Pages[segment*segmentPages : ceilDiv(r.Start+t.to, tile)] // this segment's, then the later ones
+	count := min(len(pages), segmentPages)
+	visible := func(query int) int { return min(r.Start+t.from+query/s.group+1-base, segmentTokens) }
+
+	first := s.firstQuery(t, base)
+	for n := first; n < t.results; n++ {
+		clear(scratch.scores.Row(n, count*tile))
+		clear(results.Row(n, s.strips*layout.DensePanel))
+	}
+	for i, page := range pages[:count] {
+		next := s.values(pages[0], t.head, 0)
+		if i+1 < count {
+			next = s.keys(pages[i+1], t.head)
+		}
+		n := s.firstQuery(t, base+i*tile)
+		s.kernels.AddProductF16(scratch.scores.From(n, i*tile), scratch.queries.From(n, 0), t.results-n, s.keys(page, t.head), next)
+	}
+	for n := first; n < t.results; n++ { // scores of later positions are left behind, whatever they are
+		peak, weight := s.summary(results, n)
+		*peak, *weight = s.kernels.Softmax(scratch.scores.Row(n, visible(n)))
+	}
+
+	for i, page := range pages[:count] {
+		n := s.firstQuery(t, base+i*tile)
+		shared := min(visible(n)-i*tile, tile)
+		for strip := range s.strips {
+			values := s.values(page, t.head, strip)
+			next := values
+			if i+1 < count {
+				next = s.values(pages[i+1], t.head, strip)
+			} else if count < len(pages) {
+				keys := s.keys(pages[count], t.head)
+				next = keys[min(strip*stripBytes, len(keys)-1):]
+			}
+			sums, weights := results.From(0, strip*layout.DensePanel), scratch.scores.From(0, i*tile)
+			s.kernels.AddProductF16(sums.From(n, 0), weights.From(n, 0), t.results-n, values[:shared*panelRowBytes], next)
+			for later := n + s.group; shared < tile && later < t.results; later += s.group {
+				own := values[shared*panelRowBytes : min(visible(later)-i*tile, tile)*panelRowBytes]
+				s.kernels.AddProductF16(sums.From(later, 0), weights.From(later, shared), s.group, own, own)
+			}
+		}
+	}
+}
+
+func (s *attentionStage) summary(results kernel.Rows, n int) (peak, weight *float32) {
+	summary := results.From(n, s.strips*layout.DensePanel).Data
+	return &summary[0], &summary[1]
+}
+
+// merge adds a later segment's results to the total of those before it.
+func (s *attentionStage) merge(total, results kernel.Rows, t *attentionTask, segment int) {
+	for n := s.firstQuery(t, segment*segmentTokens); n < t.results; n++ {
+		peak, weight := s.summary(total, n)
+		newPeak, newWeight := s.summary(results, n)
+		keep, take := float32(1), float32(1)
+		if *newPeak > *peak {
+			keep, *peak = kernel.Exp(*peak-*newPeak), *newPeak
+		} else {
+			take = kernel.Exp(*newPeak - *peak)
+		}
+		*weight = float32(*weight*keep) + float32(*newWeight*take)
+		s.kernels.Blend(total.Row(n, s.headDim), results.Row(n, s.headDim), keep, take)
+	}
+}
+
+func (s *attentionStage) finish(total kernel.Rows, t *attentionTask) {
+	for n := range t.results {
+		_, weight := s.summary(total, n)
+		s.kernels.Scale(s.headOf(s.out, t, n), total.Row(n, s.headDim), 1 / *weight)
+	}
+}
+
+// mergeStage joins the segments that were spread over threads.
+type mergeStage struct{ *attentionStage }
+
+func (s mergeStage) prepare() int { return len(s.merges) }
+
+func (s mergeStage) task(_ *worker, i int) {
+	t := &s.merges[i]
+	for segment := 1; segment < s.segments(t); segment++ {
+		s.merge(s.partial(t, 0), s.partial(t, segment), t, segment)
+	}
+	s.finish(s.partial(t, 0), t)
+}

@@ -1,0 +1,84 @@
+package cpu
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/kernel/layout"
+	"github.com/idem-llm/idem/internal/mem"
+)
+
+const cacheLine = 64
+
+// buffer is scratch memory that lives from one stage to another.
+type buffer struct {
+	size, offset int
+	first, last  int
+	bytes        []byte
+}
+
+// value is a backend.Value as floats, as int8 for quantised products, or both.
+type value struct {
+	width, stride int
+	picked        bool
+	floats, codes *buffer
+}
+
+// paddedStride has room for whole panels, and one more cache line so that rows fall into different sets.
+func paddedStride(width int) int { return roundUp(width, layout.DensePanel) + cacheLine/4 }
+
+func (v *value) rows() kernel.Rows {
+	return kernel.Rows{Data: mem.As[float32](v.floats.bytes), Stride: v.stride}
+}
+
+func (v *value) row(i int) []float32 { return v.rows().Row(i, v.width) }
+
+func (p *pass) quantised(v *value) kernel.Quantised {
+	return kernel.NewQuantised(v.codes.bytes, p.rowCount(v))
+}
+
+// place gives each buffer the lowest offset that is free for its whole life, and returns their extent.
+// Reuse keeps a pass's working set within the caches.
+func place(buffers []*buffer) (extent int) {
+	var live []*buffer
+	for _, b := range buffers { // in the order of their first stage
+		live = slices.DeleteFunc(live, func(other *buffer) bool { return other.last < b.first })
+		slices.SortFunc(live, func(x, y *buffer) int { return cmp.Compare(x.offset, y.offset) })
+		for _, other := range live {
+			if b.offset+b.size <= other.offset {
+				break
+			}
+			b.offset = other.offset + other.size
+		}
+		live = append(live, b)
+		extent = max(extent, b.offset+b.size)
+	}
+	return extent
+}
+
+// carver cuts a worker's scratch into pieces. Without memory it only measures.
+type carver struct {
+	memory []float32
+	used   int
+}
+
+func (c *carver) floats(n int) []float32 {
+	from := c.used
+	c.used += roundUp(n, cacheLine/4)
+	if c.memory == nil {
+		return nil
+	}
+	return c.memory[from:c.used:c.used][:n]
+}
+
+func (c *carver) rows(rows, stride int) kernel.Rows {
+	return kernel.Rows{Data: c.floats(rows * stride), Stride: stride}
+}
+
+// needScratch makes room in each worker for what carve takes.
+func (p *program) needScratch(carve func(*carver)) {
+	var c carver
+	carve(&c)
+	p.workerBytes = max(p.workerBytes, 4*c.used)
+}

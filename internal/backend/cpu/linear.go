@@ -1,0 +1,139 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/kernel/layout"
+)
+
+// blockRows is the most rows that pass over a panel at once: their sums stay in the first-level cache
+// and their activations in the second.
+const blockRows = 64
+
+// tiling divides a product into tasks of one panel by one block of rows.
+type tiling struct{ rows, blocks, panels int }
+
+func (t *tiling) divide(rows int) int {
+	t.rows, t.blocks = rows, ceilDiv(rows, blockRows)
+	return t.blocks * t.panels
+}
+
+func (t *tiling) tile(i int) (row, rows, panel int) {
+	row, end := part(t.rows, t.blocks, i/t.panels)
+	return row, end - row, i % t.panels
+}
+
+// linearStage is consecutive products of one input.
+type linearStage struct {
+	*program
+	tiling
+	in       *value
+	products []product
+}
+
+type product struct {
+	weight *kernel.Matrix
+	bias   []float32
+	out    *value
+}
+
+func (c *compiler) linear(op backend.Linear) {
+	in, out, weight := c.values[op.In], c.values[op.Out], c.packing[op.Weight].Matrix
+	if weight.IsQuantised() {
+		c.quantise(in)
+	}
+	s, ok := lastStage[*linearStage](c)
+	if !ok || s.in != in {
+		s = &linearStage{program: c.program, in: in}
+		c.stages = append(c.stages, s)
+	}
+	s.products = append(s.products, product{weight, op.Bias, out})
+	s.panels += weight.Panels()
+	c.use(out)
+	if weight.IsQuantised() {
+		c.useCodes(in)
+	} else {
+		c.use(in)
+	}
+}
+
+func (s *linearStage) prepare() int { return s.divide(s.rowCount(s.in)) }
+
+func (s *linearStage) task(_ *worker, i int) {
+	row, rows, panel := s.tile(i)
+	products := s.products
+	for panel >= products[0].weight.Panels() {
+		panel, products = panel-products[0].weight.Panels(), products[1:]
+	}
+	weight, bias := products[0].weight, products[0].bias
+	column := panel * weight.PanelWidth()
+	out := products[0].out.rows().From(row, column)
+	if weight.IsQuantised() {
+		s.kernels.MulQuantised(out, s.quantised(s.in).From(row, 0), rows, weight, panel)
+	} else {
+		s.kernels.MulFloat(out, s.in.rows().From(row, 0), rows, weight, panel)
+	}
+	for r := 0; bias != nil && r < rows; r++ {
+		sums := out.Row(r, min(weight.PanelWidth(), len(bias)-column))
+		s.kernels.Add(sums, sums, bias[column:])
+	}
+}
+
+// gatedStage is the first half of a quantised MLP. A panel of outputs is also one block of the next
+// product's input, so a task takes it from the two products to int8 without leaving the cache.
+type gatedStage struct {
+	*program
+	tiling
+	in, out  *value
+	gate, up *kernel.Matrix
+	activate func(dst, gate, x []float32)
+}
+
+// fuseGatedLinear returns how many of the first ops it has compiled into a gatedStage.
+func (c *compiler) fuseGatedLinear(ops []backend.Op) int {
+	const length = 3
+	if len(ops) < length || !c.isQuantisedLinear(ops[0]) || !c.isQuantisedLinear(ops[1]) {
+		return 0
+	}
+	gate, up := ops[0].(backend.Linear), ops[1].(backend.Linear)
+	mix, ok := ops[2].(backend.Gate)
+	if !ok || mix.Gate != gate.Out || mix.In != up.Out || gate.In != up.In || gate.Bias != nil || up.Bias != nil ||
+		len(c.readers[gate.Out]) != 1 || len(c.readers[up.Out]) != 1 || len(c.readers[mix.Out]) != 1 ||
+		!c.isQuantisedLinear(c.readers[mix.Out][0]) || slices.Contains([]backend.Value{gate.Out, up.Out, mix.Out}, c.plan.Logits) {
+		return 0
+	}
+	s := &gatedStage{
+		program: c.program, in: c.values[gate.In], out: c.values[mix.Out],
+		gate: c.packing[gate.Weight].Matrix, up: c.packing[up.Weight].Matrix, activate: c.activation(mix.Activation),
+	}
+	s.panels = s.gate.Panels()
+	c.quantise(s.in)
+	c.stages = append(c.stages, s)
+	c.useCodes(s.in)
+	c.useCodes(s.out)
+	c.needScratch(func(scratch *carver) { s.carve(scratch, blockRows) })
+	return length
+}
+
+func (c *compiler) isQuantisedLinear(op backend.Op) bool {
+	linear, ok := op.(backend.Linear)
+	return ok && c.packing[linear.Weight].IsQuantised()
+}
+
+func (*gatedStage) carve(scratch *carver, rows int) (gate, up kernel.Rows) {
+	return scratch.rows(rows, layout.QuantPanel), scratch.rows(rows, layout.QuantPanel)
+}
+
+func (s *gatedStage) prepare() int { return s.divide(s.rowCount(s.in)) }
+
+func (s *gatedStage) task(w *worker, i int) {
+	row, rows, panel := s.tile(i)
+	gate, up := s.carve(&carver{memory: w.scratch}, rows)
+	x := s.quantised(s.in).From(row, 0)
+	s.kernels.MulQuantised(gate, x, rows, s.gate, panel)
+	s.kernels.MulQuantised(up, x, rows, s.up, panel)
+	s.activate(gate.Data, gate.Data, up.Data)
+	s.kernels.QuantiseBlock(s.quantised(s.out).From(row, panel*layout.QuantPanel), gate.Data)
+}

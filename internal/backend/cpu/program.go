@@ -1,0 +1,111 @@
+package cpu
+
+import (
+	"errors"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/mem"
+)
+
+// program implements backend.Program.
+type program struct {
+	Options
+	kernels *kernel.Set
+	limits  backend.Limits
+	stages  []stage
+	logits  *value
+	vocab   int
+	buffers []*buffer
+	packed  []*packedMatrix
+
+	// Sizes in bytes.
+	packedBytes, mappedBytes, bufferBytes, workerBytes, encodedBytes, pageBytes, slotBytes int
+
+	weights, scratch, pages, slots *mem.Region
+	pool                           *pool
+	pass
+}
+
+// stage is a job that each pass runs once.
+type stage interface {
+	job
+	// prepare divides the current pass into tasks and returns their number.
+	prepare() int
+}
+
+func (p *program) Limits() backend.Limits { return p.limits }
+
+func (p *program) Footprint() backend.Footprint {
+	return backend.Footprint{
+		Weights: int64(p.packedBytes + p.mappedBytes), Scratch: int64(p.scratchBytes()),
+		Page: int64(p.pageBytes), Slot: int64(p.slotBytes),
+	}
+}
+
+func (p *program) scratchBytes() int { return p.bufferBytes + p.Threads*p.workerBytes }
+
+func (p *program) allocate() error {
+	for _, r := range []struct {
+		region **mem.Region
+		size   int
+	}{
+		{&p.weights, p.packedBytes}, {&p.scratch, p.scratchBytes()},
+		{&p.pages, p.limits.Pages * p.pageBytes}, {&p.slots, p.limits.Slots * p.slotBytes},
+	} {
+		var err error
+		if *r.region, err = mem.Reserve(r.size); err != nil {
+			return err
+		}
+	}
+	for _, b := range p.buffers {
+		b.bytes = p.scratch.Bytes[b.offset:][:b.size:b.size]
+	}
+	p.pool = newPool(p.Threads)
+	for i, w := range p.pool.workers {
+		w.scratch = mem.As[float32](p.scratch.Bytes[p.bufferBytes+i*p.workerBytes:][:p.workerBytes])
+		w.encoded = make([]byte, p.encodedBytes)
+	}
+	return nil
+}
+
+func (p *program) Page(n int) []byte {
+	return p.pages.Bytes[n*p.pageBytes:][:p.pageBytes:p.pageBytes]
+}
+
+func (p *program) Slot(n int) []byte {
+	return p.slots.Bytes[n*p.slotBytes:][:p.slotBytes:p.slotBytes]
+}
+
+func (p *program) ReleasePage(n int) { p.pages.Release(p.Page(n)) }
+func (p *program) ReleaseSlot(n int) { p.slots.Release(p.Slot(n)) }
+
+func (p *program) Close() error {
+	if p.pool != nil {
+		p.pool.close()
+		p.pool = nil
+	}
+	return errors.Join(p.weights.Close(), p.scratch.Close(), p.pages.Close(), p.slots.Close())
+}
+
+func (p *program) Run(batch *backend.Batch, outputs *backend.Outputs) error {
+	if p.pool == nil {
+		return errors.New("the program is closed")
+	}
+	if err := p.begin(batch); err != nil {
+		return err
+	}
+	if err := p.copyState(batch); err != nil {
+		return err
+	}
+	for _, s := range p.stages {
+		if err := p.pool.run(s, s.prepare()); err != nil {
+			return err
+		}
+	}
+	outputs.Logits = outputs.Logits[:0]
+	for row := range p.picks {
+		outputs.Logits = append(outputs.Logits, p.logits.row(row))
+	}
+	return nil
+}

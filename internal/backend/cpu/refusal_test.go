@@ -1,0 +1,80 @@
+package cpu
+
+import (
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/quant"
+)
+
+func TestBadBatchesAreRefused(t *testing.T) {
+	p := compileForTest(t, randomPlan(smallShape, quant.F16), Options{})
+	for want, spoil := range map[string]func(*backend.Batch, *backend.Run){
+		"no tokens":              func(_ *backend.Batch, r *backend.Run) { r.Tokens = nil },
+		"outside the context":    func(_ *backend.Batch, r *backend.Run) { r.Start = longRow },
+		"outside the vocabulary": func(_ *backend.Batch, r *backend.Run) { r.Tokens[0] = testVocab },
+		"rows of logits":         func(_ *backend.Batch, r *backend.Run) { r.Logits = 2 },
+		"no slot -1":             func(_ *backend.Batch, r *backend.Run) { r.Slot = -1 },
+		"0 pages":                func(_ *backend.Batch, r *backend.Run) { r.Pages = nil },
+		"no page 999":            func(_ *backend.Batch, r *backend.Run) { r.Pages[0] = 999 },
+		"take a snapshot":        func(_ *backend.Batch, r *backend.Run) { r.Snapshots = []backend.Snapshot{{After: 2}} },
+		"copy page":              func(b *backend.Batch, _ *backend.Run) { b.PageCopies = []backend.Copy{{To: 999}} },
+		"copy slot":              func(b *backend.Batch, _ *backend.Run) { b.SlotCopies = []backend.Copy{{From: 999}} },
+		"exceeds the limits": func(_ *backend.Batch, r *backend.Run) {
+			r.Tokens, r.Pages = make([]int32, longRow), make([]int, testPages)
+		},
+	} {
+		batch := backend.Batch{Runs: []backend.Run{{Tokens: []int32{1}, Pages: []int{0}}}}
+		spoil(&batch, &batch.Runs[0])
+		if err := p.Run(&batch, new(backend.Outputs)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestMisshapenPlansAreRefused(t *testing.T) {
+	b, err := New(Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	plan := randomPlan(smallShape, quant.F16)
+	for v := range plan.Widths {
+		plan.Widths[v]++
+		if _, err := b.Measure(plan, backend.Limits{Rows: 1, Logits: 1, Context: 1}); err == nil {
+			t.Errorf("a wrong width of value %d was accepted", v)
+		}
+		plan.Widths[v]--
+	}
+}
+
+type countingJob struct {
+	runs    []atomic.Int32
+	failing int
+}
+
+func (j *countingJob) task(_ *worker, i int) {
+	if j.runs[i].Add(1); i == j.failing {
+		panic("planted")
+	}
+}
+
+func TestPoolRunsEachTaskOnceAndSurvivesAPanic(t *testing.T) {
+	p := newPool(5)
+	defer p.close()
+	if err := p.run(&countingJob{make([]atomic.Int32, 40), 17}, 40); err == nil || !strings.Contains(err.Error(), "planted") {
+		t.Fatalf("got %v, want the panic", err)
+	}
+	for round := range 3000 {
+		j := &countingJob{make([]atomic.Int32, round%50), -1}
+		if err := p.run(j, len(j.runs)); err != nil {
+			t.Fatal(err)
+		}
+		for i := range j.runs {
+			if n := j.runs[i].Load(); n != 1 {
+				t.Fatalf("task %d of %d ran %d times", i, len(j.runs), n)
+			}
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/fmath"
+	"github.com/idem-llm/idem/internal/quant"
+)
+
+// rowStage is consecutive ops that read only their own row, so a row goes through all of them while
+// it is in the cache.
+type rowStage struct {
+	*program
+	shape *value
+	steps []func(w *worker, row int)
+}
+
+func (s *rowStage) prepare() int { return s.rowCount(s.shape) }
+
+func (s *rowStage) task(w *worker, row int) {
+	for _, step := range s.steps {
+		step(w, row)
+	}
+}
+
+// eachRow adds a step that runs on each row of out, and uses the floats of out and in.
+func (c *compiler) eachRow(step func(w *worker, row int), out *value, in ...*value) {
+	s, ok := lastStage[*rowStage](c)
+	if !ok || s.shape.picked != out.picked {
+		s = &rowStage{program: c.program, shape: out}
+		c.stages = append(c.stages, s)
+	}
+	s.steps = append(s.steps, step)
+	c.use(out)
+	c.use(in...)
+}
+
+func (c *compiler) embed(op backend.Embed) {
+	p, out, table := c.program, c.values[op.Out], op.Table
+	p.vocab = min(p.vocab, table.Rows)
+	if head := c.packing[table]; head != nil {
+		c.eachRow(func(_ *worker, row int) { head.DecodeRow(out.row(row), int(p.tokens[row])) }, out)
+		return
+	}
+	p.mappedBytes += len(table.Data)
+	c.needConversion(table)
+	c.eachRow(func(w *worker, row int) {
+		quant.Decode(table.Type, out.row(row), w.computeRow(table, int(p.tokens[row])))
+	}, out)
+}
+
+func (c *compiler) norm(op backend.Norm) {
+	k, in, out := c.kernels, c.values[op.In], c.values[op.Out]
+	c.eachRow(func(_ *worker, row int) {
+		dst, x := out.row(row), in.row(row)
+		for at := 0; at < len(x); at += len(op.Gain) {
+			k.Norm(dst[at:], x[at:], op.Gain, op.Eps)
+		}
+	}, out, in)
+}
+
+func (p *program) activation(a backend.Activation) func(dst, gate, x []float32) {
+	if a == backend.Sigmoid {
+		return p.kernels.GateSigmoid
+	}
+	return p.kernels.GateSiLU
+}
+
+func (c *compiler) combine(apply func(dst, a, b []float32), out, a, b *value) {
+	c.eachRow(func(_ *worker, row int) { apply(out.row(row), a.row(row), b.row(row)) }, out, a, b)
+}
+
+func (c *compiler) gate(op backend.Gate) {
+	c.combine(c.activation(op.Activation), c.values[op.Out], c.values[op.Gate], c.values[op.In])
+}
+
+func (c *compiler) add(op backend.Add) {
+	c.combine(c.kernels.Add, c.values[op.Out], c.values[op.A], c.values[op.B])
+}
+
+func (c *compiler) pick(op backend.Pick) {
+	p, in, out := c.program, c.values[op.In], c.values[op.Out]
+	c.eachRow(func(_ *worker, row int) { copy(out.row(row), in.row(p.picks[row])) }, out, in)
+}
+
+// quantise gives v its int8 form, once for all the products that read it.
+func (c *compiler) quantise(v *value) {
+	if v.codes != nil {
+		return
+	}
+	p := c.program
+	c.eachRow(func(_ *worker, row int) { p.kernels.QuantiseRow(p.quantised(v).From(row, 0), v.row(row)) }, v)
+	c.useCodes(v)
+}
+
+// angleTable holds each row's cosines and then its sines, for all the ops that turn by the same angles.
+type angleTable struct {
+	freqs []float64
+	scale float64
+	*value
+}
+
+func (c *compiler) anglesFor(op backend.Rotary) *value {
+	for _, t := range c.angles {
+		if t.scale == op.Scale && slices.Equal(t.freqs, op.Freqs) {
+			return t.value
+		}
+	}
+	p, pairs := c.program, len(op.Freqs)
+	table := &value{width: 2 * pairs, stride: paddedStride(2 * pairs)}
+	c.angles = append(c.angles, angleTable{op.Freqs, op.Scale, table})
+	c.eachRow(func(_ *worker, row int) {
+		dst := table.row(row)
+		for i, freq := range op.Freqs {
+			sin, cos := fmath.SinCos(float64(float64(p.positions[row]) * freq))
+			dst[i], dst[pairs+i] = float32(cos*op.Scale), float32(sin*op.Scale)
+		}
+	}, table)
+	return table
+}
+
+func (c *compiler) rotary(op backend.Rotary) {
+	k, in, out, table := c.kernels, c.values[op.In], c.values[op.Out], c.anglesFor(op)
+	c.eachRow(func(_ *worker, row int) {
+		x, angles := out.row(row), table.row(row)
+		copy(x, in.row(row))
+		for at := 0; at < len(x); at += op.HeadDim {
+			k.Rotate(x[at:], angles[:len(op.Freqs)], angles[len(op.Freqs):])
+		}
+	}, out, in, table)
+}

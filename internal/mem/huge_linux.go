@@ -1,0 +1,12 @@
+package mem
+
+import "golang.org/x/sys/unix"
+
+// useHugePages is only advice: a kernel without them refuses, and nothing is lost.
+func useHugePages(b []byte, on bool) {
+	advice := unix.MADV_NOHUGEPAGE
+	if on {
+		advice = unix.MADV_HUGEPAGE
+	}
+	_ = unix.Madvise(b, advice)
+}

@@ -1,0 +1,55 @@
+// Package mem provides large zeroed regions outside the Go heap, which take memory only where they
+// are touched and which the collector neither scans nor counts towards its next cycle.
+package mem
+
+import (
+	"fmt"
+	"os"
+	"unsafe"
+)
+
+const hugePage = 2 << 20
+
+// Region is reserved address space, backed by huge pages where the system gives them.
+type Region struct {
+	Bytes []byte
+	whole []byte
+}
+
+// Reserve returns a region of the given size.
+func Reserve(size int) (*Region, error) {
+	whole, err := reserve(size + hugePage)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reserve %d MiB of memory: %w", size>>20, err)
+	}
+	return &Region{Bytes: whole[padding(whole, hugePage):][:size:size], whole: whole}, nil
+}
+
+func padding(b []byte, alignment int) int {
+	return int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % uintptr(alignment))
+}
+
+// Release returns the whole pages within a part of the region to the system. Their content becomes undefined.
+func (r *Region) Release(part []byte) {
+	page := os.Getpagesize()
+	part = part[min(padding(part, page), len(part)):]
+	if part = part[:len(part)/page*page]; len(part) > 0 {
+		release(r.whole, part)
+	}
+}
+
+// Close frees the region. A nil region is already free.
+func (r *Region) Close() error {
+	if r == nil || r.whole == nil {
+		return nil
+	}
+	whole := r.whole
+	*r = Region{}
+	return free(whole)
+}
+
+// As views suitably aligned bytes as numbers.
+func As[T float32 | uint16](b []byte) []T {
+	var zero T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(zero)))
+}
