@@ -3,19 +3,33 @@ package chat
 import (
 	"slices"
 
+	"github.com/idem-llm/idem/internal/grammar"
 	"github.com/idem-llm/idem/internal/tokenizer"
 )
 
 // Codec joins a model's template and tokenizer. It is safe for concurrent use.
 type Codec struct {
-	template  *Template
-	tokenizer *tokenizer.Tokenizer
-	stops     []int32
+	template   *Template
+	tokenizer  *tokenizer.Tokenizer
+	words      int // in a mask
+	vocabulary *grammar.Vocabulary
 }
 
-// NewCodec returns the codec of a model whose replies end at any of the stop tokens.
-func NewCodec(template *Template, tok *tokenizer.Tokenizer, stops []int32) *Codec {
-	return &Codec{template: template, tokenizer: tok, stops: stops}
+// NewCodec returns the codec of a model that has rows logits, and whose replies end at any of the stop tokens.
+func NewCodec(template *Template, tok *tokenizer.Tokenizer, rows int, stops []int32) *Codec {
+	think := template.format.think
+	tokens := tagsAsText{tok, []string{callOpen, callClose, think.open, think.close}}
+	return &Codec{template: template, tokenizer: tok, words: (rows + 63) / 64, vocabulary: grammar.NewVocabulary(tokens, rows, stops)}
+}
+
+// tagsAsText lets a grammar read a format's tags in vocabularies that make them control tokens.
+type tagsAsText struct {
+	*tokenizer.Tokenizer
+	tags []string
+}
+
+func (t tagsAsText) IsControl(id int32) bool {
+	return t.Tokenizer.IsControl(id) && !slices.Contains(t.tags, string(t.Bytes(id)))
 }
 
 // Turn is a request made ready for the engine. It is safe for concurrent use, so the several replies to
@@ -25,7 +39,9 @@ type Turn struct {
 	Tokens []int32
 	Hints  []Hint // in order of position
 
-	reply replyRules
+	reply      replyRules
+	start      constraint // before the first token
+	unenforced unenforcedList
 }
 
 // replyRules is what both the parser and the constraint must know about a reply.
@@ -56,6 +72,9 @@ func (c *Codec) Prepare(req *Request) (*Turn, error) {
 		},
 	}
 	turn.Hints = c.hints(turn.Tokens, prompt.rewritable)
+	if err := c.constrain(turn, req); err != nil {
+		return nil, err
+	}
 	return turn, nil
 }
 

@@ -1,8 +1,6 @@
 package chat
 
-import (
-	"strings"
-)
+import "strings"
 
 // The spellings that the parser and the constraint share.
 const (
@@ -11,7 +9,9 @@ const (
 	functionOpen   = "<function="
 	functionClose  = "</function>"
 	parameterOpen  = "<parameter="
-	parameterClose = "</parameter>"
+	afterName      = ">\n"
+	parameterClose = "\n</parameter>\n" // any other white space around a value is the value's own
+	nameKey        = `{"name":`
 	pythonTag      = "<|python_tag|>" // may precede a call of Llama 3
 
 	whitespace = " \t\r\n"

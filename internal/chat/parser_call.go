@@ -23,11 +23,14 @@ func (p *Parser) startCall() (started, waits bool) {
 	next := p.jsonArguments
 	switch p.rules.format.calls {
 	case jsonInTags:
-		c.words(callOpen)
+		c.words(callOpen, "{", `"name"`, ":")
 		name = jsonCallName(&c, `"arguments"`)
 	case bareJSON:
-		c.words("")
+		if p.skipBlank {
+			c.words("")
+		}
 		c.optional(pythonTag)
+		c.literal(nameKey) // exactly what starts the constraint
 		name = jsonCallName(&c, `"parameters"`)
 	case xmlParameters:
 		c.words(callOpen, functionOpen)
@@ -48,9 +51,9 @@ func (p *Parser) startCall() (started, waits bool) {
 	return p.afterTag(c.rest, next), false
 }
 
-// jsonCallName reads a call's object up to the brace that opens its arguments.
+// jsonCallName reads from a call's name up to the brace that opens its arguments.
 func jsonCallName(c *cursor, argumentsKey string) string {
-	c.words("{", `"name"`, ":", `"`)
+	c.words(`"`)
 	name := c.name(`"`)
 	c.words(",", argumentsKey, ":", "")
 	arguments := c.rest

@@ -8,8 +8,8 @@ import (
 
 // A value ends only where the rest of the syntax follows its closing tag, so it may hold any of the tags.
 const (
-	beforeNextParameter = parameterClose + "\n" + parameterOpen
-	afterLastParameter  = parameterClose + "\n" + functionClose + "\n" + callClose
+	beforeNextParameter = parameterClose + parameterOpen
+	afterLastParameter  = parameterClose + functionClose + "\n" + callClose
 )
 
 // maxScalar is the longest raw text that is still tried as a number, boolean or null.
@@ -28,9 +28,10 @@ const (
 
 // xmlValue converts the raw text of one parameter to JSON. Only the schema says whether 007 is a string.
 type xmlValue struct {
-	kinds kindSet
-	mode  valueMode
-	held  []byte
+	root, schema jsonv.Value
+	kinds        kindSet
+	mode         valueMode
+	held         []byte
 }
 
 func (p *Parser) firstParameter() bool {
@@ -51,23 +52,22 @@ func (p *Parser) firstParameter() bool {
 }
 
 func (p *Parser) parameterName() bool {
-	key, rest, found := strings.Cut(p.pending, ">")
-	if !found || rest == "" {
+	key, rest, found := strings.Cut(p.pending, afterName)
+	if !found {
 		return false
 	}
 	p.arguments(jsonv.NewString(key).String() + ": ")
-	schema := p.call.tool.schema
-	p.call.value = xmlValue{kinds: kindsOf(schema, propertySchema(schema, key))}
-	return p.afterTag(strings.TrimPrefix(rest, "\n"), p.parameterValue)
+	root := p.call.tool.schema
+	schema := propertySchema(root, key)
+	p.call.value = xmlValue{kinds: kindsOf(root, schema), root: root, schema: schema}
+	return p.afterTag(rest, p.parameterValue)
 }
 
 func (p *Parser) parameterValue() bool {
 	next, nextFound := findTag(p.pending, beforeNextParameter)
 	last, lastFound := findTag(p.pending, afterLastParameter)
 	at := min(next, last)
-	// The format adds one line break before the closing tag; any other white space is the value's own.
-	text := strings.TrimSuffix(p.pending[:at], "\n")
-	value := &p.call.value
+	text, value := p.pending[:at], &p.call.value
 	switch {
 	case nextFound && at == next:
 		p.arguments(value.write(text) + value.end() + ", ")
@@ -77,7 +77,7 @@ func (p *Parser) parameterValue() bool {
 		p.endCall()
 		return p.afterTag(p.pending[at+len(afterLastParameter):], p.beforeAnswer)
 	}
-	p.arguments(value.write(p.take(len(text))))
+	p.arguments(value.write(p.take(at)))
 	return false
 }
 
@@ -117,7 +117,7 @@ func (v *xmlValue) end() string {
 	}
 	raw := string(v.held)
 	spelled := strings.Trim(raw, whitespace)
-	if spelled != raw && v.kinds.has(jsonv.String) {
+	if spelled != raw && v.kinds.has(jsonv.String) || listsString(v.root, v.schema, raw) {
 		return jsonv.NewString(raw).String()
 	}
 	if scalar, ok := pythonScalars[spelled]; ok {

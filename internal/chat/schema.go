@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/idem-llm/idem/internal/jsonv"
@@ -60,6 +61,15 @@ func propertySchema(root jsonv.Value, key string) (found jsonv.Value) {
 	if found.IsZero() {
 		return root.Get("additionalProperties")
 	}
+	return found
+}
+
+// listsString reports whether s is among a schema's constants.
+func listsString(root, schema jsonv.Value, s string) (found bool) {
+	walk(root, schema, func(part jsonv.Value) bool {
+		found = slices.ContainsFunc(listed(part), func(v jsonv.Value) bool { return v.Kind() == jsonv.String && v.Str() == s })
+		return !found
+	})
 	return found
 }
 

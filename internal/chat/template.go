@@ -34,6 +34,7 @@ type Prompt struct {
 
 	tools    []offeredTool
 	thinking thinkingState
+	prefix   string // the start of the reply, if Text ends in it
 	// rewritable counts the assistant turns since the last user message. Templates render those
 	// differently once another user message follows.
 	rewritable int
@@ -88,6 +89,9 @@ func (t *Template) Render(req *Request) (*Prompt, error) {
 	case continuing:
 		if p.Text, err = cutAtMark(out.Text); err != nil {
 			return nil, err
+		}
+		if p.prefix = prefix; !strings.HasSuffix(p.Text, prefix) {
+			p.prefix = strings.TrimSpace(prefix)
 		}
 		p.thinking = t.format.thinkingAfterPrefix(prefix)
 	case opening:

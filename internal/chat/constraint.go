@@ -1,0 +1,120 @@
+package chat
+
+import (
+	"fmt"
+
+	"github.com/idem-llm/idem/internal/grammar"
+	"github.com/idem-llm/idem/internal/tokenizer"
+)
+
+// Constraint limits the tokens of one reply.
+type Constraint interface {
+	// Mask has bit t%64 of word t/64 set for each token t that may come next. Nil allows all.
+	Mask() []uint64
+	// Accept advances over the token that was drawn.
+	Accept(token int32) error
+}
+
+// NewConstraint returns the constraint for one reply, or nil if the reply is free.
+func (t *Turn) NewConstraint() Constraint {
+	if t.start.matcher == nil {
+		return nil
+	}
+	c := t.start
+	c.matcher = c.matcher.Clone()
+	return &c
+}
+
+// constraint is a grammar, and a thinking budget, which counts tokens where a grammar sees only bytes.
+type constraint struct {
+	matcher   *grammar.Matcher
+	tokenizer *tokenizer.Tokenizer
+	words     int // in a mask
+
+	tags     thinkTags
+	thinking thinkingState // thinkingOver from the start if there is no budget
+	tail     string        // text that may be the start of a tag
+	budget   int           // reasoning tokens left
+	closing  []int32       // the tokens still to force once none are
+}
+
+func (c *Codec) constrain(turn *Turn, req *Request) error {
+	if req.Thinking.Budget < 0 {
+		return refuse("thinking", "the thinking budget must not be negative")
+	}
+	budgeted := req.Thinking.Budget > 0 && turn.thinking != thinkingOver
+	if !budgeted && len(turn.tools) == 0 && !turn.reply.jsonAnswer {
+		return nil
+	}
+	rule, err := turn.replyRule(req)
+	if err != nil {
+		return err
+	}
+	g, err := grammar.New(rule, c.vocabulary)
+	if err != nil {
+		return refuse("response_format", "%v", err)
+	}
+	turn.start = constraint{matcher: g.Matcher(), tokenizer: c.tokenizer, words: c.words, tags: turn.reply.format.think}
+	if budgeted {
+		turn.start.thinking, turn.start.budget = turn.thinking, req.Thinking.Budget
+		turn.start.closing = c.tokenizer.Encode("\n"+turn.start.tags.close, tokenizer.Options{Special: true})
+	}
+	if turn.reply.jsonAnswer && turn.thinking == thinkingOver {
+		for _, token := range c.tokenizer.Encode(turn.prefix, tokenizer.Options{}) {
+			if turn.start.matcher.Accept(token) != nil {
+				return refuse("messages", "the last assistant message is not the start of an answer in the response format")
+			}
+		}
+	}
+	return nil
+}
+
+func (c *constraint) forcing() bool {
+	return c.thinking == thinkingOpen && c.budget == 0 && len(c.closing) > 0
+}
+
+func (c *constraint) Mask() []uint64 {
+	if !c.forcing() {
+		return c.matcher.Mask()
+	}
+	mask, token := make([]uint64, c.words), c.closing[0]
+	mask[token/64] = 1 << (token % 64)
+	return mask
+}
+
+func (c *constraint) Accept(token int32) error {
+	if c.forcing() && token != c.closing[0] {
+		return fmt.Errorf("token %d does not close the reasoning, whose budget is spent", token)
+	}
+	if err := c.matcher.Accept(token); err != nil {
+		return err
+	}
+	if c.thinking != thinkingOver {
+		c.followThinking(string(c.tokenizer.Bytes(token)))
+	}
+	return nil
+}
+
+// followThinking reads the reasoning's tags as the parser does, and spends the budget.
+func (c *constraint) followThinking(text string) {
+	c.tail += text
+	switch {
+	case c.thinking == thinkingPossible:
+		opening := cursor{rest: c.tail}
+		if opening.words(c.tags.open); opening.failed {
+			if !opening.starved {
+				c.thinking = thinkingOver
+			}
+			return
+		}
+		c.thinking, c.tail = thinkingOpen, opening.rest
+	case c.forcing():
+		c.closing = c.closing[1:]
+	default:
+		c.budget--
+	}
+	at, closed := findTag(c.tail, c.tags.close)
+	if c.tail = c.tail[at:]; closed {
+		c.thinking = thinkingOver
+	}
+}
