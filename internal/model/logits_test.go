@@ -1,0 +1,211 @@
+package model_test
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/cpu"
+	"github.com/idem-llm/idem/internal/model"
+	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/quant"
+)
+
+var update = flag.Bool("update", false, "rewrite the committed digests")
+
+// logits returns the row after each token.
+func logits(t *testing.T, m *model.Model, tokens []int32) [][]float32 {
+	t.Helper()
+	const chunk = 200
+	pages := make([]int, len(tokens)/backend.PageTokens+1)
+	for i := range pages {
+		pages[i] = i
+	}
+	executor, err := cpu.New(cpu.Options{Threads: 1})
+	must(t, err)
+	program, err := executor.Compile(m.Plan, backend.Limits{Rows: chunk, Logits: chunk, Context: len(tokens), Pages: len(pages), Slots: 1})
+	must(t, err)
+	defer func() { must(t, program.Close()) }()
+	var rows [][]float32
+	for part := range slices.Chunk(tokens, chunk) {
+		used := pages[:(len(rows)+len(part)-1)/backend.PageTokens+1]
+		run := backend.Run{Tokens: part, Start: len(rows), Pages: used, Logits: len(part)}
+		var out backend.Outputs
+		must(t, program.Run(&backend.Batch{Runs: []backend.Run{run}}, &out))
+		for _, row := range out.Logits {
+			rows = append(rows, slices.Clone(row))
+		}
+	}
+	if len(rows) != len(tokens) {
+		t.Fatalf("%d rows of logits for %d tokens", len(rows), len(tokens))
+	}
+	return rows
+}
+
+func logSumExp(row []float32) float64 {
+	sum := 0.0
+	for _, v := range row {
+		sum += math.Exp(float64(v))
+	}
+	return math.Log(sum)
+}
+
+// distance takes each position's largest difference in log-probability, and returns the worst and the mean.
+func distance(got, want [][]float32) (worst, mean float64) {
+	for p := range want {
+		largest, shift := 0.0, logSumExp(got[p])-logSumExp(want[p])
+		for i := range want[p] {
+			largest = max(largest, math.Abs(float64(got[p][i]-want[p][i])-shift))
+		}
+		worst, mean = max(worst, largest), mean+largest/float64(len(want))
+	}
+	return worst, mean
+}
+
+func TestMatchesTransformers(t *testing.T) {
+	for _, f := range modeltest.Fixtures() {
+		tokens, want := f.Reference(t)
+		for name, path := range map[string]string{"folder": f.Folder(), "GGUF": f.GGUF(), "converted": convert(t, f.Folder(), "f32")} {
+			worst, _ := distance(logits(t, open(t, path, ""), tokens), want)
+			t.Logf("%s, %s: worst error %.4f", f, name, worst)
+			if !(worst <= 0.02) {
+				t.Errorf("%s, %s: log-probabilities are off by %v", f, name, worst)
+			}
+		}
+	}
+}
+
+// A feature that hardly moved a fixture's results could be wrong unseen.
+func TestFixturesNeedTheirFeatures(t *testing.T) {
+	for _, c := range []struct {
+		fixture modeltest.Fixture
+		patch   string
+	}{
+		{modeltest.Llama, `{"rope_scaling": null}`},
+		{modeltest.Llama, `{"rope_scaling": {"high_freq_factor": 5}}`},
+		{modeltest.SmolLM, `{"rms_norm_eps": 1e-6}`},
+		{modeltest.Qwen2, `{"rope_scaling": {"attention_factor": 1}}`},
+		{modeltest.Qwen2, `{"rope_scaling": {"original_max_position_embeddings": 4096}}`},
+		{modeltest.Qwen35, `{"text_config": {"rope_parameters": {"partial_rotary_factor": 0.5}}}`},
+	} {
+		tokens, want := c.fixture.Reference(t)
+		if worst, _ := distance(logits(t, open(t, patched(t, c.fixture, c.patch), ""), tokens), want); worst < 0.08 {
+			t.Errorf("%s with %s moves log-probabilities by only %v", c.fixture, c.patch, worst)
+		}
+	}
+}
+
+// dequantize makes a model compute with the float32 values of its matrices.
+func dequantize(m *model.Model) *model.Model {
+	for _, op := range m.Plan.Ops {
+		var w *backend.Matrix
+		switch op := op.(type) {
+		case backend.Embed:
+			w = op.Table
+		case backend.Linear:
+			w = op.Weight
+		default:
+			continue
+		}
+		values := make([]float32, w.Rows*w.Cols)
+		for i := range w.Rows {
+			quant.Decode(w.Stored, values[i*w.Cols:][:w.Cols], w.StoredRow(i))
+		}
+		*w = backend.Matrix{Name: w.Name, Rows: w.Rows, Cols: w.Cols, Stored: quant.F32, Type: quant.F32, Data: make([]byte, 4*len(values))}
+		quant.Encode(quant.F32, w.Data, values)
+	}
+	return m
+}
+
+// quantised lists, for each block type, models whose rows it divides.
+func quantised(t *testing.T, each func(name, path, quantize string)) {
+	for _, f := range []modeltest.Fixture{modeltest.SmolLM, modeltest.Qwen3, modeltest.Qwen35} {
+		for _, quantize := range []string{"q8_0", "q4_0", "q4_1", "q5_0", "q5_1"} {
+			each(string(f), f.GGUF(), quantize)
+		}
+	}
+	wide := convert(t, modeltest.Random{Hybrid: true, Layers: 2, Width: 256}.Write(t), "")
+	for _, quantize := range []string{"q4_k_m", "q5_k", "q6_k"} {
+		each("random", wide, quantize)
+	}
+}
+
+// The float path, which transformers vouches for, judges the int8 path on the same weights.
+func TestInt8MatchesDequantisedWeights(t *testing.T) {
+	tokens, _ := modeltest.Qwen3.Reference(t)
+	quantised(t, func(name, path, quantize string) {
+		file := convert(t, path, quantize)
+		got := logits(t, open(t, file, ""), tokens)
+		worst, mean := distance(got, logits(t, dequantize(open(t, file, "")), tokens))
+		t.Logf("%s as %s: worst error %.3f, mean %.3f", name, quantize, worst, mean)
+		maxWorst, maxMean := 0.7, 0.2
+		if name == string(modeltest.Qwen35) {
+			// Its narrow heads amplify rounding: llama.cpp's int8 kernels are off by up to 0.67, and 0.26 on average.
+			maxWorst, maxMean = 0.8, 0.3
+		}
+		if !(worst <= maxWorst && mean <= maxMean) {
+			t.Errorf("%s as %s: log-probabilities are off by %v, and by %v on average", name, quantize, worst, mean)
+		}
+		if digest(t, got) != digest(t, logits(t, open(t, path, quantize), tokens)) {
+			t.Errorf("%s as %s: quantising at load and in a conversion give other logits", name, quantize)
+		}
+	})
+}
+
+func digest(t *testing.T, rows [][]float32) string {
+	h := sha256.New()
+	for _, row := range rows {
+		must(t, binary.Write(h, binary.LittleEndian, row))
+	}
+	return fmt.Sprintf("%.16x", h.Sum(nil))
+}
+
+// Every machine that runs this checks its bits against every other's. The digests may change only
+// with backend.NumericsVersion or the fixtures.
+func TestCommittedDigests(t *testing.T) {
+	const short, long = 70, 1150 // long is past attention's first segment
+	tokens := make([]int32, long)
+	for i := range tokens {
+		tokens[i] = int32((i*i/7 + 31*i) % 323)
+	}
+	lines := []string{fmt.Sprint("numerics version ", backend.NumericsVersion), "model type tokens logits fingerprint"}
+	record := func(name, path, quantize string, n int) {
+		m := open(t, path, quantize)
+		sum := digest(t, logits(t, m, tokens[:n]))
+		lines = append(lines, fmt.Sprintf("%s %s %d %s %.16s", name, m.Types()[0].Type, n, sum, m.Fingerprint("")))
+	}
+	for _, f := range modeltest.Fixtures() {
+		record(string(f), f.Folder(), "", long)
+		record(string(f)+".gguf", f.GGUF(), "", short)
+	}
+	quantised(t, func(name, path, quantize string) {
+		if quantize == "q8_0" {
+			record(name, path, quantize, long)
+		} else {
+			record(name, path, quantize, short)
+		}
+	})
+	path := filepath.Join("testdata", "digests.txt")
+	if *update {
+		must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
+	}
+	data, err := os.ReadFile(path)
+	must(t, err)
+	want := strings.FieldsFunc(string(data), func(r rune) bool { return r == '\n' || r == '\r' })
+	if len(want) != len(lines) {
+		t.Fatalf("%s has %d lines, want %d", path, len(want), len(lines))
+	}
+	for i, line := range lines {
+		if line != want[i] {
+			t.Errorf("got  %s\nwant %s", line, want[i])
+		}
+	}
+}
