@@ -105,8 +105,7 @@ func (c *Codec) hints(tokens []int32, rewritable int) []Hint {
 	}
 	if last := len(replies) - 1; last >= 0 {
 		hints[replies[last]].Strong = true
-		// Only a template that drops old reasoning rewrites the earlier turns.
-		if f.think.open != "" {
+		if f.dropsReasoning {
 			hints[replies[max(last-rewritable, 0)]].Strong = true
 		}
 	}

@@ -47,6 +47,7 @@ type format struct {
 	think          thinkTags // empty for a model that does not reason
 	calls          callSyntax
 	oneCallPerTurn bool
+	dropsReasoning bool   // from the turns before the last user message
 	toolNote       string // why tools will work badly, if they will
 
 	userHeader, assistantHeader string // such as "<|im_start|>user\n"; empty if unknown
@@ -80,6 +81,9 @@ func (t *Template) detectFormat(source string) format {
 		f.toolNote = "the chat template's tool-call syntax is not supported, so calls in it arrive as text"
 	}
 	f.oneCallPerTurn = withCalls(call) != "" && withCalls(call, call) == ""
+	reasoned := message{role: Assistant, text: "probe answer", reasoning: "probe reasoning"}
+	f.dropsReasoning = strings.Contains(t.probe(nil, false, question, reasoned), reasoned.reasoning) &&
+		!strings.Contains(t.probe(nil, false, question, reasoned, question), reasoned.reasoning)
 	f.userHeader, f.assistantHeader = t.detectHeaders()
 	return f
 }
