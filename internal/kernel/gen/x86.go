@@ -189,12 +189,11 @@ func (x *x86) dot(d dotProduct) {
 		x.dotByPairs(d)
 		return
 	}
-	inputs := x.scratch[0]
 	for step := d.from; step < d.to; step++ {
 		for row, sums := range d.sums {
-			x.broadcast(inputs, d.activation.plus(row*layout.RecordBytes+4*step))
+			inputs := d.activation.plus(row*layout.RecordBytes + 4*step)
 			for i, sum := range sums {
-				x.emit("VPDPBUSD %s, %s, %s", inputs, d.codes[step][i], sum)
+				x.emit("VPDPBUSD.BCST %s, %s, %s", inputs, d.codes[step][i], sum)
 			}
 		}
 	}
