@@ -85,6 +85,9 @@ func (t *Template) detectFormat(source string) format {
 	f.dropsReasoning = strings.Contains(t.probe(nil, false, question, reasoned), reasoned.reasoning) &&
 		!strings.Contains(t.probe(nil, false, question, reasoned, question), reasoned.reasoning)
 	f.userHeader, f.assistantHeader = t.detectHeaders()
+	if f.think.open != "" { // whether old turns keep their reasoning can depend on the request
+		f.assistantHeader, _, _ = strings.Cut(f.assistantHeader, f.think.open)
+	}
 	return f
 }
 

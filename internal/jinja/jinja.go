@@ -50,7 +50,7 @@ type limits struct {
 	memory int // bytes of strings and lists made in all
 }
 
-var defaultLimits = limits{steps: 50_000_000, depth: 2000, output: 64 << 20, memory: 1 << 30}
+var defaultLimits = limits{steps: 20_000_000, depth: 2000, output: 64 << 20, memory: 1 << 30}
 
 const (
 	maxSource  = 1 << 20
