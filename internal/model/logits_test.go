@@ -178,6 +178,10 @@ func TestCommittedDigests(t *testing.T) {
 	}
 	lines := []string{fmt.Sprint("numerics version ", backend.NumericsVersion), "model type tokens logits fingerprint"}
 	record := func(name, path, quantize string, n int) {
+		if testing.Short() && !*update && n == long && name != string(modeltest.Qwen35Odd) {
+			lines = append(lines, "") // long sequences take minutes on an emulator, so only the cheapest runs
+			return
+		}
 		m := open(t, path, quantize)
 		sum := digest(t, logits(t, m, tokens[:n]))
 		lines = append(lines, fmt.Sprintf("%s %s %d %s %.16s", name, m.Types()[0].Type, n, sum, m.Fingerprint("")))
@@ -204,7 +208,7 @@ func TestCommittedDigests(t *testing.T) {
 		t.Fatalf("%s has %d lines, want %d", path, len(want), len(lines))
 	}
 	for i, line := range lines {
-		if line != want[i] {
+		if line != "" && line != want[i] {
 			t.Errorf("got  %s\nwant %s", line, want[i])
 		}
 	}
