@@ -65,7 +65,7 @@ func (f denseFormat) widen(b []byte) float32 {
 // AddProductF16 adds x·panel to layout.DensePanel columns of out, one fma for each of the panel's
 // rows in order. As many bytes as the panel has are fetched from next, which the caller will want soon.
 func (s *Set) AddProductF16(out, x Rows, rows int, panel, next []byte) {
-	s.addProduct(denseF16, out, x, rows, panel, uintptr(unsafe.Pointer(unsafe.SliceData(next))))
+	s.addProduct(denseF16, out, x, rows, panel, address(next))
 }
 
 func (s *Set) addProduct(f denseFormat, out, x Rows, rows int, panel []byte, ahead uintptr) {
@@ -80,12 +80,11 @@ func (s *Set) addProduct(f denseFormat, out, x Rows, rows int, panel []byte, ahe
 		s.simd.mulDense[f][n-1](out.From(row, 0).first(n, layout.DensePanel), 4*out.Stride,
 			x.From(row, 0).first(n, depth), 4*x.Stride, &panel[0], ahead, depth)
 		row += n
-		ahead = uintptr(unsafe.Pointer(&panel[0])) + denseAhead // the next panel is on its way
+		ahead = address(panel) // only the first tile need fetch what comes next
 	}
 }
 
-// denseAhead is how many bytes ahead of their use float weights are fetched.
-const denseAhead = 2048
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
 func addProductPlain(f denseFormat, out, x Rows, rows int, panel []byte, depth int) {
 	var weights [layout.DensePanel]float32

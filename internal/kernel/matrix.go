@@ -3,7 +3,6 @@ package kernel
 import (
 	"fmt"
 	"math"
-	"unsafe"
 
 	"github.com/idem-llm/idem/internal/kernel/layout"
 	"github.com/idem-llm/idem/internal/quant"
@@ -114,7 +113,7 @@ func (s *Set) MulFloat(out, x Rows, rows int, m *Matrix, panel int) {
 		clear(out.Row(row, layout.DensePanel))
 	}
 	weights := m.panel(panel)
-	s.addProduct(m.dense, out, x, rows, weights, uintptr(unsafe.Pointer(&weights[0]))+denseAhead)
+	s.addProduct(m.dense, out, x, rows, weights, address(weights)+layout.FarAhead)
 }
 
 // MulQuantised writes the product of x and one panel of a quantised matrix to the first columns of out.

@@ -46,9 +46,9 @@ func deltaStrip(w writer, a arguments) {
 				w.load(cell, at(row, i))
 				w.fma(r, cell, nextKey)
 			}
-			if column == 0 {
-				w.prefetch(row.at(weightsAhead))
-				w.prefetch(row.at(weightsAhead + cacheLine))
+			for line := 0; column == 0 && line < rowBytes; line += cacheLine {
+				w.stream(row.at(layout.FarAhead + line))
+				w.stream(row.at(layout.NearAhead + line))
 			}
 		})
 		w.loop(a.reg["tokens"], 1, func() {

@@ -63,7 +63,8 @@ func denseTile(w writer, a arguments, e element, rows int) {
 		}
 		for at := 0; at < rowBytes; at += cacheLine {
 			if first := column * e.size; at >= first && at < first+vectors*w.lanes()*e.size {
-				w.prefetch(ahead.at(k*rowBytes + at))
+				w.stream(ahead.at(k*rowBytes + at))
+				w.stream(panel.at(layout.NearAhead + k*rowBytes + at))
 			}
 		}
 	}

@@ -63,7 +63,10 @@ type machine interface {
 	advanceBy(r, n reg)
 	jumpIfBelow(r reg, n int, label string)
 	jumpUnlessBelow(r reg, n int, label string)
+	// prefetch fetches into the first-level cache, and stream into the second, which can have many
+	// more lines on their way.
 	prefetch(a addr)
+	stream(a addr)
 
 	constant(bits uint32) vec
 	move(dst, src vec)

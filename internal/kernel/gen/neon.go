@@ -73,6 +73,7 @@ func (n *neon) setReg(dst reg, value int)      { n.emit("MOVD $%d, %s", value, d
 func (n *neon) advance(r reg, by int)          { n.emit("ADD $%d, %s", by, r) }
 func (n *neon) advanceBy(r, by reg)            { n.emit("ADD %s, %s", by, r) }
 func (n *neon) prefetch(a addr)                { n.emit("PRFM %s, PLDL1KEEP", a) }
+func (n *neon) stream(a addr)                  { n.emit("PRFM %s, PLDL2KEEP", a) }
 
 func (n *neon) floatArgument(dst vec, frame string) {
 	n.emit("FMOVS %s, %s", frame, dst.as("F"))

@@ -6,11 +6,7 @@ import (
 	"github.com/idem-llm/idem/internal/kernel/layout"
 )
 
-const (
-	cacheLine = 64
-	// weightsAhead is how far ahead of its use a weight is fetched: about a memory latency's worth.
-	weightsAhead = 4096
-)
+const cacheLine = 64
 
 func quantisedKernels() []kernel {
 	kernels := []kernel{{
@@ -135,7 +131,8 @@ func (p *panelProduct) clearOutput() {
 
 func (p *panelProduct) prefetchWeights(size int) {
 	for at := 0; at < size; at += cacheLine {
-		p.prefetch(p.args["weights"].at(weightsAhead + at))
+		p.stream(p.args["weights"].at(layout.FarAhead + at))
+		p.stream(p.args["weights"].at(layout.NearAhead + at))
 	}
 }
 

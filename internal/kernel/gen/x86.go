@@ -75,6 +75,8 @@ func (x *x86) advance(r reg, n int)                { x.emit("ADDQ $%d, %s", n, r
 func (x *x86) advanceBy(r, n reg)                  { x.emit("ADDQ %s, %s", n, r) }
 func (x *x86) prefetch(a addr)                     { x.emit("PREFETCHT0 %s", a) }
 
+func (x *x86) stream(a addr) { x.emit("PREFETCHT1 %s", a) }
+
 func (x *x86) jumpIfBelow(r reg, n int, label string) {
 	x.emit("CMPQ %s, $%d\n\tJLT %s", r, n, label)
 }

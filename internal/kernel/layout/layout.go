@@ -13,6 +13,13 @@ const (
 	PlaneBytes   = QuantPanel * 4
 )
 
+// Streams from memory are prefetched twice, at these distances in bytes. A busy core drops some
+// prefetches, and each one lost would stall it for a whole memory latency.
+const (
+	FarAhead  = 16 << 10
+	NearAhead = 4 << 10
+)
+
 // Byte offsets in the record of one quantised block of activations, after its 32 signed codes.
 // The integer sums undo the offset of a weight type's unsigned codes at no cost: they are where
 // its dot product starts.
