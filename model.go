@@ -1,0 +1,47 @@
+package idem
+
+import (
+	"log/slog"
+	"slices"
+
+	"github.com/idem-llm/idem/internal/chat"
+	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/tokenizer"
+)
+
+// Model is a loaded model. Its methods are safe for concurrent use.
+type Model struct {
+	info       Info
+	engine     *engine.Engine
+	tokenizer  *tokenizer.Tokenizer
+	stopTokens []int32
+	codec      *chat.Codec
+	noChat     error // why codec is nil
+	log        *slog.Logger
+	close      func() error
+}
+
+// Info describes the model.
+func (m *Model) Info() Info { return m.info }
+
+// Tokenize returns the tokens of a text. The spelling of a control token becomes that token, so text
+// from strangers belongs in a Conversation. addBOS puts a BOS token first if the model expects one.
+func (m *Model) Tokenize(text string, addBOS bool) []int32 {
+	return m.tokenizer.Encode(text, tokenizer.Options{AddBOS: addBOS, Special: true})
+}
+
+// Detokenize returns the text of tokens, control tokens included. Ids without a token give nothing.
+func (m *Model) Detokenize(tokens []int32) string { return m.tokenizer.Decode(tokens) }
+
+// Stats are the engine's gauges and counters, for monitoring. Unlike the rest of this package, their
+// fields may change between releases.
+type Stats = engine.Stats
+
+// Stats returns the figures as of the last pass.
+func (m *Model) Stats() Stats { return m.engine.Stats() }
+
+// Close ends all requests with ErrClosed, writes the cache to disk and frees the model's memory.
+// Further calls do nothing.
+func (m *Model) Close() error { return m.close() }
+
+func (m *Model) isStopToken(token int32) bool { return slices.Contains(m.stopTokens, token) }

@@ -1,0 +1,71 @@
+package idem
+
+import "time"
+
+// Stream is an answer in progress. Either call Wait or cancel the request's context, so that it is
+// released. A slow reader holds up no other request.
+type Stream struct {
+	Prompt []int32 // the tokens that are being continued
+	Seed   int64   // gives the same answer again when it is passed in Settings
+
+	events chan Event
+	reply  Reply // set, like err, before events is closed
+	err    error
+}
+
+// Events delivers the answer step by step, and is closed at its end. The steps of different choices
+// are interleaved.
+func (s *Stream) Events() <-chan Event { return s.events }
+
+// Wait discards any unread events and returns the whole answer, which is all events joined.
+// With an error, the reply holds what came before it.
+func (s *Stream) Wait() (*Reply, error) {
+	for range s.events {
+	}
+	return &s.reply, s.err
+}
+
+// Event is what one token, or the end, adds to a choice.
+type Event struct {
+	Choice int
+	Token  *Token // nil at the end
+	// Deltas is empty while text is held back because it may be part of a character, a stop string or a tag.
+	Deltas []Delta
+}
+
+// Token is a generated token. Log-probabilities are those of the raw row of logits.
+type Token struct {
+	ID      int32
+	Text    string // its bytes, which need not be whole characters
+	Logprob float32
+	Top     []Token // the likeliest tokens at this place, in order
+}
+
+// Reply is a whole answer.
+type Reply struct {
+	Choices []Choice
+	Usage   Usage
+}
+
+// Choice is one answer to a prompt.
+type Choice struct {
+	Text      string
+	Reasoning string
+	ToolCalls []ToolCall
+	Tokens    []Token // all that were drawn, with the end token or those of the stop string
+	Finish    Finish
+	Stop      string // the stop string that ended it, if one did
+	Digest    string // hex SHA-256 of the bytes that Settings.Logits would receive
+}
+
+// Usage is what a reply cost. The prompt counts once, however many choices there are.
+type Usage struct {
+	PromptTokens    int
+	CachedTokens    int // of the prompt
+	ComputedTokens  int // of the prompt; the rest of it, unless the request ended early
+	GeneratedTokens int
+	// CacheMiss says, for people to read, why the cache held no more of the prompt.
+	CacheMiss string
+	// QueueTime runs until work starts, PromptTime from there to the first token, GenerateTime to the last.
+	QueueTime, PromptTime, GenerateTime time.Duration
+}
