@@ -1,0 +1,97 @@
+// Package api is what the HTTP dialects share. A dialect decodes a body into a Request, whose Encoder
+// words the reply; the server does everything in between. No dialect reads another's wire format.
+package api
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"github.com/idem-llm/idem"
+)
+
+// Dialect is the wire format of one route.
+type Dialect interface {
+	// Decode reads a request's body. It refuses one with an *Error.
+	Decode(body []byte) (*Request, error)
+	// ErrorBody returns the JSON body that reports an error.
+	ErrorBody(*Error) any
+}
+
+// Request is a decoded request.
+type Request struct {
+	// The prompt is Conversation if that is set, else Tokens if that is set, else Text.
+	Conversation *idem.Conversation
+	Tokens       []int32
+	Text         string
+
+	Settings idem.Settings
+	Stream   bool
+	// StreamsOverflow reports a streamed request's context overflow by Start and Fail instead of by a
+	// status, for clients that look for it only there.
+	StreamsOverflow bool
+	// Notes say what was left out of the request. They are logged, so they quote none of its text.
+	Notes []string
+
+	NewEncoder func(*Exchange) Encoder
+}
+
+// Encoder words one reply. The server calls either Whole, or Start, then any mix of Event and
+// KeepAlive, then End or Fail.
+type Encoder interface {
+	// Whole returns the JSON body of a reply that is not streamed.
+	Whole(*idem.Reply) any
+
+	Start(*EventWriter)
+	Event(*EventWriter, idem.Event)
+	// KeepAlive sends a real event that adds nothing. Clients do not count comment lines as progress.
+	KeepAlive(*EventWriter)
+	End(*EventWriter, *idem.Reply)
+	Fail(*EventWriter, *Error)
+}
+
+// Exchange is what is known about a reply before its first token.
+type Exchange struct {
+	Model      *idem.Model
+	Prompt     []int32
+	Seed       int64
+	Created    time.Time
+	promptHash []byte
+}
+
+// NewID returns an identifier that no other reply has.
+func NewID(prefix string) string { return prefix + rand.Text() }
+
+// CallID names a tool call. It follows from the prompt and the seed, so that a replayed conversation
+// has the same history, and differs between the turns of one.
+func (x *Exchange) CallID(prefix string, choice, call int) string {
+	if x.promptHash == nil {
+		hash := sha256.New()
+		_ = binary.Write(hash, binary.LittleEndian, x.Prompt) // a hash takes every write
+		x.promptHash = hash.Sum(nil)
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%x %d %d %d", x.promptHash, x.Seed, choice, call))
+	return fmt.Sprintf("%s%x", prefix, sum[:12])
+}
+
+// Timings are a reply's costs, under llama.cpp's names.
+type Timings struct {
+	PromptN        int     `json:"prompt_n"`
+	CacheN         int     `json:"cache_n"`
+	PromptMS       float64 `json:"prompt_ms"`
+	PredictedN     int     `json:"predicted_n"`
+	PredictedMS    float64 `json:"predicted_ms"`
+	DraftN         int     `json:"draft_n"`
+	DraftNAccepted int     `json:"draft_n_accepted"`
+}
+
+// NewTimings words a reply's usage.
+func NewTimings(u idem.Usage) *Timings {
+	milliseconds := func(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+	return &Timings{
+		PromptN: u.ComputedTokens, CacheN: u.CachedTokens, PromptMS: milliseconds(u.PromptTime),
+		PredictedN: u.GeneratedTokens, PredictedMS: milliseconds(u.GenerateTime),
+	}
+}

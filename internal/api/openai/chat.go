@@ -1,0 +1,130 @@
+package openai
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/jsonv"
+)
+
+// Chat is the dialect of /v1/chat/completions.
+type Chat struct{ Errors }
+
+type chatRequest struct {
+	commonFields
+	Messages          []historyMessage `json:"messages"`
+	Tools             []idem.JSON      `json:"tools"`
+	ToolChoice        idem.JSON        `json:"tool_choice"`
+	ParallelToolCalls *bool            `json:"parallel_tool_calls"`
+	ResponseFormat    responseFormat   `json:"response_format"`
+	ReasoningEffort   string           `json:"reasoning_effort"`
+	Logprobs          bool             `json:"logprobs"`
+	TopLogprobs       int              `json:"top_logprobs"`
+	Modalities        []string         `json:"modalities"`
+	Functions         []idem.JSON      `json:"functions"`
+
+	// vLLM's additions.
+	ThinkingTokenBudget  *int      `json:"thinking_token_budget"`
+	ChatTemplateKwargs   idem.JSON `json:"chat_template_kwargs"`
+	ContinueFinalMessage bool      `json:"continue_final_message"`
+	AddGenerationPrompt  *bool     `json:"add_generation_prompt"`
+}
+
+// Decode implements api.Dialect.
+func (Chat) Decode(body []byte) (*api.Request, error) {
+	var wire chatRequest
+	if err := api.Unmarshal(body, &wire); err != nil {
+		return nil, err
+	}
+	request, err := wire.decode()
+	if err != nil {
+		return nil, err
+	}
+	if err := wire.check(); err != nil {
+		return nil, err
+	}
+	request.Settings.Logprobs, request.Settings.TopLogprobs = wire.Logprobs || wire.TopLogprobs > 0, wire.TopLogprobs
+
+	conversation := &idem.Conversation{
+		SingleCall:         wire.ParallelToolCalls != nil && !*wire.ParallelToolCalls,
+		Thinking:           wire.thinking(),
+		Continue:           wire.ContinueFinalMessage,
+		NoGenerationPrompt: wire.AddGenerationPrompt != nil && !*wire.AddGenerationPrompt && !wire.ContinueFinalMessage,
+	}
+	if !api.Missing(wire.ChatTemplateKwargs) {
+		conversation.TemplateArgs = wire.ChatTemplateKwargs
+	}
+	if conversation.Messages, err = decodeMessages(wire.Messages); err != nil {
+		return nil, err
+	}
+	if conversation.Tools, request.Notes, err = decodeTools(wire.Tools); err != nil {
+		return nil, err
+	}
+	if conversation.ToolChoice, err = decodeToolChoice(wire.ToolChoice); err != nil {
+		return nil, err
+	}
+	if conversation.Response, err = wire.ResponseFormat.decode(); err != nil {
+		return nil, err
+	}
+	request.Conversation = conversation
+	fields := wire.commonFields // a copy, so that the history is not kept twice while the reply runs
+	request.NewEncoder = func(x *api.Exchange) api.Encoder { return newChatEncoder(x, &fields, &request.Settings) }
+	return request, nil
+}
+
+func (r *chatRequest) check() error {
+	switch {
+	case len(r.Functions) > 0:
+		return api.Invalid("functions", "functions is obsolete; send tools")
+	case slices.ContainsFunc(r.Modalities, func(m string) bool { return m != "text" }):
+		return api.Invalid("modalities", "this model writes text only")
+	case !api.Missing(r.ChatTemplateKwargs) && r.ChatTemplateKwargs.Kind() != jsonv.Object:
+		return api.Invalid("chat_template_kwargs", "chat_template_kwargs must be an object")
+	}
+	return checkTopLogprobs("top_logprobs", r.TopLogprobs)
+}
+
+func (r *chatRequest) thinking() idem.Thinking {
+	budget := -1
+	if r.ThinkingTokenBudget != nil {
+		budget = *r.ThinkingTokenBudget
+	}
+	switch {
+	case r.ReasoningEffort == "none" || budget == 0:
+		return idem.Thinking{Mode: idem.ThinkingOff}
+	case r.ReasoningEffort != "":
+		return idem.Thinking{Mode: idem.ThinkingOn, Effort: r.ReasoningEffort, Budget: max(budget, 0)}
+	default:
+		return idem.Thinking{Budget: max(budget, 0)}
+	}
+}
+
+type responseFormat struct {
+	Type       string `json:"type"`
+	JSONSchema struct {
+		Schema idem.JSON `json:"schema"`
+		Strict bool      `json:"strict"`
+	} `json:"json_schema"`
+	Schema idem.JSON `json:"schema"` // where llama.cpp takes it
+}
+
+func (f *responseFormat) decode() (idem.ResponseFormat, error) {
+	schema := f.JSONSchema.Schema
+	if api.Missing(schema) {
+		schema = f.Schema
+	}
+	switch kind := cmp.Or(f.Type, "text"); {
+	case kind == "text":
+		return idem.ResponseFormat{}, nil
+	case kind != "json_object" && kind != "json_schema":
+		return idem.ResponseFormat{}, api.Invalid("response_format", "response_format.type must be text, json_object or json_schema")
+	case !api.Missing(schema):
+		return idem.ResponseFormat{Kind: idem.ResponseJSONSchema, Schema: schema, Strict: f.JSONSchema.Strict}, nil
+	case kind == "json_object":
+		return idem.ResponseFormat{Kind: idem.ResponseJSONObject}, nil
+	default:
+		return idem.ResponseFormat{}, api.Invalid("response_format", "response_format.json_schema.schema is missing")
+	}
+}

@@ -1,0 +1,56 @@
+// Package openai speaks OpenAI's Completions and Chat Completions, with the additions of vLLM and llama.cpp.
+package openai
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/api"
+)
+
+// Errors gives errors OpenAI's shape.
+type Errors struct{}
+
+// ErrorBody implements api.Dialect.
+func (Errors) ErrorBody(e *api.Error) any {
+	message := e.Message
+	if o := e.Overflow; o != nil {
+		message = fmt.Sprintf("This model's maximum context length is %d tokens, including the answer, but the prompt has %d. "+
+			"Shorten it, or raise the server's --context.", o.Context, o.Prompt)
+	}
+	return map[string]any{"error": map[string]any{
+		"message": message, "type": errorType(e.Status), "param": nullable(e.Param), "code": nullable(e.Code),
+	}}
+}
+
+func errorType(status int) string {
+	switch {
+	case status == http.StatusUnauthorized:
+		return "authentication_error"
+	case status == http.StatusForbidden:
+		return "permission_error"
+	case status == http.StatusTooManyRequests:
+		return "rate_limit_error"
+	case status >= http.StatusInternalServerError:
+		return "server_error"
+	default:
+		return "invalid_request_error"
+	}
+}
+
+func nullable(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}
+
+// Model describes the loaded model, as an entry of /v1/models.
+func Model(info idem.Info, loaded time.Time) any {
+	return map[string]any{
+		"id": info.Name, "object": "model", "created": loaded.Unix(), "owned_by": "idem",
+		"max_model_len": info.Context, "system_fingerprint": info.Fingerprint,
+	}
+}

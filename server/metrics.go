@@ -1,0 +1,110 @@
+package server
+
+import (
+	"net/http"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/idem-llm/idem"
+)
+
+type metrics struct {
+	registry              *prometheus.Registry
+	handler               http.Handler
+	requests              *prometheus.CounterVec
+	firstToken, nextToken prometheus.Histogram
+}
+
+func newMetrics() *metrics {
+	m := &metrics{
+		registry: prometheus.NewRegistry(),
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "idem_http_requests_total", Help: "Requests that have ended.",
+		}, []string{"route", "status"}),
+		firstToken: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "idem_first_token_seconds", Help: "Time from a request's submission to its first token.",
+			Buckets: prometheus.ExponentialBuckets(0.01, 2, 17),
+		}),
+		nextToken: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "idem_next_token_seconds", Help: "Mean time between the tokens of a request.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 2, 12),
+		}),
+	}
+	m.registry.MustRegister(m.requests, m.firstToken, m.nextToken,
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.handler = promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{DisableCompression: true})
+	return m
+}
+
+func (m *metrics) watch(model *idem.Model) { m.registry.MustRegister(engineCollector{model}) }
+
+func (m *metrics) serve(c *call) error {
+	m.handler.ServeHTTP(c.w, c.r)
+	return nil
+}
+
+func (m *metrics) countRequest(path string, status int) {
+	m.requests.WithLabelValues(path, strconv.Itoa(status)).Inc()
+}
+
+func (m *metrics) observe(u idem.Usage) {
+	if u.GeneratedTokens > 0 {
+		m.firstToken.Observe((u.QueueTime + u.PromptTime).Seconds())
+	}
+	if u.GeneratedTokens > 1 {
+		m.nextToken.Observe(u.GenerateTime.Seconds() / float64(u.GeneratedTokens-1))
+	}
+}
+
+// engineCollector reads the engine's figures once for each scrape.
+type engineCollector struct{ model *idem.Model }
+
+func (e engineCollector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(e, out) }
+
+func (e engineCollector) Collect(out chan<- prometheus.Metric) {
+	add := func(kind prometheus.ValueType, name, help string, value float64) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("idem_"+name, help, nil, nil), kind, value)
+	}
+	gauge := func(name, help string, value int64) { add(prometheus.GaugeValue, name, help, float64(value)) }
+	counter := func(name, help string, value int64) {
+		add(prometheus.CounterValue, name+"_total", help, float64(value))
+	}
+
+	s := e.model.Stats()
+	gauge("sequences_running", "Sequences being computed.", int64(s.Running))
+	gauge("sequences_waiting", "Sequences in the queue.", int64(s.Waiting))
+	counter("sequences", "Sequences submitted.", s.Requests)
+	counter("sequences_rejected", "Sequences refused by a full queue.", s.Rejected)
+	counter("sequences_cancelled", "Sequences cancelled.", s.Cancelled)
+	counter("sequences_failed", "Sequences that failed.", s.Failed)
+	counter("preemptions", "Times that a sequence was set aside for lack of memory.", s.Preemptions)
+
+	counter("prompt_tokens_cached", "Prompt tokens found in the cache.", s.CachedTokens)
+	counter("prompt_tokens_restored", "Cached prompt tokens that were read from disk.", s.RestoredTokens)
+	counter("prompt_tokens_computed", "Prompt tokens computed.", s.ComputedTokens)
+	counter("generated_tokens", "Tokens generated.", s.GeneratedTokens)
+	counter("cache_misses_new", "Prompts that started like nothing in the cache.", s.MissesNew)
+	counter("cache_misses_diverged", "Prompts that parted from what was cached.", s.MissesDiverged)
+	counter("cache_misses_evicted", "Prompts whose state had been evicted.", s.MissesEvicted)
+
+	counter("passes", "Passes through the model.", s.Passes)
+	counter("pass_rows", "Rows in all passes.", s.Rows)
+	add(prometheus.CounterValue, "pass_seconds_total", "Time spent in passes.", s.PassTime.Seconds())
+
+	gauge("memory_budget_bytes", "The memory plan's total.", e.model.Info().Memory.Budget)
+	gauge("state_bytes", "State in use, running or cached.", s.StateBytes)
+	gauge("state_budget_bytes", "State allowed now.", s.StateBudget)
+	counter("snapshots", "Snapshots taken.", s.Snapshots)
+	counter("evicted_pages", "Pages evicted from memory.", s.EvictedPages)
+	counter("evicted_snapshots", "Snapshots evicted from memory.", s.EvictedSlots)
+
+	gauge("disk_bytes", "Size of the disk tier.", s.Disk.Bytes)
+	gauge("disk_capacity_bytes", "Cap on the disk tier.", s.Disk.Capacity)
+	counter("disk_written_bytes", "Bytes written to the disk tier.", s.Disk.BytesWritten)
+	counter("disk_read_bytes", "Bytes read from the disk tier.", s.Disk.BytesRead)
+	counter("disk_dropped_files", "Cache files found cut or altered.", s.Disk.Dropped)
+	counter("disk_write_errors", "Failed writes to the disk tier.", s.Disk.WriteErrors)
+}

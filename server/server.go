@@ -1,0 +1,114 @@
+// Package server serves one model over HTTP.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/api/openai"
+)
+
+// Limits on requests, set well above what agents send.
+const (
+	maxBodyBytes   = 32 << 20
+	maxHeaderBytes = 64 << 10
+	maxMessages    = 20_000
+	maxTools       = 1_024
+)
+
+const (
+	headerTimeout = 30 * time.Second
+	bodyTimeout   = 2 * time.Minute
+	// writeTimeout is how long a client may leave a reply unread before its request is dropped.
+	writeTimeout = time.Minute
+	idleTimeout  = 10 * time.Minute
+)
+
+// Options configure a Server. The zero value suits a server on loopback.
+type Options struct {
+	APIKey string // if set, every route but /health needs it
+	// AllowHosts are names that a request's Host may have, besides localhost and IP addresses. "*" allows all.
+	AllowHosts []string
+	// AllowOrigins are web pages that may call the server, such as "https://app.example". "*" allows all.
+	AllowOrigins []string
+	Logger       *slog.Logger // gets one line for each request; nil is silent
+}
+
+// Server is an http.Handler. It answers 503 until SetModel, so that it can listen while a model loads.
+type Server struct {
+	opts      Options
+	mux       *http.ServeMux
+	http      *http.Server
+	metrics   *metrics
+	loaded    atomic.Pointer[loadedModel]
+	keepAlive time.Duration // the longest silence in a stream
+}
+
+type loadedModel struct {
+	*idem.Model
+	since time.Time
+}
+
+// New returns a server without a model.
+func New(opts Options) *Server {
+	if opts.Logger == nil {
+		opts.Logger = slog.New(slog.DiscardHandler)
+	}
+	s := &Server{opts: opts, mux: http.NewServeMux(), metrics: newMetrics(), keepAlive: 5 * time.Second}
+	s.http = &http.Server{
+		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
+	}
+	for _, r := range s.routes() {
+		s.mux.Handle(r.path, s.handler(r))
+	}
+	return s
+}
+
+func (s *Server) routes() []route {
+	const get, post = http.MethodGet, http.MethodPost
+	shape := openai.Errors{}
+	return []route{
+		s.generation("/v1/completions", openai.Completions{}),
+		s.generation("/v1/chat/completions", openai.Chat{}),
+		rendering("/apply-template", openai.Chat{}, func(text string, _ []int32) any { return map[string]string{"prompt": text} }),
+		{method: post, path: "/tokenize", errors: shape, handle: tokenize},
+		{method: post, path: "/detokenize", errors: shape, handle: detokenize},
+		{method: get, path: "/v1/models", errors: shape, handle: listModels},
+		{method: get, path: "/v1/models/{name...}", errors: shape, handle: showModel},
+		{method: get, path: "/metrics", errors: shape, handle: s.metrics.serve},
+		{method: get, path: "/health", errors: shape, handle: health, public: true},
+		{path: "/", errors: shape, handle: notFound},
+	}
+}
+
+// SetModel makes the server ready. Call it once. The model stays the caller's to close.
+func (s *Server) SetModel(model *idem.Model) {
+	s.metrics.watch(model)
+	s.loaded.Store(&loadedModel{model, time.Now()})
+}
+
+// ServeHTTP implements http.Handler.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.mux.ServeHTTP(w, r) }
+
+// Serve answers connections until Shutdown, and then returns nil.
+func (s *Server) Serve(listener net.Listener) error {
+	if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && s.opts.APIKey == "" {
+		s.opts.Logger.Warn("other machines can use this server, and it has no API key; set --api-key or IDEM_API_KEY",
+			"address", address)
+	}
+	if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Shutdown stops listening and waits until running requests have ended, or else until ctx has. Those
+// that remain end, with an error that their clients see, when the model is closed. It may be called again.
+func (s *Server) Shutdown(ctx context.Context) error { return s.http.Shutdown(ctx) }
