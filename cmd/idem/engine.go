@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"log/slog"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/disk"
+	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/model"
+)
+
+// spareProcs is how many goroutines can run beside the compute workers, which spin and seldom yield.
+const spareProcs = 2
+
+// engineFlags are the flags of every command that loads a model.
+type engineFlags struct {
+	opts         idem.Options
+	memory       size
+	cacheDisk    size
+	templateFile string
+}
+
+func (f *engineFlags) register(flags *pflag.FlagSet, parallel int) {
+	flags.IntVar(&f.opts.Threads, "threads", 0, "compute threads (default: one for each physical core)")
+	flags.StringVar(&f.opts.ISA, "isa", "auto", "instruction set: auto, purego, avx2, avx512 or neon")
+	flags.IntVar(&f.opts.Chunk, "chunk", engine.DefaultChunk, "most prompt tokens in one pass")
+	flags.IntVar(&f.opts.Context, "context", 0, "most tokens in one sequence (default: the model's, cut to what memory holds)")
+	flags.IntVar(&f.opts.Parallel, "parallel", parallel, "most sequences in one pass")
+	flags.Var(&f.memory, "memory", "budget for everything, such as 6GiB (default: the host's or cgroup's, less headroom)")
+	flags.StringVar(&f.templateFile, "chat-template", "", "Jinja `FILE` that replaces the model's template")
+	f.cacheDisk = disk.DefaultCapacity
+	flags.Var(&f.cacheDisk, "cache-disk", "cap on the cache's folder; 0 turns the disk tier off")
+	registerCacheDir(flags, &f.opts.CacheDir)
+	registerQuantize(flags, &f.opts.Quantize)
+}
+
+func registerCacheDir(flags *pflag.FlagSet, dir *string) {
+	flags.StringVar(dir, "cache-dir", "", "`DIR` of the cache's disk tier (default: under the user's cache folder)")
+}
+
+func registerQuantize(flags *pflag.FlagSet, quantize *string) {
+	flags.StringVar(quantize, "quantize", "",
+		"quantise float weights to `TYPE`: "+strings.Join(model.Quantizations(), ", ")+" (default: as stored)")
+}
+
+// options checks the flags and turns them into the library's options.
+func (f *engineFlags) options(cmd *cobra.Command) (idem.Options, error) {
+	opts := f.opts
+	if err := cmp.Or(atLeast("chunk", opts.Chunk, 1), atLeast("parallel", opts.Parallel, 1)); err != nil {
+		return opts, err
+	}
+	opts.Memory, opts.CacheDisk = int64(f.memory), int64(f.cacheDisk)
+	if f.cacheDisk == 0 {
+		opts.CacheDisk = -1
+	}
+	if f.templateFile != "" {
+		var err error
+		if opts.ChatTemplate, err = readTextFile(f.templateFile); err != nil {
+			return opts, fmt.Errorf("--chat-template: %w", err)
+		}
+		if strings.TrimSpace(opts.ChatTemplate) == "" {
+			return opts, fmt.Errorf("--chat-template: %s is empty", f.templateFile)
+		}
+	}
+	opts.Logger = newLogger(cmd.ErrOrStderr())
+	return opts, nil
+}
+
+// load loads a model, and sets the runtime up to run it.
+func (f *engineFlags) load(cmd *cobra.Command, name string) (*idem.Model, error) {
+	opts, err := f.options(cmd)
+	if err != nil {
+		return nil, err
+	}
+	progress := newProgress(cmd.ErrOrStderr())
+	defer progress.stop()
+	opts.Downloading = progress.report
+	m, err := idem.Load(cmd.Context(), name, opts)
+	if err != nil {
+		return nil, err
+	}
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), m.Info().Threads+spareProcs))
+	debug.FreeOSMemory() // parsing a vocabulary leaves more garbage than serving will ever reuse
+	return m, nil
+}
+
+func atLeast(flag string, value, least int) error {
+	if value < least {
+		return fmt.Errorf("--%s is %d, but must be at least %d", flag, value, least)
+	}
+	return nil
+}
+
+func newLogger(w io.Writer) *slog.Logger {
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey {
+			a.Value = slog.StringValue(a.Value.Time().Format(time.RFC3339))
+		}
+		return a
+	}}))
+}

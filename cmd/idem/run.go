@@ -1,0 +1,198 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/engine"
+)
+
+type runFlags struct {
+	engine     engineFlags
+	settings   idem.Settings
+	system     string
+	raw        bool
+	noThink    bool
+	stats      bool
+	tokenIDs   string
+	dumpLogits string
+}
+
+func newRun() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run MODEL [PROMPT]",
+		Short: "Answer a prompt or piped input, or chat on a terminal",
+		Example: "  idem run HuggingFaceTB/SmolLM2-135M-Instruct \"Why is the sky blue?\"\n" +
+			"  git diff | idem run model.gguf --system \"Review this change.\"",
+		Args: modelArgs(1),
+		RunE: f.run,
+	}
+	flags, s := cmd.Flags(), &f.settings
+	flags.StringVar(&f.system, "system", "", "system prompt")
+	flags.IntVar(&s.MaxTokens, "max-tokens", 0, "most tokens to generate (default: until the answer or the context ends)")
+	flags.Var(optional[float64]{&s.Temperature}, "temperature", "0 always takes the likeliest token (default: the model's)")
+	flags.Var(optional[int]{&s.TopK}, "top-k", "draw from this many likeliest tokens; 0 is all (default: the model's)")
+	flags.Var(optional[float64]{&s.TopP}, "top-p", "draw from the likeliest tokens that add up to this (default: the model's)")
+	flags.Var(optional[float64]{&s.MinP}, "min-p", "drop tokens below this share of the likeliest (default: the model's)")
+	flags.Var(optional[int64]{&s.Seed}, "seed", "gives the same answer again (default: random)")
+	flags.StringArrayVar(&s.Stop, "stop", nil, "end the answer before this `TEXT`; may be repeated")
+	flags.BoolVar(&s.IgnoreEOS, "ignore-eos", false, "run past the model's end tokens")
+	flags.BoolVar(&f.raw, "raw", false, "continue the prompt as it is, without the chat template")
+	flags.BoolVar(&f.noThink, "no-think", false, "turn the model's reasoning off")
+	flags.StringVar(&f.tokenIDs, "token-ids", "", "continue these `IDS`, such as 1,2,3, instead of a prompt")
+	flags.StringVar(&f.dumpLogits, "dump-logits", "", "write each generated token's row of logits to `FILE`, as little-endian float32")
+	flags.BoolVar(&f.stats, "stats", false, "report tokens, speed and seed on stderr")
+	f.engine.register(flags, engine.DefaultParallel)
+	return cmd
+}
+
+// prompt is what the command line asks for: token ids, a text, or with neither a chat.
+type prompt struct {
+	tokens []int32
+	text   string
+}
+
+func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
+	p, err := f.readPrompt(cmd, args[1:])
+	if err != nil {
+		return err
+	}
+	model, err := f.engine.load(cmd, args[0])
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, model.Close()) }()
+	if f.dumpLogits != "" {
+		file, createErr := os.Create(f.dumpLogits)
+		if createErr != nil {
+			return fmt.Errorf("--dump-logits: %w", createErr)
+		}
+		defer func() { err = errors.Join(err, file.Close()) }()
+		f.settings.Logits = file
+	}
+
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	var stream *idem.Stream
+	switch {
+	case p.tokens != nil:
+		stream, err = model.Generate(ctx, p.tokens, f.settings)
+	case f.raw:
+		stream, err = model.Generate(ctx, model.Tokenize(p.text, true), f.settings)
+	case p.text != "":
+		conversation := f.newConversation()
+		conversation.Messages = append(conversation.Messages, idem.Message{Role: idem.User, Content: idem.Text(p.text)})
+		stream, err = model.Chat(ctx, conversation, f.settings)
+	default:
+		return f.chat(cmd, model)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = f.show(model, stream, cmd.OutOrStdout(), cmd.ErrOrStderr())
+	return err
+}
+
+func (f *runFlags) readPrompt(cmd *cobra.Command, args []string) (p prompt, err error) {
+	byIDs := cmd.Flags().Changed("token-ids")
+	_, typed := terminal(cmd.InOrStdin())
+	switch {
+	case f.settings.MaxTokens < 1 && cmd.Flags().Changed("max-tokens"):
+		return p, atLeast("max-tokens", f.settings.MaxTokens, 1)
+	case f.system != "" && (f.raw || byIDs):
+		return p, usageError(cmd, errors.New("--system needs the chat template, which --raw and --token-ids leave out"))
+	case byIDs && len(args) > 0:
+		return p, usageError(cmd, errors.New("give a PROMPT or --token-ids, not both"))
+	case byIDs:
+		p.tokens, err = parseTokenIDs(f.tokenIDs)
+		return p, err
+	case len(args) > 0:
+		p.text = args[0]
+	case typed && !f.raw:
+		return p, nil
+	default:
+		if p.text, err = readText(cmd.InOrStdin()); err != nil {
+			return p, fmt.Errorf("reading the prompt: %w", err)
+		}
+		if !f.raw {
+			p.text = strings.Trim(p.text, "\n") // so that echo and an argument ask the same
+		}
+	}
+	if p.text == "" {
+		return p, usageError(cmd, errors.New("the prompt is empty; give one as an argument or pipe one in"))
+	}
+	return p, nil
+}
+
+func parseTokenIDs(list string) ([]int32, error) {
+	var tokens []int32
+	for field := range strings.SplitSeq(list, ",") {
+		id, err := strconv.ParseUint(strings.TrimSpace(field), 10, 31)
+		if err != nil {
+			return nil, fmt.Errorf("--token-ids: %q is not a token id; write a list such as 1,2,3", field)
+		}
+		tokens = append(tokens, int32(id))
+	}
+	return tokens, nil
+}
+
+func (f *runFlags) newConversation() *idem.Conversation {
+	conversation := &idem.Conversation{}
+	if f.system != "" {
+		conversation.Messages = []idem.Message{{Role: idem.System, Content: idem.Text(f.system)}}
+	}
+	if f.noThink {
+		conversation.Thinking.Mode = idem.ThinkingOff
+	}
+	return conversation
+}
+
+// show prints an answer as it grows. Reasoning is no result, so it goes to aside, with any remarks.
+func (f *runFlags) show(model *idem.Model, stream *idem.Stream, out, aside io.Writer) (*idem.Choice, error) {
+	reasoning := false
+	for event := range stream.Events() {
+		for _, delta := range event.Deltas {
+			if delta.Kind == idem.ReasoningDelta {
+				fmt.Fprint(aside, delta.Text)
+				reasoning = true
+				continue
+			}
+			if reasoning {
+				fmt.Fprint(aside, "\n\n")
+				reasoning = false
+			}
+			if _, err := io.WriteString(out, delta.Text); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if reasoning {
+		fmt.Fprintln(aside)
+	}
+	reply, err := stream.Wait()
+	choice, u := &reply.Choices[0], reply.Usage
+	if u.GeneratedTokens > 0 && !strings.HasSuffix(choice.Text, "\n") {
+		fmt.Fprintln(out)
+	}
+	if err != nil {
+		return choice, err
+	}
+	if choice.Finish == idem.FinishLength && u.GeneratedTokens != f.settings.MaxTokens {
+		fmt.Fprintf(aside, "idem: the answer was cut short because the context of %d tokens is full; raise --context\n", model.Info().Context)
+	}
+	if f.stats {
+		fmt.Fprintf(aside, "prompt: %d cached, %d computed (%.1f tokens/s); answer: %d tokens (%.1f tokens/s); seed %d\n",
+			u.CachedTokens, u.ComputedTokens, rate(u.ComputedTokens, u.PromptTime),
+			u.GeneratedTokens, rate(u.GeneratedTokens-1, u.GenerateTime), stream.Seed)
+	}
+	return choice, nil
+}
