@@ -1,0 +1,205 @@
+package engine
+
+import (
+	"slices"
+	"time"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/prefix"
+	"github.com/idem-llm/idem/internal/sched"
+	"github.com/idem-llm/idem/internal/state"
+)
+
+// minShared is the fewest tokens that are worth a snapshot at a branch, or waiting for another request.
+const minShared = 16
+
+// admit starts waiting requests in order. One that waits for another's work lets later ones pass;
+// one that waits for memory does not, or it might never get it.
+func (e *Engine) admit() {
+	for i := 0; i < len(e.waiting) && len(e.running) < e.opts.Memory.Parallel; {
+		s := e.waiting[i]
+		if l := s.leader; l != nil && l.running && l.pos < s.leaderUntil && l.awaited >= s.leaderUntil {
+			i++
+			continue
+		}
+		s.leader = nil
+		var m prefix.Match
+		if !s.NoCache {
+			m = e.tree.Match(s.CacheSalt, s.tokens)
+			if e.follow(s, m.Resume) || e.beingRead(m.Parts) {
+				i++
+				continue
+			}
+		}
+		if !e.house(s, &m) {
+			return
+		}
+		e.waiting = slices.Delete(e.waiting, i, i+1)
+		e.running = insertByAge(e.running, s)
+		e.begin(s, &m)
+	}
+}
+
+// follow makes s wait for a running sequence that is about to compute a prefix of it.
+func (e *Engine) follow(s *sequence, resume int) bool {
+	whole, until := len(s.tokens)-1, resume
+	for _, other := range e.running {
+		if other.NoCache || other.CacheSalt != s.CacheSalt {
+			continue
+		}
+		common := min(prefix.Common(s.tokens, other.tokens), whole)
+		if common > max(until, other.pos) && (common-resume >= minShared || common == whole) {
+			s.leader, until = other, common
+		}
+	}
+	l := s.leader
+	if l == nil {
+		return false
+	}
+	s.leaderUntil = until
+	// An identical prompt need not cut its leader's last run in two.
+	if until == len(l.tokens)-1 {
+		until++
+	}
+	l.awaited = max(l.awaited, until)
+	if e.pool.HasSlots() {
+		l.marks = sched.Insert(l.marks, sched.Mark{Position: s.leaderUntil, Needed: true, Branch: s.leaderUntil < whole})
+	}
+	return true
+}
+
+// beingRead reports whether a running sequence is reading the first page that parts lack in memory.
+func (e *Engine) beingRead(parts []prefix.Part) bool {
+	i := slices.IndexFunc(parts, func(p prefix.Part) bool { return p.OnDisk && p.Ref.Kind == state.Page })
+	return i >= 0 && slices.ContainsFunc(e.running, func(other *sequence) bool {
+		return other.reads != nil && other.reads[0].Entry.Key() == parts[i].Entry.Key()
+	})
+}
+
+// house gives a sequence its pages and slot, or reports that there is no room yet. All pages of the
+// prompt are taken now, so that prompts cannot hold each other up halfway.
+func (e *Engine) house(s *sequence, m *prefix.Match) bool {
+	need := state.Amount{state.Page: pagesFor(len(s.tokens))}
+	if e.pool.HasSlots() {
+		need[state.Slot] = 1
+	}
+	shared := func(i int) bool { return i < m.Resume/backend.PageTokens && !m.Parts[i].OnDisk }
+	for i, p := range m.Parts {
+		if !p.OnDisk {
+			e.pool.Share(p.Ref.Kind, p.Ref.N) // or making room might evict it
+		}
+		if shared(i) {
+			need[state.Page]--
+		}
+	}
+	if len(e.running) > 0 {
+		// Without a margin the next page or snapshot of anyone would preempt the newcomer.
+		need = need.Plus(state.Amount{state.Page: len(e.running) + 1, state.Slot: need[state.Slot]})
+	}
+	if e.makeRoom(need, len(e.running) == 0) != prefix.Made {
+		for _, p := range m.Parts {
+			if !p.OnDisk {
+				e.pool.Drop(p.Ref.Kind, p.Ref.N)
+			}
+		}
+		return false
+	}
+
+	s.running, s.pos, s.lastSnapshot = true, m.Resume, m.Resume
+	s.pages = make([]int, pagesFor(len(s.tokens)))
+	for i := range s.pages {
+		if shared(i) {
+			s.pages[i] = m.Parts[i].Ref.N
+		} else {
+			s.pages[i] = e.pool.Take(state.Page)
+		}
+	}
+	if e.pool.HasSlots() {
+		s.slot = e.pool.Take(state.Slot)
+	}
+	for i, p := range m.Parts {
+		own := s.slot
+		if p.Ref.Kind == state.Page {
+			own = s.pages[i]
+		}
+		if p.OnDisk {
+			p.Ref.N = own
+			s.reads = append(s.reads, p)
+		} else if !shared(i) {
+			s.copies = append(s.copies, pendingCopy{p.Ref.Kind, backend.Copy{From: p.Ref.N, To: own}})
+		}
+	}
+	return true
+}
+
+// makeRoom evicts for an amount. A sequence that is alone may exceed a budget that has shrunk, up to
+// the plan's, in which it always fits: the alternative is to serve nobody.
+func (e *Engine) makeRoom(need state.Amount, alone bool) prefix.Room {
+	room := e.tree.MakeRoom(need)
+	if room == prefix.None && alone {
+		e.pool.SetBudget(min(e.opts.Memory.State, max(e.pool.Budget(), e.pool.Size(e.pool.Used().Plus(need)))))
+		if room = e.tree.MakeRoom(need); room == prefix.None {
+			return prefix.Pending // only writes to disk can be holding the rest
+		}
+	}
+	return room
+}
+
+// begin records a sequence's start, plans its snapshots and starts its reads.
+func (e *Engine) begin(s *sequence, m *prefix.Match) {
+	now := time.Now()
+	fresh := s.result.Computed == 0 // else it is resuming, and its figures stand
+	if s.admitted.IsZero() {
+		s.admitted = now
+	}
+	if fresh {
+		s.result.Cached, s.result.Restored, s.result.Miss = m.Resume, restored(m), explain(s, m)
+	}
+	if s.NoCache {
+		return
+	}
+	diverged := fresh && m.Parted && m.Known < len(s.tokens)
+	s.cursor = e.tree.Enter(m, s.id, diverged, now)
+	if e.pool.HasSlots() {
+		var needed []sched.Mark
+		for _, position := range s.needed {
+			needed = append(needed, sched.Mark{Position: position, Needed: true})
+		}
+		if diverged && m.Known-m.Resume >= minShared {
+			needed = sched.Insert(needed, sched.Mark{Position: m.Known, Needed: true, Branch: true})
+		}
+		s.marks = sched.Marks(m.Resume, needed, s.boundaries)
+	}
+	if s.reads != nil {
+		e.restore(s)
+	}
+}
+
+// restored counts the tokens that could not have been resumed without the disk.
+func restored(m *prefix.Match) int {
+	tokens := 0
+	for i, p := range m.Parts {
+		switch {
+		case p.OnDisk && p.Ref.Kind == state.Slot:
+			return m.Resume
+		case p.OnDisk:
+			tokens += min(backend.PageTokens, m.Resume-i*backend.PageTokens)
+		}
+	}
+	return tokens
+}
+
+func explain(s *sequence, m *prefix.Match) Miss {
+	switch {
+	case s.NoCache:
+		return Miss{Reason: MissDisabled}
+	case m.Evicted:
+		return Miss{MissEvicted, m.Known}
+	case m.Known == 0:
+		return Miss{Reason: MissNew}
+	case m.Parted && (m.Known < len(s.tokens) || m.Resume < len(s.tokens)-1):
+		return Miss{MissDiverged, m.Known}
+	default:
+		return Miss{}
+	}
+}

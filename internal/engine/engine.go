@@ -1,0 +1,206 @@
+// Package engine runs requests on a program: tokens in, token events out.
+//
+// One goroutine owns the sequences, the pool and the tree. Each turn of its loop takes in what others
+// have posted, ends cancelled requests, admits waiting ones, and plans, runs and applies one pass.
+// Files are read and written by other goroutines, into and out of state that no pass is changing.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/disk"
+	"github.com/idem-llm/idem/internal/host"
+	"github.com/idem-llm/idem/internal/prefix"
+	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/state"
+)
+
+// DefaultQueue is the default of Options.Queue.
+const DefaultQueue = 256
+
+// Options configure an Engine.
+type Options struct {
+	Memory      MemoryPlan   // the program was compiled with its Limits
+	Vocab       int          // the width of a row of logits
+	Fingerprint string       // keys the disk tier
+	Model       string       // a name for listings of the disk tier
+	CacheDir    string       // the disk tier's folder (see disk.DefaultDir); "" turns the tier off
+	CacheDisk   int64        // its cap (see disk.DefaultCapacity); 0 turns the tier off
+	Queue       int          // most requests that wait, beyond those that run
+	Log         *slog.Logger // for faults of the disk tier and of requests; nil is silent
+}
+
+// machine is what the engine asks of its surroundings, and what its tests replace.
+type machine struct {
+	memory    func() (host.Memory, error)
+	freeDisk  func(dir string) (int64, error)
+	tick      time.Duration // between two rounds of housekeeping
+	idle      time.Duration // how long state lies unused before it is written to disk
+	afterTurn func(*Engine)
+}
+
+// Engine runs requests. Its methods are safe for concurrent use.
+type Engine struct {
+	opts    Options
+	machine machine
+	program backend.Program
+	writer  *writer // nil without a disk tier
+
+	wake, stopped    chan struct{}
+	active, rejected atomic.Int64 // requests accepted and not ended; requests refused
+
+	mu       sync.Mutex
+	posted   []func()
+	closed   bool
+	reported Stats
+
+	// The rest belongs to the loop.
+	pool             *state.Pool
+	tree             *prefix.Tree
+	sampler          *sample.Sampler
+	waiting, running []*sequence // each oldest first
+	ended            []*sequence // not yet reported
+	arrivals         int64
+	changed          bool // something has happened that may let a waiting request in
+	closing          bool
+	pass             pass
+	upkeep           upkeep
+	stats            Stats
+}
+
+// New starts an engine. An unusable cache folder is logged, and costs only hits.
+func New(program backend.Program, opts Options) (*Engine, error) {
+	return start(program, opts, machine{
+		memory: host.ReadMemory, freeDisk: host.FreeDisk, tick: 2 * time.Second, idle: 15 * time.Second,
+	})
+}
+
+func start(program backend.Program, opts Options, m machine) (*Engine, error) {
+	plan := opts.Memory
+	if program.Limits() != plan.Limits || plan.Chunk < 1 || plan.Parallel < 1 || plan.State < plan.sequenceBytes() {
+		return nil, errors.New("engine: the program was not compiled for this memory plan")
+	}
+	if opts.Vocab < 1 || opts.Queue < 0 || opts.CacheDisk < 0 {
+		return nil, errors.New("engine: the vocabulary, the queue and the disk cap must be positive")
+	}
+	opts.Queue = cmp.Or(opts.Queue, DefaultQueue)
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	e := &Engine{
+		opts: opts, machine: m, program: program, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
+		pool: state.NewPool(program, plan.State), sampler: sample.New(opts.Vocab),
+	}
+	hasDisk := opts.CacheDir != "" && opts.CacheDisk > 0
+	e.tree = prefix.New(e.pool, opts.Fingerprint, hasDisk)
+	if hasDisk {
+		footprint := program.Footprint()
+		store, entries := disk.Open(disk.Options{
+			Dir: opts.CacheDir, Fingerprint: opts.Fingerprint, Model: opts.Model, Capacity: opts.CacheDisk,
+			Sizes: [2]int64{state.Page: footprint.Page, state.Slot: footprint.Slot}, FreeDisk: m.freeDisk, Log: opts.Log,
+		})
+		e.writer = &writer{engine: e, store: store}
+		e.tree.Load(entries)
+	}
+	e.report()
+	go e.loop()
+	return e, nil
+}
+
+// Submit queues a request. It fails with ErrBusy, ErrClosed, ErrInvalid or a *ContextError.
+// Cancelling ctx ends the request within a pass.
+func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
+	if err := r.validate(e.opts.Vocab, e.opts.Memory.Limits.Context); err != nil {
+		return nil, err
+	}
+	s := newSequence(ctx, r)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return nil, ErrClosed
+	}
+	if e.active.Load() >= int64(e.opts.Queue+e.opts.Memory.Parallel) {
+		e.rejected.Add(1)
+		return nil, ErrBusy
+	}
+	e.active.Add(1)
+	e.posted = append(e.posted, func() { e.arrive(s) })
+	signal(e.wake)
+	return s.stream, nil
+}
+
+// Close ends all requests with ErrClosed and writes the cache to disk. The program stays open.
+func (e *Engine) Close() {
+	e.mu.Lock()
+	e.closed = true
+	e.mu.Unlock()
+	e.post(func() { e.closing = true })
+	<-e.stopped
+}
+
+// post has the loop call f between two passes.
+func (e *Engine) post(f func()) {
+	e.mu.Lock()
+	e.posted = append(e.posted, f)
+	e.mu.Unlock()
+	signal(e.wake)
+}
+
+func (e *Engine) takePosted() {
+	e.mu.Lock()
+	posted := e.posted
+	e.posted = nil
+	e.mu.Unlock()
+	for _, f := range posted {
+		f()
+		e.changed = true
+	}
+}
+
+func (e *Engine) loop() {
+	defer close(e.stopped)
+	for {
+		e.takePosted()
+		if e.changed {
+			e.endCancelled()
+			e.tree.Shrink()
+			e.admit()
+			e.changed = false
+		}
+		worked := e.step()
+		e.dispatch()
+		e.keepUp(worked)
+		if e.machine.afterTurn != nil {
+			e.machine.afterTurn(e)
+		}
+		e.report()
+		if e.closing && len(e.running) == 0 {
+			e.shutDown()
+			return
+		}
+		if !worked && !e.changed {
+			<-e.wake
+		}
+	}
+}
+
+func (e *Engine) shutDown() {
+	e.upkeep.stop()
+	if e.writer == nil {
+		return
+	}
+	// A page that was replaced while it was being written needs a second write.
+	for range 2 {
+		e.tree.Flush(time.Now())
+		e.dispatch()
+		e.writer.busy.Wait()
+		e.takePosted()
+	}
+	e.dispatch()
+	e.writer.busy.Wait()
+}

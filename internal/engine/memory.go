@@ -1,0 +1,120 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sort"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/host"
+)
+
+// Defaults of Wants.
+const (
+	DefaultChunk    = 256
+	DefaultParallel = 8
+)
+
+const (
+	// maxStates bounds the numbers of pages and slots, whose tables would outweigh a tiny model's state.
+	maxStates = 1 << 16
+	// sequenceSlots is what the longest sequence is planned with: its own slot and one snapshot.
+	sequenceSlots = 2
+)
+
+// Wants are the user's wishes. A zero field takes its default, but Context is required.
+type Wants struct {
+	Memory   int64 // the budget for everything; by default what the host or cgroup has, less headroom
+	Reserve  int64 // the part of it that the caller needs: tokenizer, Go heap and so on
+	Context  int   // cut to what fits
+	Chunk    int   // most prompt rows in one pass
+	Parallel int   // most sequences in one pass
+}
+
+// MemoryPlan divides one budget. Sizes are in bytes.
+type MemoryPlan struct {
+	Limits    backend.Limits // to compile with
+	Footprint backend.Footprint
+	Budget    int64 // Footprint.Weights + Footprint.Scratch + Reserve + State
+	Headroom  int64 // what a default budget leaves to other programs; 0 if the user gave one
+	Reserve   int64
+	State     int64 // shared by pages and slots, running or cached
+
+	Chunk, Parallel int
+	WantedContext   int // Limits.Context is less if it was cut
+}
+
+// PlanMemory sizes a program for a budget, or says why the model does not fit.
+func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, error) {
+	if w.Memory < 0 || w.Chunk < 0 || w.Parallel < 0 || w.Context < 2 {
+		return MemoryPlan{}, errors.New("--memory, --chunk and --parallel must be positive, and --context at least 2")
+	}
+	m := MemoryPlan{
+		Budget: w.Memory, Reserve: w.Reserve, WantedContext: w.Context,
+		Chunk: cmp.Or(w.Chunk, DefaultChunk), Parallel: cmp.Or(w.Parallel, DefaultParallel),
+	}
+	if m.Budget == 0 {
+		system, err := host.ReadMemory()
+		if err != nil {
+			return MemoryPlan{}, fmt.Errorf("cannot tell this machine's memory, so give --memory: %w", err)
+		}
+		m.Headroom = headroom(system.Total)
+		m.Budget = system.Total - m.Headroom
+	}
+
+	// Scratch may grow with the context, so each candidate is measured.
+	var err error
+	fits := func(context int) bool {
+		m.Limits = backend.Limits{Rows: m.Chunk + m.Parallel, Logits: m.Parallel, Context: context}
+		footprint, failure := b.Measure(plan, m.Limits)
+		err = cmp.Or(err, failure)
+		m.Footprint, m.State = footprint, m.Budget-m.Reserve-footprint.Weights-footprint.Scratch
+		return err == nil && m.sequenceBytes() <= m.State
+	}
+	if !fits(min(w.Context, (maxStates-1)*backend.PageTokens)) {
+		pages := sort.Search(pagesFor(m.Limits.Context), func(i int) bool { return !fits((i + 1) * backend.PageTokens) })
+		if !fits(min(w.Context, max(pages, 1)*backend.PageTokens)) && err == nil {
+			err = fmt.Errorf("the model needs at least %s (%s of weights), but the memory budget is %s; "+
+				"use a smaller quantisation or raise --memory",
+				host.Size(m.Budget-m.State+m.sequenceBytes()), host.Size(m.Footprint.Weights), host.Size(m.Budget))
+		}
+	}
+	if err != nil {
+		return MemoryPlan{}, err
+	}
+	m.Limits.Pages = int(min(m.State/max(m.Footprint.Page, 1), maxStates))
+	if m.Footprint.Slot > 0 {
+		m.Limits.Slots = int(min(m.State/m.Footprint.Slot, maxStates))
+	}
+	return m, nil
+}
+
+// headroom is a quarter of the memory, since the user's compiler shares it, and at most 8 GiB.
+func headroom(total int64) int64 { return min(total/4, 8<<30) }
+
+// sequenceBytes is what the longest sequence needs, with the cached page that it may start by copying.
+func (m MemoryPlan) sequenceBytes() int64 {
+	return int64(pagesFor(m.Limits.Context)+1)*m.Footprint.Page + sequenceSlots*m.Footprint.Slot
+}
+
+// String words the plan in one line.
+func (m MemoryPlan) String() string {
+	s := fmt.Sprintf("%s = %s weights + %s scratch + %s runtime + %s state", host.Size(m.Budget),
+		host.Size(m.Footprint.Weights), host.Size(m.Footprint.Scratch), host.Size(m.Reserve), host.Size(m.State))
+	s += fmt.Sprintf(" (%s per %d tokens", host.Size(m.Footprint.Page), backend.PageTokens)
+	if m.Footprint.Slot > 0 {
+		s += fmt.Sprintf(", %s per snapshot", host.Size(m.Footprint.Slot))
+	}
+	s += ")"
+	if m.Headroom > 0 {
+		s += fmt.Sprintf("; %s left to other programs", host.Size(m.Headroom))
+	}
+	s += fmt.Sprintf("; context %d", m.Limits.Context)
+	if m.Limits.Context < m.WantedContext {
+		s += fmt.Sprintf(", cut from %d to fit", m.WantedContext)
+	}
+	return s
+}
+
+func pagesFor(tokens int) int { return (tokens + backend.PageTokens - 1) / backend.PageTokens }

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/idem-llm/idem/internal/disk"
+	"github.com/idem-llm/idem/internal/prefix"
+	"github.com/idem-llm/idem/internal/state"
+)
+
+// Stats are gauges, and counters since the start.
+type Stats struct {
+	Running, Waiting                       int   // requests now
+	Pages, Slots                           int   // in use now, running or cached
+	StateBytes, StateResident, StateBudget int64 // in use; with freed state kept for reuse; allowed now
+
+	Requests, Rejected, Cancelled, Failed int64
+	// CachedTokens and ComputedTokens split prompts. RestoredTokens are the cached ones read from disk.
+	CachedTokens, ComputedTokens, RestoredTokens, GeneratedTokens int64
+	MissesNew, MissesDiverged, MissesEvicted                      int64
+	Passes, Rows                                                  int64
+	PassTime                                                      time.Duration
+	Snapshots, EvictedPages, EvictedSlots, Preemptions            int64
+
+	Disk disk.Stats
+}
+
+// TreeNode is a run of cached tokens that continues its parent.
+type TreeNode = prefix.Span
+
+// Stats returns the figures as of the last pass, without waiting for the current one.
+func (e *Engine) Stats() Stats {
+	e.mu.Lock()
+	stats := e.reported
+	e.mu.Unlock()
+	stats.Rejected = e.rejected.Load()
+	stats.Waiting = max(0, int(e.active.Load())-stats.Running)
+	if e.writer != nil {
+		stats.Disk = e.writer.store.Stats()
+	}
+	return stats
+}
+
+// Tree describes the cache, parents first. It waits for the current pass.
+func (e *Engine) Tree() []TreeNode {
+	reply := make(chan []TreeNode, 1)
+	e.post(func() { reply <- e.tree.Spans() })
+	select {
+	case nodes := <-reply:
+		return nodes
+	case <-e.stopped:
+		return nil
+	}
+}
+
+// Memory returns the memory plan.
+func (e *Engine) Memory() MemoryPlan { return e.opts.Memory }
+
+// report publishes the figures, and only then ends streams, so that a caller finds its own request counted.
+func (e *Engine) report() {
+	s, used, counts := &e.stats, e.pool.Used(), e.tree.Counts()
+	s.Running, s.Pages, s.Slots = len(e.running), used[state.Page], used[state.Slot]
+	s.StateBytes, s.StateResident, s.StateBudget = e.pool.Size(used), e.pool.Resident(), e.pool.Budget()
+	s.Snapshots, s.EvictedPages, s.EvictedSlots = counts.Snapshots, counts.Evicted[state.Page], counts.Evicted[state.Slot]
+	e.mu.Lock()
+	e.reported = *s
+	e.mu.Unlock()
+	for _, q := range e.ended {
+		e.active.Add(-1)
+		q.stream.end(q.result, q.err)
+	}
+	clear(e.ended)
+	e.ended = e.ended[:0]
+}
+
+func (s *Stats) count(r *Result) {
+	s.Requests++
+	s.CachedTokens += int64(r.Cached)
+	s.ComputedTokens += int64(r.Computed)
+	s.RestoredTokens += int64(r.Restored)
+	switch r.Finish {
+	case FinishCancelled:
+		s.Cancelled++
+	case FinishError:
+		s.Failed++
+	}
+	switch r.Miss.Reason {
+	case MissNew:
+		s.MissesNew++
+	case MissDiverged:
+		s.MissesDiverged++
+	case MissEvicted:
+		s.MissesEvicted++
+	}
+}

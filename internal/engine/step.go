@@ -1,0 +1,228 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/prefix"
+	"github.com/idem-llm/idem/internal/sched"
+	"github.com/idem-llm/idem/internal/state"
+)
+
+// lookAhead is how many tokens before a page fills room is made for the next, so that a stream does
+// not wait while what it displaces is written to disk.
+const lookAhead = 32
+
+// pass is one call of the program. Its slices are reused, so that a step allocates nothing.
+type pass struct {
+	batch         backend.Batch
+	outputs       backend.Outputs
+	members       []*sequence // of each run
+	wants, grants []int       // of each running sequence
+	snapshots     []backend.Snapshot
+}
+
+// step plans, runs and applies one pass, and reports whether there was anything to run.
+func (e *Engine) step() bool {
+	e.endCancelledRunning()
+	e.grow()
+	if e.plan(); len(e.pass.members) == 0 {
+		return false
+	}
+	e.dispatch() // evictions are written while the pass runs
+	began := time.Now()
+	err := e.run()
+	e.stats.Passes++
+	e.stats.PassTime += time.Since(began)
+	if err != nil {
+		e.isolate(err)
+	} else {
+		e.apply()
+	}
+	clear(e.pass.members)
+	return true
+}
+
+// grow gives a page to each sequence that has filled its last, preempting the youngest if it must.
+func (e *Engine) grow() {
+	for i := 0; i < len(e.running); i++ {
+		s := e.running[i]
+		spare := len(s.pages)*backend.PageTokens - s.pos
+		if spare == lookAhead && e.writer != nil {
+			e.tree.MakeRoom(state.Amount{state.Page: len(e.running)})
+		}
+		for spare == 0 && s.running {
+			room := e.makeRoom(state.Amount{state.Page: 1}, len(e.running) == 1)
+			if room == prefix.Made {
+				s.pages = append(s.pages, e.pool.Take(state.Page))
+			}
+			youngest := e.running[len(e.running)-1]
+			if room != prefix.None || youngest.reads != nil {
+				break
+			}
+			youngest.result.Preemptions++
+			e.stats.Preemptions++
+			e.bequeath(youngest)
+			e.requeue(youngest)
+		}
+	}
+}
+
+// want returns the rows that a sequence could run now.
+func (s *sequence) want() int {
+	end := min(len(s.tokens), len(s.pages)*backend.PageTokens)
+	if s.awaited > s.pos {
+		end = min(end, s.awaited) // it is then as urgent as the requests that wait for it
+	}
+	if s.reads != nil {
+		return 0
+	}
+	return end - s.pos
+}
+
+func (e *Engine) plan() {
+	p := &e.pass
+	p.wants, p.members, p.snapshots = p.wants[:0], p.members[:0], p.snapshots[:0]
+	p.batch = backend.Batch{PageCopies: p.batch.PageCopies[:0], SlotCopies: p.batch.SlotCopies[:0], Runs: p.batch.Runs[:0]}
+	suspect := slices.IndexFunc(e.running, func(s *sequence) bool { return s.pos < s.aloneUntil && s.want() > 0 })
+	for i, s := range e.running {
+		if suspect >= 0 && i != suspect {
+			p.wants = append(p.wants, 0)
+		} else {
+			p.wants = append(p.wants, s.want())
+		}
+	}
+	p.grants = append(p.grants[:0], p.wants...)
+	sched.Share(p.grants, p.wants, e.opts.Memory.Chunk, e.stats.Passes)
+	for i, s := range e.running {
+		if rows := e.takeSnapshots(s, p.grants[i]); rows > 0 {
+			p.add(s, rows)
+		}
+	}
+}
+
+// takeSnapshots finds slots for the marks in a sequence's next rows, and returns how many of those
+// rows may run: a run stops short of a needed snapshot whose room is on its way.
+func (e *Engine) takeSnapshots(s *sequence, rows int) int {
+	if s.cursor == nil || !e.pool.HasSlots() {
+		return rows
+	}
+	if len(s.marks) == 0 {
+		s.marks = append(s.marks, sched.Mark{Position: (s.pos-s.lastSnapshot)/sched.Spacing*sched.Spacing + s.lastSnapshot + sched.Spacing})
+	}
+	for len(s.marks) > 0 && s.marks[0].Position <= s.pos+rows {
+		mark := s.marks[0]
+		var room prefix.Room
+		if mark.Needed {
+			room = e.tree.MakeRoom(state.Amount{state.Slot: 1})
+			if room == prefix.Pending || (room == prefix.None && len(s.taken) > 0) {
+				return mark.Position - 1 - s.pos
+			}
+			s.lostSnapshot = s.lostSnapshot || room == prefix.None
+		} else {
+			room = e.tree.MakeRoomForSpare(mark.Position - s.lastSnapshot)
+		}
+		s.marks = s.marks[1:]
+		if room != prefix.Made {
+			continue
+		}
+		snapshot := prefix.Snapshot{Slot: e.pool.Take(state.Slot), Position: mark.Position, Needed: mark.Needed, Branch: mark.Branch}
+		if mark.Position == len(s.Prompt)-1 {
+			snapshot.Turn = s.turn()
+		}
+		s.taken, s.lastSnapshot = append(s.taken, snapshot), mark.Position
+	}
+	return rows
+}
+
+func (p *pass) add(s *sequence, rows int) {
+	for _, c := range s.copies {
+		if c.kind == state.Page {
+			p.batch.PageCopies = append(p.batch.PageCopies, c.Copy)
+		} else {
+			p.batch.SlotCopies = append(p.batch.SlotCopies, c.Copy)
+		}
+	}
+	first := len(p.snapshots)
+	for _, snapshot := range s.taken {
+		p.snapshots = append(p.snapshots, backend.Snapshot{After: snapshot.Position - s.pos, Slot: snapshot.Slot})
+	}
+	end := s.pos + rows
+	run := backend.Run{
+		Tokens: s.tokens[s.pos:end], Start: s.pos, Pages: s.pages[:pagesFor(end)], Slot: s.slot, Snapshots: p.snapshots[first:],
+	}
+	if end == len(s.tokens) {
+		run.Logits = 1
+	}
+	p.batch.Runs = append(p.batch.Runs, run)
+	p.members = append(p.members, s)
+}
+
+func (e *Engine) run() (err error) {
+	defer e.contain(&err)
+	return e.program.Run(&e.pass.batch, &e.pass.outputs)
+}
+
+// contain, when deferred, turns a panic into an error.
+func (e *Engine) contain(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("internal error: %v", cause)
+		e.opts.Log.Debug("recovered from a panic", "cause", cause, "stack", string(debug.Stack()))
+	}
+}
+
+// isolate handles a failed pass, which leaves every member's state in doubt. Each goes back to
+// what it has published and repeats its rows alone, so that only the one at fault fails.
+func (e *Engine) isolate(err error) {
+	members := e.pass.members
+	if len(members) == 1 {
+		e.fail(members[0], err)
+		return
+	}
+	e.opts.Log.Warn("a pass failed; its requests are retried one at a time", "cause", err)
+	for i, s := range members {
+		s.aloneUntil = s.pos + len(e.pass.batch.Runs[i].Tokens)
+		e.requeue(s)
+	}
+}
+
+func (e *Engine) apply() {
+	logits := e.pass.outputs.Logits
+	for i, s := range e.pass.members {
+		run := &e.pass.batch.Runs[i]
+		e.applyRun(s, run, logits[:run.Logits])
+		logits = logits[run.Logits:]
+	}
+}
+
+// applyRun commits a run, draws a token from its row of logits if it has one, and publishes it.
+func (e *Engine) applyRun(s *sequence, run *backend.Run, logits [][]float32) {
+	// Dropped sources and new snapshots may let a waiting request in, as may a leader's progress.
+	e.changed = e.changed || s.copies != nil || len(s.taken) > 0 || s.awaited > s.pos
+	e.dropSources(s)
+	s.pos += len(run.Tokens)
+	e.stats.Rows += int64(len(run.Tokens))
+	s.result.Computed = max(s.result.Computed, min(s.pos, len(s.Prompt))-s.result.Cached)
+
+	var finish Finish
+	var err error
+	if len(logits) > 0 {
+		finish, err = e.advance(s, logits[0])
+	}
+	switch {
+	case errors.Is(err, errBadLogits):
+		e.fail(s, err)
+	case err != nil: // a hook failed, which says nothing against the state
+		e.bequeath(s)
+		e.end(s, FinishError, err)
+	case finish != "":
+		e.bequeath(s)
+		e.end(s, finish, nil)
+	case s.cursor != nil && (s.pos <= max(len(s.Prompt), s.awaited) || len(run.Tokens) > 1 || len(s.taken) > 0 || s.pos%backend.PageTokens == 0):
+		e.publish(s)
+	}
+}

@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/disk"
+	"github.com/idem-llm/idem/internal/prefix"
+)
+
+// writer does the tree's jobs in order, on a goroutine that lives while there are any.
+type writer struct {
+	engine *Engine
+	store  *disk.Store
+	busy   sync.WaitGroup
+
+	// unreported holds the writes whose end the tree has not been told of. It belongs to the loop.
+	unreported []prefix.Job
+
+	mu      sync.Mutex
+	queue   []task
+	working bool
+}
+
+type task struct {
+	prefix.Job
+	payload []byte
+}
+
+// dispatch hands the tree's new jobs to the writer.
+func (e *Engine) dispatch() {
+	jobs := e.tree.Jobs()
+	if len(jobs) == 0 {
+		return
+	}
+	w := e.writer
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, job := range jobs {
+		t := task{Job: job}
+		if job.Op == prefix.Write {
+			t.payload = e.pool.Bytes(job.Ref)
+			w.unreported = append(w.unreported, job)
+		}
+		w.queue = append(w.queue, t)
+	}
+	if !w.working {
+		w.working = true
+		w.busy.Go(w.work)
+	}
+}
+
+func (w *writer) work() {
+	for {
+		w.mu.Lock()
+		tasks := w.queue
+		w.queue, w.working = nil, len(tasks) > 0
+		w.mu.Unlock()
+		if len(tasks) == 0 {
+			return
+		}
+		for i := range tasks {
+			w.do(&tasks[i])
+		}
+	}
+}
+
+func (w *writer) do(t *task) {
+	e := w.engine
+	written := false
+	switch t.Op {
+	case prefix.Write:
+		written = w.store.Write(&t.Entry, t.payload)
+	case prefix.Touch:
+		w.store.Touch(&t.Entry)
+	case prefix.Remove:
+		w.store.Remove(&t.Entry)
+	}
+	gone, isWrite := w.store.Gone(), t.Op == prefix.Write
+	if !isWrite && gone == nil {
+		return
+	}
+	e.post(func() {
+		for _, key := range gone {
+			e.tree.Gone(key)
+		}
+		if isWrite {
+			e.tree.Written(w.unreported[0], written)
+			w.unreported = w.unreported[1:]
+		}
+	})
+}
+
+// restore reads a sequence's state from disk straight into its own pages and slot, while passes go on.
+// If anything is missing the sequence waits again, and then resumes from what is left.
+func (e *Engine) restore(s *sequence) {
+	entries, payloads := make([]disk.Entry, len(s.reads)), make([][]byte, len(s.reads))
+	for i, p := range s.reads {
+		entries[i], payloads[i] = p.Entry, e.pool.Bytes(p.Ref)
+	}
+	go func() {
+		read := e.writer.store.Read(entries, payloads)
+		e.post(func() {
+			s.reads = nil
+			if !slices.Contains(read, false) {
+				s.cursor.Publish(s.tokens[:s.pos-s.pos%backend.PageTokens], s.pages, time.Now())
+				return
+			}
+			for i, ok := range read {
+				if !ok {
+					e.tree.Gone(entries[i].Key())
+				}
+			}
+			e.requeue(s)
+		})
+	}()
+}

@@ -1,0 +1,14 @@
+//go:build unix
+
+package host
+
+import "golang.org/x/sys/unix"
+
+// FreeDisk returns the bytes that this user may still write to the disk that holds dir.
+func FreeDisk(dir string) (int64, error) {
+	var fs unix.Statfs_t
+	if err := unix.Statfs(dir, &fs); err != nil {
+		return 0, err
+	}
+	return int64(fs.Bavail * uint64(fs.Bsize)), nil
+}

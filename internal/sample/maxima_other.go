@@ -1,0 +1,5 @@
+//go:build !amd64 || purego
+
+package sample
+
+func blockMaxima(maxima, values []float32) bool { return blockMaximaGo(maxima, values) }
