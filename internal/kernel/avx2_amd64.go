@@ -46,6 +46,8 @@ func avx2Routines() *routines {
 	r.mulQuant[6] = avx2MulQ5_K
 	r.mulQuant[7] = avx2MulQ6_K
 	r.delta = avx2Delta
+	r.peakInt8 = avx2PeakInt8
+	r.peakFloat = avx2PeakFloat
 	return r
 }
 
@@ -168,3 +170,9 @@ func avx2MulQ6_K(out *float32, outStride int, x *byte, xStride int, weights *byt
 
 //go:noescape
 func avx2Delta(state *float32, steps *float32, v *float32, vStride int, out *float32, outStride int, keyDim int, tokens int)
+
+//go:noescape
+func avx2PeakInt8(products int)
+
+//go:noescape
+func avx2PeakFloat(products int)

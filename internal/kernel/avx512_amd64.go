@@ -46,6 +46,8 @@ func avx512Routines() *routines {
 	r.mulQuant[6] = avx512MulQ5_K
 	r.mulQuant[7] = avx512MulQ6_K
 	r.delta = avx512Delta
+	r.peakInt8 = avx512PeakInt8
+	r.peakFloat = avx512PeakFloat
 	return r
 }
 
@@ -168,3 +170,9 @@ func avx512MulQ6_K(out *float32, outStride int, x *byte, xStride int, weights *b
 
 //go:noescape
 func avx512Delta(state *float32, steps *float32, v *float32, vStride int, out *float32, outStride int, keyDim int, tokens int)
+
+//go:noescape
+func avx512PeakInt8(products int)
+
+//go:noescape
+func avx512PeakFloat(products int)

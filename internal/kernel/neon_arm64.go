@@ -46,6 +46,8 @@ func neonRoutines() *routines {
 	r.mulQuant[6] = neonMulQ5_K
 	r.mulQuant[7] = neonMulQ6_K
 	r.delta = neonDelta
+	r.peakInt8 = neonPeakInt8
+	r.peakFloat = neonPeakFloat
 	return r
 }
 
@@ -168,3 +170,9 @@ func neonMulQ6_K(out *float32, outStride int, x *byte, xStride int, weights *byt
 
 //go:noescape
 func neonDelta(state *float32, steps *float32, v *float32, vStride int, out *float32, outStride int, keyDim int, tokens int)
+
+//go:noescape
+func neonPeakInt8(products int)
+
+//go:noescape
+func neonPeakFloat(products int)

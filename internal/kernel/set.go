@@ -34,6 +34,7 @@ type routines struct {
 	toF16                      func(dst *uint16, x *float32, n int)
 	quantise                   func(dst *byte, dstStride int, src *float32, blocks int)
 	delta                      func(state, steps, v *float32, vStride int, out *float32, outStride, keyDim, tokens int)
+	peakInt8, peakFloat        func(products int)
 
 	mulQuant [len(layout.Quants)]func(out *float32, outStride int, x *byte, xStride int, weights *byte, groups, rows int)
 	mulDense [denseFormats][layout.DenseRows]func(

@@ -101,6 +101,8 @@ type machine interface {
 	// prepareDot runs once in a function, before any dot.
 	prepareDot()
 	dot(d dotProduct)
+	// multiplyBytes is the one instruction that dot cannot do without.
+	multiplyBytes(dst, a, b vec)
 }
 
 // dotProduct adds, to each row's sums, the products of its activations and some steps of codes.

@@ -42,7 +42,7 @@ type arguments struct {
 }
 
 func generate() (map[string][]byte, error) {
-	kernels := slices.Concat(rowKernels(), denseKernels(), quantisedKernels(), []kernel{deltaKernel()})
+	kernels := slices.Concat(rowKernels(), denseKernels(), quantisedKernels(), []kernel{deltaKernel()}, probeKernels())
 	targets := []struct {
 		name, arch string
 		machine    machine

@@ -199,3 +199,5 @@ func (n *neon) dot(d dotProduct) {
 		}
 	}
 }
+
+func (n *neon) multiplyBytes(dst, a, b vec) { n.word("SDOT", 0x4e809400, dst, a, b) }

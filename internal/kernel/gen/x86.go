@@ -231,3 +231,7 @@ func (x *x86) prepareDot() {
 		x.move(x.scratch[2], x.constant(0x00010001))
 	}
 }
+
+func (x *x86) multiplyBytes(dst, a, b vec) {
+	x.emit("%s %s, %s, %s", x.pick("VPMADDUBSW", "VPDPBUSD"), b, a, dst)
+}
