@@ -42,3 +42,17 @@ func BenchmarkProduct(b *testing.B) {
 		}
 	}
 }
+
+func BenchmarkPack(b *testing.B) {
+	const channels, cols = 64, 2048
+	for _, typ := range quant.Supported() {
+		b.Run(typ.String(), func(b *testing.B) {
+			rows := slices.Repeat([][]byte{randomRow(rand.New(rand.NewPCG(1, 2)), typ, cols)}, channels)
+			m := packed(b, typ, cols, rows)
+			b.SetBytes(int64(m.Bytes()))
+			for b.Loop() {
+				fill(m, rows)
+			}
+		})
+	}
+}

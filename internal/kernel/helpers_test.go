@@ -73,10 +73,14 @@ func packed(tb testing.TB, t quant.Type, cols int, rows [][]byte) *Matrix {
 		tb.Fatal(err)
 	}
 	m.Data = make([]byte, m.Bytes())
+	fill(m, rows)
+	return m
+}
+
+func fill(m *Matrix, rows [][]byte) {
 	for i, row := range rows {
 		m.PackRow(i, row)
 	}
-	return m
 }
 
 // multiply returns x·mᵀ, with each row padded to whole panels.

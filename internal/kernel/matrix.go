@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/idem-llm/idem/internal/kernel/layout"
 	"github.com/idem-llm/idem/internal/quant"
@@ -59,27 +58,6 @@ func (m *Matrix) Panels() int { return (m.Rows + m.PanelWidth() - 1) / m.PanelWi
 func (m *Matrix) Bytes() int { return m.Panels() * m.panelBytes }
 
 func (m *Matrix) panel(n int) []byte { return m.Data[n*m.panelBytes:][:m.panelBytes] }
-
-// PackRow stores one row, given in its file's format.
-func (m *Matrix) PackRow(row int, src []byte) {
-	panel, channel := m.panel(row/m.PanelWidth()), row%m.PanelWidth()
-	switch {
-	case m.IsQuantised():
-		var g group
-		for size, packed := m.Type.BlockBytes(), m.quant.GroupBytes(); len(panel) > 0; panel, src = panel[packed:], src[size:] {
-			g.read(m.Type, src[:size])
-			g.pack(m.quant, panel, channel)
-		}
-	case m.dense == denseF32:
-		for k := range m.Cols {
-			le.PutUint32(panel[4*(k*layout.DensePanel+channel):], le.Uint32(src[4*k:]))
-		}
-	default:
-		for k := range m.Cols {
-			le.PutUint16(panel[2*(k*layout.DensePanel+channel):], le.Uint16(src[2*k:]))
-		}
-	}
-}
 
 // DecodeRow gives the values that quant.Decode gives for the row before it was packed.
 func (m *Matrix) DecodeRow(dst []float32, row int) {
@@ -138,24 +116,4 @@ func (s *Set) MulQuantised(out Rows, x Quantised, rows int, m *Matrix, panel int
 			}
 		}
 	}
-}
-
-// accumulate defines the step that every quantised product repeats, block after block.
-func (b *block) accumulate(q *layout.Quant, record []byte, total float32) float32 {
-	const half = layout.Block / 2
-	record = record[:layout.RecordBytes]
-	var low, high int32
-	for i := range half {
-		low += b.codes[i] * int32(int8(record[i]))
-		high += b.codes[half+i] * int32(int8(record[half+i]))
-	}
-	term := float32(float32(low+high) * b.scales[0])
-	if q.Halves {
-		term = fma(float32(high), b.scales[1], float32(float32(low)*b.scales[0]))
-	}
-	total = fma(term, math.Float32frombits(le.Uint32(record[layout.RecordScale:])), total)
-	if q.Min {
-		total = fma(b.minimum, math.Float32frombits(le.Uint32(record[layout.RecordScaledSum:])), total)
-	}
-	return total
 }
