@@ -13,7 +13,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-
 )
 
 // DefaultCapacity is the default cap on a folder's size.

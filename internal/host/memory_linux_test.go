@@ -1,0 +1,28 @@
+package host
+
+import (
+	"testing"
+	"testing/fstest"
+)
+
+func TestReadMemory(t *testing.T) {
+	for want, files := range map[Memory]map[string]string{
+		{102400, 51200}: {"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "max\n"},
+		{5000, 1300}: {
+			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "9000\n", "sys/fs/cgroup/a/memory.max": "5000\n",
+			"sys/fs/cgroup/a/memory.current": "4000\n", "sys/fs/cgroup/a/memory.stat": "anon 1\ninactive_file 100\nactive_file 200\n",
+		},
+		{7000, 6000}: {
+			"proc/self/cgroup": "5:cpu:/x\n4:memory:/docker/x\n", "sys/fs/cgroup/memory/memory.limit_in_bytes": "7000\n",
+			"sys/fs/cgroup/memory/memory.usage_in_bytes": "1000\n",
+		},
+	} {
+		root := fstest.MapFS{"proc/meminfo": {Data: []byte("MemTotal: 100 kB\nMemAvailable: 50 kB\n")}}
+		for name, content := range files {
+			root[name] = &fstest.MapFile{Data: []byte(content)}
+		}
+		if got, err := readMemory(root); err != nil || got != want {
+			t.Errorf("got %v, %v, want %v", got, err, want)
+		}
+	}
+}
