@@ -8,10 +8,36 @@ import (
 
 // Check reports the first op whose operands do not fit it, so that a backend can trust the plan.
 func (p *Plan) Check() error {
+	for i, op := range p.Ops {
+		if onlyDrafts(op) {
+			return fmt.Errorf("op %d (%T) would make a row depend on how its sequence is cut into runs", i, op)
+		}
+	}
+	if err := p.check(p.Logits); err != nil || p.Draft == nil {
+		return err
+	}
+	results := []Value{p.Draft.Logits}
+	if p.Draft.Hidden != None {
+		results = append(results, p.Draft.Hidden)
+	}
+	if err := p.Draft.check(results...); err != nil {
+		return fmt.Errorf("the draft: %w", err)
+	}
+	return nil
+}
+
+func (p *Plan) check(results ...Value) error {
 	written, picked := make([]bool, len(p.Widths)), make([]bool, len(p.Widths))
 	isWritten := func(v Value) bool { return v >= 0 && int(v) < len(written) && written[v] }
 	for i, op := range p.Ops {
 		in, out := op.Operands()
+		if store, ok := op.(Store); ok {
+			misfits := func(v Value) bool { return !isWritten(v) || picked[v] || p.Widths[v] != store.KVHeads*store.HeadDim }
+			if store.HeadDim < 1 || slices.ContainsFunc(in, misfits) {
+				return fmt.Errorf("op %d (%T) does not fit its values", i, op)
+			}
+			continue
+		}
 		if out < 0 || int(out) >= len(written) || written[out] || p.Widths[out] < 1 ||
 			slices.ContainsFunc(in, func(v Value) bool { return !isWritten(v) }) {
 			return fmt.Errorf("op %d (%T) reads a value too early or writes one twice", i, op)
@@ -28,15 +54,25 @@ func (p *Plan) Check() error {
 			return fmt.Errorf("op %d (%T) does not fit the widths of its values", i, op)
 		}
 	}
-	if !isWritten(p.Logits) || !picked[p.Logits] {
-		return errors.New("the plan's logits do not follow a Pick")
+	if slices.ContainsFunc(results, func(v Value) bool { return !isWritten(v) || !picked[v] }) {
+		return errors.New("the plan's results do not follow a Pick")
 	}
 	return nil
 }
 
+func onlyDrafts(op Op) bool {
+	switch op := op.(type) {
+	case Attention:
+		return op.Mask != Mask{}
+	case Recall, DynamicConv:
+		return true
+	}
+	return false
+}
+
 func needsEveryRow(op Op) bool {
 	switch op.(type) {
-	case Rotary, Attention, Conv, Delta, Pick:
+	case Rotary, Attention, Conv, Delta, Pick, Shift, DynamicConv:
 		return true
 	}
 	return false
@@ -70,8 +106,18 @@ func (p *Plan) fits(op Op) bool {
 			op.KeyDim > 0 && divides(op.KeyHeads, heads) && len(op.Decay) == heads && len(op.AlphaBias) == heads
 	case Gate, Add:
 		return reads(width, width)
-	case Pick:
+	case Pick, Shift, Scale:
 		return reads(width)
+	case Recall:
+		return true
+	case Concat:
+		for _, v := range in {
+			width -= p.Widths[v]
+		}
+		return width == 0
+	case DynamicConv:
+		return p.Widths[op.In] == width && op.Taps > 0 && len(op.Base) == op.Taps*width && divides(op.Group, width) &&
+			op.Offset >= 0 && op.Offset+op.Taps*width/op.Group <= p.Widths[op.Corrections]
 	}
 	return false
 }

@@ -10,7 +10,8 @@ type Value int
 type Plan struct {
 	Widths []int // of each Value
 	Ops    []Op
-	Logits Value // depends on a Pick
+	Logits Value  // depends on a Pick
+	Draft  *Draft // or nil
 }
 
 // Op is one step of a Plan.
@@ -47,11 +48,20 @@ type Rotary struct {
 	Scale   float64 // multiplies the cosine and the sine
 }
 
-// Attention is causal softmax attention scaled by 1/√HeadDim, over a per-token plane of its own.
+// Attention is causal softmax attention scaled by 1/√HeadDim, over a per-token plane.
 // Query head i reads key head i/(Heads/KVHeads).
 type Attention struct {
 	Q, K, V, Out            Value
 	Heads, KVHeads, HeadDim int
+	Plane                   Plane
+	Mask                    Mask // only in a Draft
+}
+
+// Mask changes which positions a row attends to.
+type Mask struct {
+	First  int  // those before this one are hidden
+	Window int  // if positive, those this far away or further are hidden
+	Ahead  bool // the later rows of its run are seen
 }
 
 // Conv is a causal depthwise convolution followed by SiLU. Its last Taps-1 inputs are a whole plane.
@@ -59,6 +69,7 @@ type Conv struct {
 	In, Out Value
 	Taps    int
 	Kernel  []float32 // [channel][tap], the oldest input's tap first
+	Plane   Plane
 }
 
 // Delta is the gated delta rule, from the L2 norms of queries and keys up to Sᵀq/√KeyDim.
@@ -70,6 +81,7 @@ type Delta struct {
 	AlphaBias                              []float32
 	// Tiled makes value head i read key head i mod KeyHeads instead of i/(ValueHeads/KeyHeads).
 	Tiled bool
+	Plane Plane
 }
 
 // Activation is the function that a Gate applies.

@@ -8,6 +8,7 @@ type Limits struct {
 	Rows    int // tokens in one pass
 	Logits  int // rows of logits in one pass
 	Context int // tokens in one sequence
+	Drafts  int // draft rows in one pass, which count among Rows too
 	// Pages and Slots bound their numbers. Each takes memory only from its first use until its release,
 	// so both may be sized for the whole of one shared budget.
 	Pages, Slots int
@@ -32,6 +33,10 @@ type Backend interface {
 // while a pass that does not write or read them runs.
 type Program interface {
 	Run(*Batch, *Outputs) error
+	// Keep advances the slot of each run of the last pass through the first rows[i] of its draft rows,
+	// to the bits that plain decoding leaves, without reading the weights. It may be called once, before
+	// any other pass, and leaves Outputs intact. Not calling it keeps none.
+	Keep(rows []int) error
 	Limits() Limits
 	Footprint() Footprint
 	// Page and Slot give the state's own bytes, in a layout that the fingerprint fixes.

@@ -95,6 +95,10 @@ func (h *planHasher) value(v reflect.Value) {
 		for i := range v.NumField() {
 			h.value(v.Field(i))
 		}
+	case v.Type() == reflect.TypeFor[*backend.Draft]():
+		if !v.IsNil() {
+			h.value(v.Elem())
+		}
 	case kind == reflect.Func: // Matrix.Release decides no result
 	case v.Type() == reflect.TypeFor[*backend.Matrix]():
 		m, _ := reflect.TypeAssert[*backend.Matrix](v)

@@ -19,6 +19,9 @@ const (
 	// splitTokens is how many rows of a full context can have their segments spread over threads.
 	splitTokens     = 4
 	maxPartialBytes = 32 << 20
+	// hiddenScore weighs nothing beside any real score. It is finite, so that a segment that is hidden
+	// whole still has a peak to merge by.
+	hiddenScore = -1e30
 )
 
 // attentionStage has a task for each block of tokens and key head, or, for a run of one block, for
@@ -26,6 +29,7 @@ const (
 type attentionStage struct {
 	kvPlane
 	q, out      *value
+	mask        backend.Mask
 	group       int // query heads for each key head
 	blockTokens int
 	// A result is a weighted sum of values, padded to whole strips, then its peak score and its weight.
@@ -39,19 +43,14 @@ type attentionTask struct {
 	from, to         int // tokens of the run
 	segment          int
 	split            bool // covers only its segment
-	partial, results int  // the first result's index in partials, and how many a segment has
+	partial, results int  // where segment 0's results would lie in partials, and how many a segment has
 }
 
 func (c *compiler) attention(op backend.Attention) {
-	plane := c.addKVPlane(op.KVHeads, op.HeadDim)
-	store := &storeStage{plane, c.values[op.K], c.values[op.V]}
-	c.stages = append(c.stages, store)
-	c.use(store.k, store.v)
-	c.encodedBytes = max(c.encodedBytes, 2*op.HeadDim)
-
+	plane := c.store(backend.Store{K: op.K, V: op.V, KVHeads: op.KVHeads, HeadDim: op.HeadDim, Plane: op.Plane})
 	group := op.Heads / op.KVHeads
 	s := &attentionStage{
-		kvPlane: plane, q: c.values[op.Q], out: c.values[op.Out],
+		kvPlane: plane, q: c.values[op.Q], out: c.values[op.Out], mask: op.Mask,
 		group: group, blockTokens: max(1, blockQueries/group), resultStride: paddedStride(op.HeadDim),
 	}
 	c.needScratch(func(scratch *carver) { s.carve(scratch) })
@@ -73,8 +72,28 @@ func (s *attentionStage) carve(scratch *carver) attentionScratch {
 	}
 }
 
-func (s *attentionStage) segments(t *attentionTask) int {
-	return ceilDiv(s.runs[t.run].Start+t.to, segmentTokens)
+// end is the position after the last that a token of a task's run can see.
+func (s *attentionStage) end(t *attentionTask, token int) int {
+	r := &s.runs[t.run]
+	if s.mask.Ahead {
+		return r.Start + len(r.Tokens)
+	}
+	return r.Start + token + 1
+}
+
+// window returns the positions outside which the mask hides everything from a token of a task's run.
+func (s *attentionStage) window(t *attentionTask, token int) (from, to int) {
+	if position := s.runs[t.run].Start + token; s.mask.Window > 0 {
+		return max(s.mask.First, position-s.mask.Window+1), position + s.mask.Window
+	}
+	return s.mask.First, math.MaxInt
+}
+
+// segments returns the range of those that a task can see.
+func (s *attentionStage) segments(t *attentionTask) (first, end int) {
+	from, _ := s.window(t, t.from)
+	end = ceilDiv(s.end(t, t.to-1), segmentTokens)
+	return min(from/segmentTokens, end-1), end
 }
 
 func (s *attentionStage) prepare() int {
@@ -86,14 +105,16 @@ func (s *attentionStage) prepare() int {
 			t := attentionTask{run: i, head: n / blocks, from: n % blocks * s.blockTokens, partial: used}
 			t.to = min(t.from+s.blockTokens, len(r.Tokens))
 			t.results = (t.to - t.from) * s.group
-			segments := s.segments(&t)
+			first, end := s.segments(&t)
+			segments := end - first
 			if t.split = blocks == 1 && segments > 1 && s.Threads > 1 && used+segments*t.results <= room; !t.split {
 				s.tasks = append(s.tasks, t)
 				continue
 			}
+			t.partial -= first * t.results
 			s.merges = append(s.merges, t)
 			used += segments * t.results
-			for t.segment = range segments {
+			for t.segment = first; t.segment < end; t.segment++ {
 				s.tasks = append(s.tasks, t)
 			}
 		}
@@ -120,8 +141,9 @@ func (s *attentionStage) task(w *worker, i int) {
 		s.attend(s.partial(t, t.segment), t, t.segment, &scratch)
 		return
 	}
-	s.attend(scratch.total, t, 0, &scratch)
-	for segment := 1; segment < s.segments(t); segment++ {
+	first, end := s.segments(t)
+	s.attend(scratch.total, t, first, &scratch)
+	for segment := first + 1; segment < end; segment++ {
 		s.attend(scratch.segment, t, segment, &scratch)
 		s.merge(scratch.total, scratch.segment, t, segment)
 	}
@@ -130,6 +152,9 @@ func (s *attentionStage) task(w *worker, i int) {
 
 // firstQuery is the first of a task's queries that can see a position.
 func (s *attentionStage) firstQuery(t *attentionTask, position int) int {
+	if s.mask.Ahead {
+		return 0
+	}
 	return max(0, position-s.runs[t.run].Start-t.from) * s.group
 }
 
@@ -137,9 +162,9 @@ func (s *attentionStage) firstQuery(t *attentionTask, position int) int {
 func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment int, scratch *attentionScratch) {
 	const tile = backend.PageTokens
 	r, base := s.runs[t.run], segment*segmentTokens
-	pages := r.Pages[segment*segmentPages : ceilDiv(r.Start+t.to, tile)] // this segment's, then the later ones
+	pages := r.Pages[segment*segmentPages : ceilDiv(s.end(t, t.to-1), tile)] // this segment's, then the later ones
 	count := min(len(pages), segmentPages)
-	visible := func(query int) int { return min(r.Start+t.from+query/s.group+1-base, segmentTokens) }
+	visible := func(query int) int { return min(s.end(t, t.from+query/s.group)-base, segmentTokens) }
 
 	first := s.firstQuery(t, base)
 	for n := first; n < t.results; n++ {
@@ -156,7 +181,12 @@ func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment i
 	}
 	for n := first; n < t.results; n++ { // scores of later positions are left behind, whatever they are
 		peak, weight := s.summary(results, n)
-		*peak, *weight = s.kernels.Softmax(scratch.scores.Row(n, visible(n)))
+		scores := scratch.scores.Row(n, visible(n))
+		if s.mask != (backend.Mask{}) {
+			from, to := s.window(t, t.from+n/s.group)
+			hide(scores, from-base, to-base)
+		}
+		*peak, *weight = s.kernels.Softmax(scores)
 	}
 
 	for i, page := range pages[:count] {
@@ -173,11 +203,21 @@ func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment i
 			}
 			sums, weights := results.From(0, strip*layout.DensePanel), scratch.scores.From(0, i*tile)
 			s.kernels.AddProductF16(sums.From(n, 0), weights.From(n, 0), t.results-n, values[:shared*panelRowBytes], next)
-			for later := n + s.group; shared < tile && later < t.results; later += s.group {
+			for later := n + s.group; shared < tile && !s.mask.Ahead && later < t.results; later += s.group {
 				own := values[shared*panelRowBytes : min(visible(later)-i*tile, tile)*panelRowBytes]
 				s.kernels.AddProductF16(sums.From(later, 0), weights.From(later, shared), s.group, own, own)
 			}
 		}
+	}
+}
+
+// hide masks the scores outside a range. Their positions have been written, so their values are finite.
+func hide(scores []float32, from, to int) {
+	for i := range min(from, len(scores)) {
+		scores[i] = hiddenScore
+	}
+	for i := max(to, 0); i < len(scores); i++ {
+		scores[i] = hiddenScore
 	}
 }
 
@@ -216,8 +256,9 @@ func (s mergeStage) prepare() int { return len(s.merges) }
 
 func (s mergeStage) task(_ *worker, i int) {
 	t := &s.merges[i]
-	for segment := 1; segment < s.segments(t); segment++ {
-		s.merge(s.partial(t, 0), s.partial(t, segment), t, segment)
+	first, end := s.segments(t)
+	for segment := first + 1; segment < end; segment++ {
+		s.merge(s.partial(t, first), s.partial(t, segment), t, segment)
 	}
-	s.finish(s.partial(t, 0), t)
+	s.finish(s.partial(t, first), t)
 }

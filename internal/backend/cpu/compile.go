@@ -3,6 +3,7 @@ package cpu
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/kernel"
@@ -11,16 +12,22 @@ import (
 // compiler turns ops into stages and sizes the memory that they need.
 type compiler struct {
 	*program
+	packing map[*backend.Matrix]*packedMatrix
+	mapped  map[*backend.Matrix]bool
+	planes  map[backend.Plane]planePlace
+	err     error
+
+	// The entry that is being compiled.
+	*entry
 	plan    *backend.Plan
 	values  []*value
 	readers [][]backend.Op
-	packing map[*backend.Matrix]*packedMatrix
 	angles  []angleTable
 }
 
 // layOut builds a program that has no memory yet.
 func (b *Backend) layOut(plan *backend.Plan, limits backend.Limits) (*program, error) {
-	if limits.Rows < 1 || limits.Logits < 1 || limits.Context < 1 || limits.Pages < 0 || limits.Slots < 0 {
+	if limits.Rows < 1 || limits.Logits < 1 || limits.Context < 1 || limits.Pages < 0 || limits.Slots < 0 || limits.Drafts < 0 {
 		return nil, fmt.Errorf("limits %+v leave no room for a pass", limits)
 	}
 	if err := plan.Check(); err != nil {
@@ -28,13 +35,34 @@ func (b *Backend) layOut(plan *backend.Plan, limits backend.Limits) (*program, e
 	}
 	c := &compiler{
 		program: &program{Options: b.options, kernels: b.kernels, limits: limits, vocab: math.MaxInt32},
-		plan:    plan, readers: make([][]backend.Op, len(plan.Widths)), packing: map[*backend.Matrix]*packedMatrix{},
+		packing: map[*backend.Matrix]*packedMatrix{}, mapped: map[*backend.Matrix]bool{}, planes: map[backend.Plane]planePlace{},
 	}
-	if err := c.survey(); err != nil {
-		return nil, err
+	ops := plan.Ops
+	if plan.Draft != nil {
+		ops = slices.Concat(ops, plan.Draft.Ops)
+	}
+	for _, op := range ops { // the weights lie in the order of their use
+		if linear, ok := op.(backend.Linear); ok {
+			if err := c.addMatrix(linear.Weight); err != nil {
+				return nil, err
+			}
+		}
+	}
+	c.compileEntry(&c.main, plan, backend.None)
+	if plan.Draft != nil {
+		c.compileEntry(&c.draft, &plan.Draft.Plan, plan.Draft.Hidden)
+	}
+	return c.program, c.err
+}
+
+func (c *compiler) compileEntry(e *entry, plan *backend.Plan, hidden backend.Value) {
+	c.entry, c.plan, c.angles = e, plan, nil
+	c.survey()
+	if hidden != backend.None {
+		c.readers[hidden] = append(c.readers[hidden], nil) // the caller
 	}
 	for i := 0; i < len(plan.Ops); i++ {
-		if c.Dump != nil {
+		if c.Dump != nil && e == &c.main {
 			c.compile(plan.Ops[i])
 			c.dump(i)
 		} else if fused := c.fuseGatedLinear(plan.Ops[i:]); fused > 0 {
@@ -43,31 +71,32 @@ func (b *Backend) layOut(plan *backend.Plan, limits backend.Limits) (*program, e
 			c.compile(plan.Ops[i])
 		}
 	}
-	c.logits = c.values[plan.Logits]
-	c.logits.floats.last = len(c.stages)
-	c.bufferBytes = place(c.buffers)
-	return c.program, nil
+	e.logits = c.values[plan.Logits]
+	c.use(e.logits)
+	if hidden != backend.None {
+		e.hidden = c.values[hidden]
+		c.use(e.hidden)
+	}
+	c.bufferBytes = max(c.bufferBytes, place(e.buffers))
 }
 
-// survey finds each value's readers and rows, and lays the weights out in the order of their use.
-func (c *compiler) survey() error {
+// survey finds each value's readers and rows.
+func (c *compiler) survey() {
+	c.values, c.readers = nil, make([][]backend.Op, len(c.plan.Widths))
 	for _, width := range c.plan.Widths {
 		c.values = append(c.values, &value{width: width, stride: paddedStride(width)})
 	}
 	for _, op := range c.plan.Ops {
 		in, out := op.Operands()
-		_, c.values[out].picked = op.(backend.Pick)
+		_, picked := op.(backend.Pick)
 		for _, v := range in {
 			c.readers[v] = append(c.readers[v], op)
-			c.values[out].picked = c.values[out].picked || c.values[v].picked
+			picked = picked || c.values[v].picked
 		}
-		if linear, ok := op.(backend.Linear); ok {
-			if err := c.addMatrix(linear.Weight); err != nil {
-				return err
-			}
+		if picked {
+			c.values[out].picked = true
 		}
 	}
-	return nil
 }
 
 func (c *compiler) compile(op backend.Op) {
@@ -92,6 +121,18 @@ func (c *compiler) compile(op backend.Op) {
 		c.conv(op)
 	case backend.Delta:
 		c.delta(op)
+	case backend.Store:
+		c.store(op)
+	case backend.Shift:
+		c.shift(op)
+	case backend.Recall:
+		c.recall(op)
+	case backend.Concat:
+		c.concat(op)
+	case backend.Scale:
+		c.scale(op)
+	case backend.DynamicConv:
+		c.dynamicConv(op)
 	}
 }
 
@@ -137,6 +178,9 @@ type dumpStage struct {
 
 func (c *compiler) dump(op int) {
 	_, out := c.plan.Ops[op].Operands()
+	if out == backend.None {
+		return
+	}
 	c.stages = append(c.stages, &dumpStage{c.program, op, c.values[out]})
 	c.use(c.values[out])
 }

@@ -3,73 +3,98 @@ package cpu
 import (
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/mem"
 )
-
-// wholePlane is one op's part of every slot, in float32.
-type wholePlane struct {
-	*program
-	offset, size int
-}
-
-func (c *compiler) addWholePlane(values int) wholePlane {
-	plane := wholePlane{c.program, c.slotBytes, 4 * values}
-	c.slotBytes += roundUp(plane.size, cacheLine)
-	return plane
-}
-
-func (p *wholePlane) state(slot int) []float32 {
-	return mem.As[float32](p.Slot(slot)[p.offset:][:p.size])
-}
 
 // convChannels is the width of a task.
 const convChannels = 512
 
-// convStage keeps its last inputs as rows, oldest first.
+// convStage computes each row from the last few, which it keeps as rows, oldest first.
 type convStage struct {
 	wholePlane
 	in, out *value
-	taps    int
-	packed  []float32
+	held    int // earlier rows that an output reads
+	filter  func(dst []float32, inputs [][]float32, channel int)
+	log     draftLog
 }
 
 func (c *compiler) conv(op backend.Conv) {
-	in, out := c.values[op.In], c.values[op.Out]
-	c.stages = append(c.stages, &convStage{c.addWholePlane((op.Taps - 1) * in.width), in, out, op.Taps, kernel.PackTaps(op.Kernel, op.Taps)})
-	c.use(in, out)
+	k, packed := c.kernels, kernel.PackTaps(op.Kernel, op.Taps)
+	c.addConv(op.Plane, op.In, op.Out, op.Taps-1, func(dst []float32, inputs [][]float32, channel int) {
+		k.Convolve(dst, inputs, packed[channel*op.Taps:])
+	})
 }
 
-func (s *convStage) prepare() int { return len(s.runs) * ceilDiv(s.in.width, convChannels) }
+func (c *compiler) shift(op backend.Shift) {
+	c.addConv(op.Plane, op.In, op.Out, 1, func(dst []float32, inputs [][]float32, _ int) { copy(dst, inputs[0]) })
+}
+
+func (c *compiler) addConv(plane backend.Plane, in, out backend.Value, held int, filter func([]float32, [][]float32, int)) {
+	s := &convStage{in: c.values[in], out: c.values[out], held: held, filter: filter}
+	s.wholePlane = c.addWholePlane(plane, held*s.in.width)
+	c.stages = append(c.stages, s)
+	c.use(s.in, s.out)
+	s.log = c.addLog(s, s.in.width)
+}
+
+func (s *convStage) parts() int   { return ceilDiv(s.in.width, convChannels) }
+func (s *convStage) prepare() int { return len(s.runs) * s.parts() }
+
+// convStrip is some channels of a sequence: its slot's rows, followed by new ones.
+type convStrip struct {
+	*convStage
+	slot, channel, width int
+	rows                 kernel.Rows
+}
+
+func (s *convStage) strip(slot, part int) convStrip {
+	channel := part * convChannels
+	return convStrip{convStage: s, slot: slot, channel: channel, width: min(convChannels, s.in.width-channel)}
+}
+
+func (s *convStrip) history(slot, n int) []float32 {
+	return s.state(slot)[n*s.in.width+s.channel:][:s.width]
+}
+
+func (s *convStrip) input(t int) []float32 {
+	if t < 0 {
+		return s.history(s.slot, s.held+t)
+	}
+	return s.rows.Row(t, s.width)
+}
+
+func (s *convStrip) save(slot, after int) {
+	for n := range s.held {
+		copy(s.history(slot, n), s.input(after-s.held+n))
+	}
+}
 
 func (s *convStage) task(w *worker, i int) {
-	strips, kept := ceilDiv(s.in.width, convChannels), s.taps-1
-	r, channel := s.runs[i/strips], i%strips*convChannels
-	width := min(convChannels, s.in.width-channel)
-	history := func(slot, n int) []float32 { return s.state(slot)[n*s.in.width+channel:][:width] }
-	input := func(t int) []float32 {
-		if t < 0 {
-			return history(r.Slot, kept+t)
-		}
-		return s.in.rows().From(r.firstRow+t, channel).Data[:width]
-	}
-	save := func(slot, after int) {
-		for n := range kept {
-			copy(history(slot, n), input(after-kept+n))
-		}
-	}
-
-	for n := 0; r.Start == 0 && n < kept; n++ {
-		clear(history(r.Slot, n))
+	r := s.runs[i/s.parts()]
+	strip := s.strip(r.Slot, i%s.parts())
+	strip.rows = s.in.rows().From(r.firstRow, strip.channel)
+	for n := 0; r.Start == 0 && n < s.held; n++ {
+		clear(strip.history(r.Slot, n))
 	}
 	for t := range r.Tokens {
 		w.inputs = w.inputs[:0]
-		for n := t - kept; n <= t; n++ {
-			w.inputs = append(w.inputs, input(n))
+		for n := t - s.held; n <= t; n++ {
+			w.inputs = append(w.inputs, strip.input(n))
 		}
-		s.kernels.Convolve(s.out.rows().From(r.firstRow+t, channel).Data[:width], w.inputs, s.packed[channel*s.taps:])
+		s.filter(s.out.rows().From(r.firstRow+t, strip.channel).Data[:strip.width], w.inputs, strip.channel)
 	}
 	for _, snapshot := range r.Snapshots {
-		save(snapshot.Slot, snapshot.After)
+		strip.save(snapshot.Slot, snapshot.After)
 	}
-	save(r.Slot, len(r.Tokens))
+	if r.firm > 0 {
+		strip.save(r.Slot, r.firm)
+	}
+	for t := 0; s.log.buffer != nil && t < r.Drafts; t++ {
+		copy(s.log.from(r.firstDraft+t, strip.channel).Data, strip.input(r.firm+t))
+	}
+}
+
+func (s *convStage) replay(_ *worker, d *drafted, part int) {
+	strip := s.strip(d.slot, part)
+	strip.rows = s.log.from(d.first, strip.channel)
+	strip.save(d.slot, d.keep)
 }

@@ -22,66 +22,104 @@ type deltaStage struct {
 	op                    backend.Delta
 	qkv, alpha, beta, out *value
 	strips                int
+	log                   draftLog // for each head, a row's step and then its values
 }
 
 func (c *compiler) delta(op backend.Delta) {
-	strips := ceilDiv(op.ValueDim, layout.DeltaColumns)
 	s := &deltaStage{
-		c.addWholePlane(op.ValueHeads * strips * op.KeyDim * layout.DeltaColumns), op,
-		c.values[op.QKV], c.values[op.Alpha], c.values[op.Beta], c.values[op.Out], strips,
+		op: op, qkv: c.values[op.QKV], alpha: c.values[op.Alpha], beta: c.values[op.Beta], out: c.values[op.Out],
+		strips: ceilDiv(op.ValueDim, layout.DeltaColumns),
 	}
+	s.wholePlane = c.addWholePlane(op.Plane, op.ValueHeads*s.headSize())
 	c.stages = append(c.stages, s)
 	c.use(s.qkv, s.alpha, s.beta, s.out)
+	s.log = c.addLog(s, op.ValueHeads*s.loggedSize())
 	c.needScratch(func(scratch *carver) { s.carve(scratch) })
 }
 
-// carve returns room for the tokens' steps, and for their values, which the outputs replace.
-func (s *deltaStage) carve(scratch *carver) (steps, values kernel.Rows) {
-	return scratch.rows(deltaTokens+1, kernel.DeltaStepSize(s.op.KeyDim)), scratch.rows(deltaTokens, paddedStride(s.op.ValueDim))
+func (s *deltaStage) paddedDim() int  { return s.strips * layout.DeltaColumns }
+func (s *deltaStage) headSize() int   { return s.op.KeyDim * s.paddedDim() }
+func (s *deltaStage) loggedSize() int { return kernel.DeltaStepSize(s.op.KeyDim) + s.paddedDim() }
+
+type deltaScratch struct {
+	steps, values kernel.Rows // of some tokens; the outputs replace the values
+	trial         []float32   // a copy of a head's state, for draft rows to change
 }
 
-func (s *deltaStage) prepare() int { return len(s.runs) * s.op.ValueHeads }
+func (s *deltaStage) carve(scratch *carver) deltaScratch {
+	return deltaScratch{
+		scratch.rows(deltaTokens+1, kernel.DeltaStepSize(s.op.KeyDim)), scratch.rows(deltaTokens, paddedStride(s.op.ValueDim)),
+		scratch.floats(s.headSize()),
+	}
+}
+
+func (s *deltaStage) parts() int   { return s.op.ValueHeads }
+func (s *deltaStage) prepare() int { return len(s.runs) * s.parts() }
 
 func (s *deltaStage) headState(slot, head int) []float32 {
-	size := s.strips * s.op.KeyDim * layout.DeltaColumns
-	return s.state(slot)[head*size:][:size]
+	return s.state(slot)[head*s.headSize():][:s.headSize()]
 }
 
 func (s *deltaStage) task(w *worker, i int) {
-	r, head := s.runs[i/s.op.ValueHeads], i%s.op.ValueHeads
-	state := s.headState(r.Slot, head)
+	r, head := &s.runs[i/s.parts()], i%s.parts()
+	state, scratch := s.headState(r.Slot, head), s.carve(&carver{memory: w.scratch})
 	if r.Start == 0 {
 		clear(state)
 	}
 	done := 0
 	for _, snapshot := range r.Snapshots {
-		s.advance(w, state, head, r.firstRow+done, r.firstRow+snapshot.After)
+		s.advance(&scratch, state, r, head, done, snapshot.After)
 		copy(s.headState(snapshot.Slot, head), state)
 		done = snapshot.After
 	}
-	s.advance(w, state, head, r.firstRow+done, r.firstRow+len(r.Tokens))
+	s.advance(&scratch, state, r, head, done, r.firm)
+	if r.firm < len(r.Tokens) {
+		copy(scratch.trial, state)
+		s.advance(&scratch, scratch.trial, r, head, r.firm, len(r.Tokens))
+	}
 }
 
-// advance applies a range of the pass's rows to one head's state.
-func (s *deltaStage) advance(w *worker, state []float32, head, from, to int) {
+// advance applies a range of a run's tokens to one head's state.
+func (s *deltaStage) advance(scratch *deltaScratch, state []float32, r *run, head, from, to int) {
 	op := &s.op
-	steps, values := s.carve(&carver{memory: w.scratch})
 	for ; from < to; from += deltaTokens {
-		tokens := min(deltaTokens, to-from)
+		tokens, row := min(deltaTokens, to-from), r.firstRow+from
 		for t := range tokens {
-			s.setStep(steps.Row(t, steps.Stride), head, from+t)
-			padded := values.Row(t, s.strips*layout.DeltaColumns)
-			copied := copy(padded, s.qkv.row(from + t)[2*op.KeyHeads*op.KeyDim+head*op.ValueDim:][:op.ValueDim])
-			clear(padded[copied:])
+			step, values := scratch.steps.Row(t, scratch.steps.Stride), scratch.values.Row(t, s.paddedDim())
+			s.setStep(step, head, row+t)
+			copied := copy(values, s.qkv.row(row + t)[2*op.KeyHeads*op.KeyDim+head*op.ValueDim:][:op.ValueDim])
+			clear(values[copied:])
+			if draft := from + t - r.firm; draft >= 0 && s.log.buffer != nil {
+				logged := s.log.from(r.firstDraft+draft, head*s.loggedSize()).Data
+				copy(logged[copy(logged, step):], values)
+			}
 		}
-		size := len(state) / s.strips
-		for strip := range s.strips {
-			columns := values.From(0, strip*layout.DeltaColumns)
-			s.kernels.Delta(state[strip*size:][:size], steps.Data, columns, columns, tokens)
-		}
+		s.recur(scratch, state, tokens)
 		for t := range tokens {
-			copy(s.out.row(from + t)[head*op.ValueDim:], values.Row(t, op.ValueDim))
+			copy(s.out.row(row + t)[head*op.ValueDim:], scratch.values.Row(t, op.ValueDim))
 		}
+	}
+}
+
+// recur applies the tokens in scratch to one head's state.
+func (s *deltaStage) recur(scratch *deltaScratch, state []float32, tokens int) {
+	size := len(state) / s.strips
+	for strip := range s.strips {
+		columns := scratch.values.From(0, strip*layout.DeltaColumns)
+		s.kernels.Delta(state[strip*size:][:size], scratch.steps.Data, columns, columns, tokens)
+	}
+}
+
+func (s *deltaStage) replay(w *worker, d *drafted, head int) {
+	scratch := s.carve(&carver{memory: w.scratch})
+	for from := 0; from < d.keep; from += deltaTokens {
+		tokens := min(deltaTokens, d.keep-from)
+		for t := range tokens {
+			logged := s.log.from(d.first+from+t, head*s.loggedSize()).Data
+			copied := copy(scratch.steps.Row(t, scratch.steps.Stride), logged)
+			copy(scratch.values.Row(t, s.paddedDim()), logged[copied:])
+		}
+		s.recur(&scratch, s.headState(d.slot, head), tokens)
 	}
 }
 

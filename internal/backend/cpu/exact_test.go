@@ -15,6 +15,7 @@ const (
 	longRow   = 2*segmentTokens + 70
 	sequences = 3
 	maxChunk  = 200
+	maxDrafts = deltaTokens + 6
 	testPages = longRow/backend.PageTokens + 1 // for each sequence
 )
 
@@ -31,6 +32,7 @@ func compileForTest(t *testing.T, plan *backend.Plan, options Options) backend.P
 	}
 	p, err := b.Compile(plan, backend.Limits{
 		Rows: sequences * maxChunk, Logits: sequences * maxChunk, Context: longRow, Pages: sequences * testPages, Slots: 2 * sequences,
+		Drafts: sequences * maxDrafts,
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -171,7 +173,7 @@ func TestFusionChangesNothing(t *testing.T) {
 		}
 	}})
 	fused := compileForTest(t, plan, Options{})
-	if !slices.ContainsFunc(fused.(*program).stages, func(s stage) bool { _, ok := s.(*gatedStage); return ok }) {
+	if !slices.ContainsFunc(fused.(*program).main.stages, func(s stage) bool { _, ok := s.(*gatedStage); return ok }) {
 		t.Fatal("the MLP was not fused")
 	}
 	want := play(t, unfused, always(70), tokens)

@@ -22,9 +22,13 @@ type kvPlane struct {
 	offset, heads, headDim, strips int
 }
 
-func (c *compiler) addKVPlane(heads, headDim int) kvPlane {
-	plane := kvPlane{c.program, c.pageBytes, heads, headDim, ceilDiv(headDim, layout.DensePanel)}
-	c.pageBytes += heads * plane.headBytes()
+func (c *compiler) store(op backend.Store) kvPlane {
+	plane := kvPlane{c.program, 0, op.KVHeads, op.HeadDim, ceilDiv(op.HeadDim, layout.DensePanel)}
+	plane.offset = c.placePlane(op.Plane, &c.pageBytes, op.KVHeads*plane.headBytes())
+	s := &storeStage{plane, c.values[op.K], c.values[op.V]}
+	c.stages = append(c.stages, s)
+	c.use(s.k, s.v)
+	c.encodedBytes = max(c.encodedBytes, 2*op.HeadDim)
 	return plane
 }
 

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/kernel"
@@ -11,13 +12,12 @@ import (
 // program implements backend.Program.
 type program struct {
 	Options
-	kernels *kernel.Set
-	limits  backend.Limits
-	stages  []stage
-	logits  *value
-	vocab   int
-	buffers []*buffer
-	packed  []*packedMatrix
+	kernels            *kernel.Set
+	limits             backend.Limits
+	main, draft        entry
+	vocab, recallWidth int
+	replaying          replayJob
+	packed             []*packedMatrix
 
 	// Sizes in bytes.
 	packedBytes, mappedBytes, bufferBytes, workerBytes, encodedBytes, pageBytes, slotBytes int
@@ -26,6 +26,15 @@ type program struct {
 	pool                           *pool
 	pass
 }
+
+// entry is a compiled plan. A program's two never run at once, so their buffers share its scratch.
+type entry struct {
+	stages         []stage
+	buffers        []*buffer
+	logits, hidden *value
+}
+
+var errClosed = errors.New("the program is closed")
 
 // stage is a job that each pass runs once.
 type stage interface {
@@ -58,7 +67,7 @@ func (p *program) allocate() error {
 			return err
 		}
 	}
-	for _, b := range p.buffers {
+	for _, b := range slices.Concat(p.main.buffers, p.draft.buffers) {
 		b.bytes = p.scratch.Bytes[b.offset:][:b.size:b.size]
 	}
 	p.pool = newPool(p.Threads)
@@ -90,7 +99,7 @@ func (p *program) Close() error {
 
 func (p *program) Run(batch *backend.Batch, outputs *backend.Outputs) error {
 	if p.pool == nil {
-		return errors.New("the program is closed")
+		return errClosed
 	}
 	if err := p.begin(batch); err != nil {
 		return err
@@ -98,14 +107,24 @@ func (p *program) Run(batch *backend.Batch, outputs *backend.Outputs) error {
 	if err := p.copyState(batch); err != nil {
 		return err
 	}
-	for _, s := range p.stages {
+	e := &p.main
+	if batch.Draft {
+		e = &p.draft
+	}
+	for _, s := range e.stages {
 		if err := p.pool.run(s, s.prepare()); err != nil {
 			return err
 		}
 	}
-	outputs.Logits = outputs.Logits[:0]
+	outputs.Logits, outputs.Hidden = outputs.Logits[:0], outputs.Hidden[:0]
 	for row := range p.picks {
-		outputs.Logits = append(outputs.Logits, p.logits.row(row))
+		outputs.Logits = append(outputs.Logits, e.logits.row(row))
+		if e.hidden != nil {
+			outputs.Hidden = append(outputs.Hidden, e.hidden.row(row))
+		}
+	}
+	for _, r := range p.runs {
+		p.keepable = append(p.keepable, drafted{slot: r.Slot, first: r.firstDraft, rows: r.Drafts})
 	}
 	return nil
 }

@@ -20,8 +20,14 @@ func TestBadBatchesAreRefused(t *testing.T) {
 		"0 pages":                func(_ *backend.Batch, r *backend.Run) { r.Pages = nil },
 		"no page 999":            func(_ *backend.Batch, r *backend.Run) { r.Pages[0] = 999 },
 		"take a snapshot":        func(_ *backend.Batch, r *backend.Run) { r.Snapshots = []backend.Snapshot{{After: 2}} },
-		"copy page":              func(b *backend.Batch, _ *backend.Run) { b.PageCopies = []backend.Copy{{To: 999}} },
-		"copy slot":              func(b *backend.Batch, _ *backend.Run) { b.SlotCopies = []backend.Copy{{From: 999}} },
+		"1 draft rows among 1":   func(_ *backend.Batch, r *backend.Run) { r.Drafts = 1 },
+		"has no draft":           func(b *backend.Batch, _ *backend.Run) { b.Draft = true },
+		"a hidden row of 1":      func(_ *backend.Batch, r *backend.Run) { r.Hidden = []float32{1} },
+		"draft rows exceeds": func(_ *backend.Batch, r *backend.Run) {
+			r.Tokens, r.Drafts, r.Pages = make([]int32, 300), 299, make([]int, testPages)
+		},
+		"copy page": func(b *backend.Batch, _ *backend.Run) { b.PageCopies = []backend.Copy{{To: 999}} },
+		"copy slot": func(b *backend.Batch, _ *backend.Run) { b.SlotCopies = []backend.Copy{{From: 999}} },
 		"exceeds the limits": func(_ *backend.Batch, r *backend.Run) {
 			r.Tokens, r.Pages = make([]int32, longRow), make([]int, testPages)
 		},

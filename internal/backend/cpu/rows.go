@@ -43,7 +43,10 @@ func (c *compiler) embed(op backend.Embed) {
 		c.eachRow(func(_ *worker, row int) { head.DecodeRow(out.row(row), int(p.tokens[row])) }, out)
 		return
 	}
-	p.mappedBytes += len(table.Data)
+	if !c.mapped[table] {
+		c.mapped[table] = true
+		p.mappedBytes += len(table.Data)
+	}
 	c.needConversion(table)
 	c.eachRow(func(w *worker, row int) {
 		quant.Decode(table.Type, out.row(row), w.computeRow(table, int(p.tokens[row])))

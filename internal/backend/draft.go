@@ -1,0 +1,77 @@
+package backend
+
+// None stands for no Value.
+const None Value = -1
+
+// Plane lets an op of a Draft use the state that an op of the main plan keeps: the two name the same
+// positive number. Zero gives an op a plane of its own.
+type Plane int
+
+// Draft is a drafter's entry into a program. It shares the main plan's weights, pages and slots, and
+// reads planes that the main plan's ops fill on every pass, so whatever caches the target's state
+// caches the drafter's too.
+//
+// It writes keys and values only at its runs' positions, which the main plan later overwrites, and
+// leaves every slot as it was.
+type Draft struct {
+	Plan
+	Hidden Value // a second result beside the logits, or None
+}
+
+// Store writes keys and values to a per-token plane without attending to them. It writes no Value.
+type Store struct {
+	K, V             Value
+	KVHeads, HeadDim int
+	Plane            Plane
+}
+
+// Shift gives each position the row of the one before, and position 0 zeros. The last row is a whole plane.
+type Shift struct {
+	In, Out Value
+	Plane   Plane
+}
+
+// Recall gives each row its run's Hidden or, without one, the row that a Shift holds in the slot.
+type Recall struct {
+	Out   Value
+	Plane Plane
+}
+
+// Concat joins rows end to end.
+type Concat struct {
+	In  []Value
+	Out Value
+}
+
+// Scale is Factor·In.
+type Scale struct {
+	In, Out Value
+	Factor  float32
+}
+
+// DynamicConv is a causal depthwise convolution within a run, with no state and no activation. Tap t
+// weighs the row t before. Each output row adds its own corrections to Base, one for a group of channels.
+type DynamicConv struct {
+	In, Corrections, Out Value
+	Taps, Group          int
+	Base                 []float32 // [tap][channel]
+	Offset               int       // the column of Corrections at which its [tap][group] begin
+}
+
+// Operands implements Op.
+func (o Store) Operands() ([]Value, Value) { return []Value{o.K, o.V}, None }
+
+// Operands implements Op.
+func (o Shift) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
+
+// Operands implements Op.
+func (o Recall) Operands() ([]Value, Value) { return nil, o.Out }
+
+// Operands implements Op.
+func (o Concat) Operands() ([]Value, Value) { return o.In, o.Out }
+
+// Operands implements Op.
+func (o Scale) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
+
+// Operands implements Op.
+func (o DynamicConv) Operands() ([]Value, Value) { return []Value{o.In, o.Corrections}, o.Out }
