@@ -29,9 +29,11 @@ func (r *choiceReader) read(send func(Event)) (err error) {
 			err = fmt.Errorf("reading the model's output: %v", cause)
 		}
 	}()
-	var deltas []Delta
 	emit := func(token *Token, step []Delta) {
-		deltas = append(deltas, step...)
+		r.choice.Deltas = append(r.choice.Deltas, step...)
+		if len(step) > 0 && step[0].Kind == ReasoningDelta {
+			r.choice.ReasoningTokens = len(r.choice.Tokens)
+		}
 		send(Event{Choice: r.index, Token: token, Deltas: step})
 	}
 	for drawn, ok := r.tokens.Next(); ok; drawn, ok = r.tokens.Next() {
@@ -55,7 +57,7 @@ func (r *choiceReader) read(send func(Event)) (err error) {
 		}
 		r.choice.Finish, r.choice.Stop, r.choice.Digest = finish, r.filter.stop, r.result.Digest
 	}
-	whole := chat.Fold(deltas)
+	whole := chat.Fold(r.choice.Deltas)
 	r.choice.Text, r.choice.Reasoning, r.choice.ToolCalls = whole.Text, whole.Reasoning, whole.Calls
 	return err
 }

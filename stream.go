@@ -49,13 +49,15 @@ type Reply struct {
 
 // Choice is one answer to a prompt.
 type Choice struct {
-	Text      string
-	Reasoning string
-	ToolCalls []ToolCall
-	Tokens    []Token // all that were drawn, with the end token or those of the stop string
-	Finish    Finish
-	Stop      string // the stop string that ended it, if one did
-	Digest    string // hex SHA-256 of the bytes that Settings.Logits would receive
+	Text            string
+	Reasoning       string
+	ToolCalls       []ToolCall
+	Deltas          []Delta // the same three, in the order and the pieces in which they were written
+	Tokens          []Token // all that were drawn, with the end token or those of the stop string
+	ReasoningTokens int     // how many of them it took to write the reasoning
+	Finish          Finish
+	Stop            string // the stop string that ended it, if one did
+	Digest          string // hex SHA-256 of the bytes that Settings.Logits would receive
 }
 
 // Usage is what a reply cost. The prompt counts once, however many choices there are.

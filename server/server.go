@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/api/anthropic"
 	"github.com/idem-llm/idem/internal/api/openai"
+	"github.com/idem-llm/idem/internal/api/responses"
 )
 
 // Limits on requests, set well above what agents send.
@@ -77,6 +79,9 @@ func (s *Server) routes() []route {
 	return []route{
 		s.generation("/v1/completions", openai.Completions{}),
 		s.generation("/v1/chat/completions", openai.Chat{}),
+		s.generation("/v1/responses", responses.New()),
+		s.generation("/v1/messages", anthropic.Messages{}),
+		rendering("/v1/messages/count_tokens", anthropic.Messages{}, anthropic.TokenCount),
 		rendering("/apply-template", openai.Chat{}, func(text string, _ []int32) any { return map[string]string{"prompt": text} }),
 		{method: post, path: "/tokenize", errors: shape, handle: tokenize},
 		{method: post, path: "/detokenize", errors: shape, handle: detokenize},

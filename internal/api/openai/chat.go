@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/idem-llm/idem"
@@ -49,7 +48,7 @@ func (Chat) Decode(body []byte) (*api.Request, error) {
 
 	conversation := &idem.Conversation{
 		SingleCall:         wire.ParallelToolCalls != nil && !*wire.ParallelToolCalls,
-		Thinking:           wire.thinking(),
+		Thinking:           api.Thinking(wire.ReasoningEffort, wire.ThinkingTokenBudget),
 		Continue:           wire.ContinueFinalMessage,
 		NoGenerationPrompt: wire.AddGenerationPrompt != nil && !*wire.AddGenerationPrompt && !wire.ContinueFinalMessage,
 	}
@@ -86,21 +85,6 @@ func (r *chatRequest) check() error {
 	return checkTopLogprobs("top_logprobs", r.TopLogprobs)
 }
 
-func (r *chatRequest) thinking() idem.Thinking {
-	budget := -1
-	if r.ThinkingTokenBudget != nil {
-		budget = *r.ThinkingTokenBudget
-	}
-	switch {
-	case r.ReasoningEffort == "none" || budget == 0:
-		return idem.Thinking{Mode: idem.ThinkingOff}
-	case r.ReasoningEffort != "":
-		return idem.Thinking{Mode: idem.ThinkingOn, Effort: r.ReasoningEffort, Budget: max(budget, 0)}
-	default:
-		return idem.Thinking{Budget: max(budget, 0)}
-	}
-}
-
 type responseFormat struct {
 	Type       string `json:"type"`
 	JSONSchema struct {
@@ -115,16 +99,5 @@ func (f *responseFormat) decode() (idem.ResponseFormat, error) {
 	if api.Missing(schema) {
 		schema = f.Schema
 	}
-	switch kind := cmp.Or(f.Type, "text"); {
-	case kind == "text":
-		return idem.ResponseFormat{}, nil
-	case kind != "json_object" && kind != "json_schema":
-		return idem.ResponseFormat{}, api.Invalid("response_format", "response_format.type must be text, json_object or json_schema")
-	case !api.Missing(schema):
-		return idem.ResponseFormat{Kind: idem.ResponseJSONSchema, Schema: schema, Strict: f.JSONSchema.Strict}, nil
-	case kind == "json_object":
-		return idem.ResponseFormat{Kind: idem.ResponseJSONObject}, nil
-	default:
-		return idem.ResponseFormat{}, api.Invalid("response_format", "response_format.json_schema.schema is missing")
-	}
+	return api.ResponseFormat("response_format", f.Type, schema, f.JSONSchema.Strict)
 }

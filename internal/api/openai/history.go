@@ -2,12 +2,10 @@ package openai
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/jsonv"
 )
 
 type historyMessage struct {
@@ -57,42 +55,24 @@ func (m *historyMessage) decode() (message idem.Message, err error) {
 		if call.Function.Name == "" {
 			return message, fmt.Errorf("tool_calls[%d].function.name is missing", i)
 		}
-		arguments := call.Function.Arguments.Str()
-		if call.Function.Arguments.Kind() == jsonv.Object {
-			arguments = call.Function.Arguments.String()
-		}
+		arguments := api.Arguments(call.Function.Arguments)
 		message.ToolCalls = append(message.ToolCalls, idem.ToolCall{ID: call.ID, Name: call.Function.Name, Arguments: arguments})
 	}
-	message.Content, err = decodeContent(m.Content)
+	message.Content, err = api.Content(m.Content, "content", decodePart)
 	return message, err
 }
 
-func decodeContent(content idem.JSON) ([]idem.Part, error) {
-	switch {
-	case api.Missing(content):
-		return nil, nil
-	case content.Kind() == jsonv.String:
-		return idem.Text(content.Str()), nil
-	case content.Kind() != jsonv.Array:
-		return nil, errors.New("content must be a string or an array of parts")
+func decodePart(part idem.JSON) (idem.Part, error) {
+	switch kind := part.Get("type").Str(); kind {
+	case "text", "refusal": // each keeps its text under its own name
+		return api.TextPart(part, kind)
+	case "image_url":
+		return idem.Part{Media: "image"}, nil
+	case "input_audio":
+		return idem.Part{Media: "audio"}, nil
+	case "file":
+		return idem.Part{Media: "document"}, nil
+	default:
+		return idem.Part{}, fmt.Errorf("type is %.40q, but this model reads parts of type text only", kind)
 	}
-	parts := make([]idem.Part, len(content.Items()))
-	for i, part := range content.Items() {
-		switch kind := part.Get("type").Str(); kind {
-		case "text", "refusal": // each keeps its text under its own name
-			if part.Get(kind).Kind() != jsonv.String {
-				return nil, fmt.Errorf("content[%d].%s must be a string", i, kind)
-			}
-			parts[i].Text = part.Get(kind).Str()
-		case "image_url":
-			parts[i].Media = "image"
-		case "input_audio":
-			parts[i].Media = "audio"
-		case "file":
-			parts[i].Media = "document"
-		default:
-			return nil, fmt.Errorf("content[%d].type is %.40q, but this model reads parts of type text only", i, kind)
-		}
-	}
-	return parts, nil
 }

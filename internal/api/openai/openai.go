@@ -15,14 +15,18 @@ type Errors struct{}
 
 // ErrorBody implements api.Dialect.
 func (Errors) ErrorBody(e *api.Error) any {
-	message := e.Message
+	return map[string]any{"error": map[string]any{
+		"message": ErrorMessage(e), "type": errorType(e.Status), "param": nullable(e.Param), "code": nullable(e.Code),
+	}}
+}
+
+// ErrorMessage words an error. For a prompt that is too long, it has the phrase that agents look for.
+func ErrorMessage(e *api.Error) string {
 	if o := e.Overflow; o != nil {
-		message = fmt.Sprintf("This model's maximum context length is %d tokens, including the answer, but the prompt has %d. "+
+		return fmt.Sprintf("This model's maximum context length is %d tokens, including the answer, but the prompt has %d. "+
 			"Shorten it, or raise the server's --context.", o.Context, o.Prompt)
 	}
-	return map[string]any{"error": map[string]any{
-		"message": message, "type": errorType(e.Status), "param": nullable(e.Param), "code": nullable(e.Code),
-	}}
+	return e.Message
 }
 
 func errorType(status int) string {

@@ -5,7 +5,6 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/jsonv"
 )
 
 // decodeTools leaves out tools that the server would have to run itself, since one in an agent's list
@@ -13,31 +12,21 @@ import (
 func decodeTools(wire []idem.JSON) (tools []idem.Tool, notes []string, err error) {
 	hosted := 0
 	for i, definition := range wire {
-		function := definition.Get("function")
 		switch kind := definition.Get("type").Str(); {
 		case kind == "custom":
 			return nil, nil, api.Invalid("tools", "tools[%d] is a custom tool, which this route does not take; describe it as a function", i)
 		case kind != "function" && kind != "":
 			hosted++
 			continue
-		case function.Get("name").Str() == "":
-			return nil, nil, api.Invalid("tools", "tools[%d].function.name is missing", i)
 		}
-		tool := idem.Tool{
-			Name: function.Get("name").Str(), Description: function.Get("description").Str(),
-			Strict: function.Get("strict").Bool(), Definition: definition,
+		tool, err := api.Function(definition.Get("function"), fmt.Sprintf("tools[%d].function", i), "parameters")
+		if err != nil {
+			return nil, nil, err
 		}
-		if parameters := function.Get("parameters"); parameters.Kind() == jsonv.Object {
-			tool.Parameters = parameters
-		} else if !api.Missing(parameters) {
-			return nil, nil, api.Invalid("tools", "tools[%d].function.parameters must be a JSON Schema object", i)
-		}
+		tool.Definition = definition
 		tools = append(tools, tool)
 	}
-	if hosted > 0 {
-		notes = []string{fmt.Sprintf("left out %d hosted tools", hosted)}
-	}
-	return tools, notes, nil
+	return tools, api.LeftOut(hosted, "hosted tools"), nil
 }
 
 func decodeToolChoice(v idem.JSON) (idem.ToolChoice, error) {

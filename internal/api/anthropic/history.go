@@ -1,0 +1,134 @@
+package anthropic
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/jsonv"
+)
+
+// failureLine is how the model learns of is_error, which templates have no place for.
+const failureLine = "[the tool failed]"
+
+type historyMessage struct {
+	Role    idem.Role `json:"role"`
+	Content idem.JSON `json:"content"`
+}
+
+// history gathers a request's messages. The errors of its helpers start with the name of the field at fault.
+type history struct {
+	messages []idem.Message
+	hosted   int // blocks left out
+}
+
+func (h *history) decode(system idem.JSON, wire []historyMessage) error {
+	if len(wire) == 0 {
+		return api.Invalid("messages", "messages must hold at least one message")
+	}
+	parts, err := api.Content(system, "system", decodePart)
+	if err != nil {
+		return api.Invalid("system", "%v", err)
+	}
+	if len(parts) > 0 && (len(parts) > 1 || parts[0] != idem.Part{}) {
+		h.messages = append(h.messages, idem.Message{Role: idem.System, Content: parts})
+	}
+	for i, m := range wire {
+		if err := h.addMessage(m); err != nil {
+			return api.Invalid(fmt.Sprintf("messages[%d]", i), "messages[%d].%v", i, err)
+		}
+	}
+	return nil
+}
+
+func (h *history) addMessage(wire historyMessage) error {
+	m := idem.Message{Role: wire.Role}
+	switch {
+	case m.Role != idem.User && m.Role != idem.Assistant && m.Role != idem.System:
+		return fmt.Errorf("role is %.40q, but must be user, assistant or system", m.Role)
+	case wire.Content.Kind() == jsonv.String:
+		m.Content = idem.Text(wire.Content.Str())
+	case wire.Content.Kind() != jsonv.Array:
+		return errors.New("content must be a string or an array of blocks")
+	}
+	before := len(h.messages)
+	for i, block := range wire.Content.Items() {
+		if err := h.addBlock(&m, block); err != nil {
+			return fmt.Errorf("content[%d].%w", i, err)
+		}
+	}
+	if len(h.messages) > before {
+		// Claude Code sends a file that a tool read beside the result. It is the tool's, and refusing it
+		// as the user's would fail the agent's turn.
+		result := &h.messages[len(h.messages)-1]
+		m.Content = slices.DeleteFunc(m.Content, func(p idem.Part) bool {
+			if p.Media != "" {
+				result.Content = append(result.Content, p)
+			}
+			return p.Media != ""
+		})
+		if len(m.Content) == 0 {
+			return nil
+		}
+	}
+	h.messages = append(h.messages, m)
+	return nil
+}
+
+// addBlock adds to m, except that a tool's result becomes a message ahead of it.
+func (h *history) addBlock(m *idem.Message, block idem.JSON) error {
+	switch kind := block.Get("type").Str(); {
+	case kind == "thinking" && m.Role == idem.Assistant:
+		m.Reasoning += block.Get("thinking").Str()
+	case kind == "redacted_thinking": // another model's, and encrypted
+	case kind == "tool_use" && m.Role == idem.Assistant:
+		call := idem.ToolCall{ID: block.Get("id").Str(), Name: block.Get("name").Str(), Arguments: api.Arguments(block.Get("input"))}
+		if call.Name == "" {
+			return errors.New("name is missing")
+		}
+		m.ToolCalls = append(m.ToolCalls, call)
+	case kind == "tool_result" && m.Role == idem.User:
+		parts, err := api.Content(block.Get("content"), "content", decodePart)
+		if err != nil {
+			return err
+		}
+		if block.Get("is_error").Bool() {
+			parts = append(idem.Text(failureLine), parts...)
+		}
+		h.messages = append(h.messages, idem.Message{Role: idem.ToolResult, ToolCallID: block.Get("tool_use_id").Str(), Content: parts})
+	case strings.HasSuffix(kind, "_tool_use") || strings.HasSuffix(kind, "_tool_result"):
+		h.hosted++
+	default:
+		part, err := decodePart(block)
+		if err != nil {
+			return err
+		}
+		m.Content = append(m.Content, part)
+	}
+	return nil
+}
+
+func decodePart(block idem.JSON) (idem.Part, error) {
+	switch kind := block.Get("type").Str(); kind {
+	case "text":
+		return api.TextPart(block, "text")
+	case "tool_reference": // a tool search's finding; every tool is in the prompt already
+		return api.TextPart(block, "tool_name")
+	case "search_result":
+		lines := []string{block.Get("title").Str(), block.Get("source").Str()}
+		for _, passage := range block.Get("content").Items() {
+			lines = append(lines, passage.Get("text").Str())
+		}
+		return idem.Part{Text: strings.Join(lines, "\n")}, nil
+	case "image", "document":
+		if source := block.Get("source"); source.Get("type").Str() == "text" {
+			return idem.Part{Text: source.Get("data").Str()}, nil
+		}
+		return idem.Part{Media: kind}, nil
+	default:
+		return idem.Part{}, fmt.Errorf("type is %.40q, which this model cannot read in this place", kind)
+	}
+}

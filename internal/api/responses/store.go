@@ -1,0 +1,90 @@
+package responses
+
+import (
+	"container/list"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/idem-llm/idem"
+)
+
+const (
+	storeBytes = 64 << 20
+	// overheadBytes stands for the structure around each text, so that empty ones are bounded too.
+	overheadBytes = 256
+)
+
+// record is a finished response. It is never changed, so later ones share its texts.
+type record struct {
+	id     string
+	input  []idem.Message
+	output []idem.Message // one for each item
+	bytes  int
+}
+
+// store keeps the records that were used last. Each is charged its whole history, so the limit holds
+// whichever of them share texts.
+type store struct {
+	mu     sync.Mutex
+	free   int
+	byID   map[string]*list.Element
+	recent list.List // of *record, the newest first
+}
+
+func newStore(limit int) *store { return &store{free: limit, byID: map[string]*list.Element{}} }
+
+// put always keeps the new record, whose size the limits on a request bound.
+func (s *store) put(id string, input, output []idem.Message) {
+	r := &record{id: id, input: input, output: output, bytes: size(input) + size(output)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.free -= r.bytes; s.free < 0 && s.recent.Len() > 0; {
+		oldest := s.recent.Remove(s.recent.Back()).(*record)
+		delete(s.byID, oldest.id)
+		s.free += oldest.bytes
+	}
+	s.byID[id] = s.recent.PushFront(r)
+}
+
+func (s *store) get(id string) *record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	element, ok := s.byID[id]
+	if !ok {
+		return nil
+	}
+	s.recent.MoveToFront(element)
+	return element.Value.(*record)
+}
+
+// itemID names an output item after its response, so that the store needs no second index.
+func itemID(prefix, responseID string, index int) string {
+	return prefix + "_" + strings.TrimPrefix(responseID, responsePrefix) + "_" + strconv.Itoa(index)
+}
+
+// item returns the output item that itemID named.
+func (s *store) item(id string) (idem.Message, bool) {
+	_, rest, _ := strings.Cut(id, "_")
+	response, digits, _ := strings.Cut(rest, "_")
+	index, err := strconv.Atoi(digits)
+	r := s.get(responsePrefix + response)
+	if r == nil || err != nil || index < 0 || index >= len(r.output) {
+		return idem.Message{}, false
+	}
+	return r.output[index], true
+}
+
+func size(messages []idem.Message) int {
+	bytes := 0
+	for _, m := range messages {
+		bytes += overheadBytes + len(m.Reasoning) + len(m.ToolCallID)
+		for _, part := range m.Content {
+			bytes += overheadBytes + len(part.Text)
+		}
+		for _, call := range m.ToolCalls {
+			bytes += overheadBytes + len(call.ID) + len(call.Namespace) + len(call.Name) + len(call.Arguments)
+		}
+	}
+	return bytes
+}

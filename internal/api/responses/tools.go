@@ -1,0 +1,99 @@
+package responses
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/api"
+)
+
+type toolList struct {
+	tools  []idem.Tool
+	hosted int // left out
+}
+
+func (l *toolList) add(wire []idem.JSON, path, namespace string) error {
+	for i, definition := range wire {
+		path := fmt.Sprintf("%s[%d]", path, i)
+		kind := definition.Get("type").Str()
+		if kind != "" && kind != "function" && kind != "custom" && kind != "namespace" {
+			l.hosted++
+			continue
+		}
+		tool, err := api.Function(definition, path, "parameters")
+		if err != nil {
+			return err
+		}
+		tool.Namespace = namespace
+		switch kind {
+		case "namespace":
+			if err := l.addNamespace(tool, definition.Get("tools").Items(), path); err != nil {
+				return err
+			}
+			continue
+		case "custom":
+			tool.Custom = true
+			if syntax := definition.Get("format").Get("definition").Str(); syntax != "" {
+				tool.Description = paragraphs(tool.Description, "The input must follow this grammar:\n"+syntax)
+			}
+		}
+		l.tools = append(l.tools, tool)
+	}
+	return nil
+}
+
+func (l *toolList) addNamespace(group idem.Tool, members []idem.JSON, path string) error {
+	if group.Namespace != "" {
+		return api.Invalid("tools", "%s is a namespace inside another", path)
+	}
+	first := len(l.tools)
+	if err := l.add(members, path+".tools", group.Name); err != nil {
+		return err
+	}
+	// Templates have no place for a group's description, and repeating it would lengthen every prompt.
+	if first < len(l.tools) {
+		l.tools[first].Description = paragraphs(group.Description, l.tools[first].Description)
+	}
+	return nil
+}
+
+func paragraphs(a, b string) string { return strings.Trim(a+"\n\n"+b, "\n") }
+
+var choiceModes = map[string]idem.ToolChoice{
+	"auto": {Mode: idem.ChoiceAuto}, "none": {Mode: idem.ChoiceNone}, "required": {Mode: idem.ChoiceRequired},
+}
+
+// decodeToolChoice also returns the tools that the choice leaves on offer.
+func decodeToolChoice(v idem.JSON, tools []idem.Tool) ([]idem.Tool, idem.ToolChoice, error) {
+	if choice, ok := choiceModes[v.Str()]; ok || api.Missing(v) {
+		return tools, choice, nil
+	}
+	switch v.Get("type").Str() {
+	case "function", "custom":
+		choice := idem.ToolChoice{Mode: idem.ChoiceNamed, Name: v.Get("name").Str(), Namespace: v.Get("namespace").Str()}
+		if i := slices.IndexFunc(tools, func(t idem.Tool) bool { return refersTo(v, t) }); i >= 0 &&
+			!slices.ContainsFunc(tools, func(t idem.Tool) bool { return t.Name == choice.Name && t.Namespace == "" }) {
+			choice.Namespace = tools[i].Namespace
+		}
+		return tools, choice, nil
+	case "allowed_tools":
+		if choice, ok := choiceModes[v.Get("mode").Str()]; ok {
+			return slices.DeleteFunc(tools, func(t idem.Tool) bool {
+				return !slices.ContainsFunc(v.Get("tools").Items(), func(allowed idem.JSON) bool { return refersTo(allowed, t) })
+			}), choice, nil
+		}
+	}
+	return nil, idem.ToolChoice{}, api.Invalid("tool_choice",
+		`tool_choice must be "none", "auto", "required", a function, a custom tool or allowed_tools; hosted tools cannot be run here`)
+}
+
+// refersTo lets a reference leave out the namespace, for which the SDKs have no field.
+func refersTo(reference idem.JSON, tool idem.Tool) bool {
+	name, namespace := reference.Get("name").Str(), reference.Get("namespace").Str()
+	if reference.Get("type").Str() == "namespace" {
+		return name == tool.Namespace
+	}
+	return name == tool.Name && (namespace == "" || namespace == tool.Namespace)
+}
