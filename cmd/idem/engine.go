@@ -76,12 +76,17 @@ func (f *engineFlags) options(cmd *cobra.Command) (idem.Options, error) {
 	return opts, nil
 }
 
-// load loads a model, and sets the runtime up to run it.
+// load loads a model as the flags say.
 func (f *engineFlags) load(cmd *cobra.Command, name string) (*idem.Model, error) {
 	opts, err := f.options(cmd)
 	if err != nil {
 		return nil, err
 	}
+	return loadModel(cmd, name, opts)
+}
+
+// loadModel loads a model, and sets the runtime up to run it.
+func loadModel(cmd *cobra.Command, name string, opts idem.Options) (*idem.Model, error) {
 	progress := newProgress(cmd.ErrOrStderr())
 	defer progress.stop()
 	opts.Downloading = progress.report

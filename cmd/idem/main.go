@@ -70,7 +70,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(newRun(), newServe(), newPull(), newInspect(), newConvert(), newBench(), newCache())
+	root.AddCommand(newRun(), newServe(), newPull(), newInspect(), newConvert(), newBench(), newVerify(), newReplay(), newCache(), newLaunch())
 	return root
 }
 
