@@ -55,3 +55,11 @@ func (a *addedTokens) longest(text string, trusted int) (token int32, length int
 	}
 	return token, length
 }
+
+// find returns the added token for exactly this text, or None.
+func (a *addedTokens) find(text string) int32 {
+	if token, n := a.longest(text, len(text)); n > 0 && n == len(text) {
+		return token
+	}
+	return None
+}

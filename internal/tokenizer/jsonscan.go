@@ -8,7 +8,7 @@ import (
 )
 
 // scanner walks a tokenizer.json. The vocabulary and merges are nearly all of
-// the file, and encoding/json needs most of a second for them; the small parts
+// the file, and encoding/json is slow on them; the small parts
 // are handed to it. After an error every method does nothing.
 type scanner struct {
 	text string

@@ -30,7 +30,8 @@ func (t mergeTable) slot(pair uint64) *merge {
 
 func listedMerges(v *vocabulary, list []string, decode unspell) (mergeTable, error) {
 	// Resolving first and inserting afterwards keeps one table in cache at a time.
-	found := make([]merge, len(list))
+	found := make([]merge, 0, len(list))
+	added := newAddedTokens(v)
 	var text []byte
 	for rank, line := range list {
 		a, b, _ := strings.Cut(line, " ")
@@ -38,10 +39,14 @@ func listedMerges(v *vocabulary, list []string, decode unspell) (mergeTable, err
 		cut := len(text)
 		text = decode(text, b)
 		left, right, result := v.find(text[:cut]), v.find(text[cut:]), v.find(text)
-		if left == None || right == None || result == None {
+		switch {
+		case left != None && right != None && result != None:
+			found = append(found, merge{pairKey(left, right), uint32(rank), result})
+		case added.find(string(text)) != None || added.find(a) != None || added.find(b) != None:
+			// Plain text must not merge into a control token.
+		default:
 			return nil, fmt.Errorf("merge %d (%.60q) does not join two tokens of the vocabulary into a third", rank, line)
 		}
-		found[rank] = merge{pairKey(left, right), uint32(rank), result}
 	}
 	return newMergeTable(found), nil
 }

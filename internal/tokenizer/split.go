@@ -9,7 +9,7 @@ import (
 
 // preTokenizer is a way to split text into the pieces that are merged apart.
 // Its scanner is written by hand, since a regular expression engine with
-// lookahead is some thirty times slower; the tests hold each to its pattern.
+// lookahead is many times slower; the tests hold each to its pattern.
 type preTokenizer struct {
 	names       []string // in GGUF, the usual one first
 	pattern     string   // in tokenizer.json

@@ -80,9 +80,8 @@ func (t *Tokenizer) IsControl(id int32) bool {
 
 // Lookup returns the token that stands for exactly this text.
 func (t *Tokenizer) Lookup(text string) (id int32, ok bool) {
-	if id, n := t.added.longest(text, len(text)); n > 0 && n == len(text) {
-		return id, true
+	if id = t.added.find(text); id == None {
+		id = t.vocab.find([]byte(text))
 	}
-	id = t.vocab.find([]byte(text))
 	return id, id != None
 }

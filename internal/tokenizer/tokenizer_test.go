@@ -51,7 +51,7 @@ func TestPlainRanges(t *testing.T) {
 
 func TestPlainTextNeverBecomesAControlToken(t *testing.T) {
 	spec := Spec{
-		Model: ByteLevel, Pre: "llama-bpe", Tokens: []string{"a", "b", "ab"},
+		Model: ByteLevel, Pre: "llama-bpe", Tokens: []string{"a", "b", "ab"}, Merges: []string{"a b"},
 		Types: []int32{TypeNormal, TypeNormal, TypeControl}, BOS: None, EOS: None,
 	}
 	if got := must(New(spec)).Encode("ab", Options{}); !slices.Equal(got, []int32{0, 1}) {
