@@ -48,7 +48,8 @@ func lastLine(text []byte) []byte {
 
 type idemEngine struct {
 	*contest
-	binary string
+	binary     string
+	serveFlags []string
 }
 
 func (e *idemEngine) name() string { return ours }
@@ -80,8 +81,14 @@ func (e *idemEngine) batch(ctx context.Context, model string) (float64, error) {
 	return decode, err
 }
 
+// serve keeps the disk tier, and turns off drafting, which the noise of a random model would flatter.
+func (e *idemEngine) serve(ctx context.Context, model string, context, parallel int) (*server, error) {
+	return startServer(ctx, e.binary, "serve", model, e.common(), "--context", context, "--parallel", parallel,
+		"--draft", "none", "--cache-dir", filepath.Join(e.stateDir, ours), e.serveFlags)
+}
+
 func (e *idemEngine) serveDeep(ctx context.Context, model string) (*server, error) {
-	s, err := startServer(ctx, e.binary, "serve", model, e.common(), "--context", deepContext, "--cache-dir", filepath.Join(e.stateDir, ours))
+	s, err := e.serve(ctx, model, deepContext, 1)
 	if err != nil {
 		return nil, err
 	}
@@ -135,6 +142,14 @@ func (e *peerEngine) batch(ctx context.Context, model string) (float64, error) {
 	return strconv.ParseFloat(string(match[1]), 64)
 }
 
+func (e *peerEngine) start(ctx context.Context, model string, args ...any) (*server, error) {
+	return startServer(ctx, filepath.Join(e.folder, "llama-server"), "-m", model, "-t", e.threads, e.switches, words(args))
+}
+
+func (e *peerEngine) serve(ctx context.Context, model string, context, parallel int) (*server, error) {
+	return e.start(ctx, model, "-c", context*parallel, "-np", parallel, "--no-warmup")
+}
+
 // serveDeep saves the filled slot and restores it before each prompt, since the peer cannot cut a
 // recurrent state back to the depth.
 func (e *peerEngine) serveDeep(ctx context.Context, model string) (*server, error) {
@@ -142,13 +157,12 @@ func (e *peerEngine) serveDeep(ctx context.Context, model string) (*server, erro
 	if err := os.MkdirAll(folder, 0o755); err != nil {
 		return nil, err
 	}
-	s, err := startServer(ctx, filepath.Join(e.folder, "llama-server"), "-m", model, "-t", e.threads, e.switches,
-		"-c", deepContext, "--ctx-checkpoints", 0, "--cache-ram", 0, "--slot-save-path", folder+string(filepath.Separator))
+	s, err := e.start(ctx, model, "-c", deepContext, "--ctx-checkpoints", 0, "--cache-ram", 0, "--slot-save-path", folder+string(filepath.Separator))
 	if err != nil {
 		return nil, err
 	}
 	slot := func(action string) error {
-		return s.post(ctx, "/slots/0?action="+action, map[string]string{"filename": file}, new(any))
+		return s.post(ctx, "/slots/0?action="+action, map[string]string{"filename": file}, nil)
 	}
 	s.rewind = func() error { return slot("restore") }
 	if _, err = os.Stat(filepath.Join(folder, file)); err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -60,6 +61,8 @@ func run(ctx context.Context, args []string) error {
 	flags.StringVar(&c.stateDir, "state", filepath.Join(os.TempDir(), "idem-contest"), "folder that keeps each engine's filled depth")
 	flags.StringVar(&c.results, "results", "contest.json", "file that the samples are merged into")
 	flags.StringVar(&c.chart, "chart", "contest.svg", "chart of all the results")
+	trialNames := flags.StringSlice("trials", nil, "instead of the measures, any of "+strings.Join(slices.Sorted(maps.Keys(trials)), ", "))
+	serveFlags := flags.StringArray("serve-flag", nil, "an argument for idem serve")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -70,7 +73,7 @@ func run(ctx context.Context, args []string) error {
 	if c.isa, c.threads = chosen.ISA(), chosen.Threads(); c.isa == "purego" {
 		return errors.New("the contest needs a SIMD instruction set")
 	}
-	c.engines = []engine{&idemEngine{&c, *binary}}
+	c.engines = []engine{&idemEngine{&c, *binary, *serveFlags}}
 	for _, spec := range *peers {
 		name, rest, ok := strings.Cut(spec, "=")
 		if !ok || name == ours {
@@ -83,6 +86,9 @@ func run(ctx context.Context, args []string) error {
 		if !slices.Contains([]string{"single", "batch", "deep"}, m) {
 			return fmt.Errorf("unknown measure %q: choose from single, batch and deep", m)
 		}
+	}
+	if len(*trialNames) > 0 {
+		return c.try(ctx, *trialNames, flags.Args())
 	}
 	return c.hold(ctx, flags.Args())
 }

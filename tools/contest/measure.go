@@ -14,6 +14,7 @@ type engine interface {
 	name() string
 	single(ctx context.Context, model string) (prefill, decode float64, err error)
 	batch(ctx context.Context, model string) (decode float64, err error)
+	serve(ctx context.Context, model string, context, parallel int) (*server, error)
 	// serveDeep starts a server that holds the first depthTokens of every deep prompt.
 	serveDeep(ctx context.Context, model string) (*server, error)
 }

@@ -47,7 +47,7 @@ func startServer(ctx context.Context, program string, args ...any) (*server, err
 		select {
 		case <-s.exited:
 			return nil, fmt.Errorf("%s ended: %s", program, lastLine(log.Bytes()))
-		case <-time.After(200 * time.Millisecond):
+		case <-time.After(5 * time.Millisecond):
 		}
 	}
 	return s, nil
@@ -74,12 +74,17 @@ func (s *server) post(ctx context.Context, path string, body, result any) error 
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url+path, bytes.NewReader(encoded))
+	return s.send(ctx, path, encoded, result)
+}
+
+// send reads the whole reply, and decodes it unless result is nil.
+func (s *server) send(ctx context.Context, path string, body []byte, result any) error {
+	message, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url+path, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Content-Type", "application/json")
-	reply, err := http.DefaultClient.Do(request)
+	message.Header.Set("Content-Type", "application/json")
+	reply, err := http.DefaultClient.Do(message)
 	if err != nil {
 		return err
 	}
@@ -91,6 +96,9 @@ func (s *server) post(ctx context.Context, path string, body, result any) error 
 	if reply.StatusCode != http.StatusOK {
 		return fmt.Errorf("%s: %s: %s", path, reply.Status, lastLine(text))
 	}
+	if result == nil {
+		return nil
+	}
 	return json.Unmarshal(text, result)
 }
 
@@ -101,24 +109,34 @@ type timings struct {
 	DecodeMS  float64 `json:"predicted_ms"`
 }
 
-// complete continues the fixed depth by some tokens that no cache has seen.
-func (s *server) complete(ctx context.Context, fresh, generate int) (timings, error) {
+// request is the body of a completion.
+type request map[string]any
+
+func greedy(prompt []int, generate int) request {
+	return request{"prompt": prompt, "max_tokens": generate, "temperature": 0, "top_k": 1, "ignore_eos": true, "cache_prompt": true}
+}
+
+func tokens(intN func(int) int, n int) []int {
 	const firstWord, words = 1000, 20_000 // ordinary tokens in any vocabulary
-	fixed, prompt := rand.New(rand.NewPCG(1, 2)), make([]int, depthTokens+fresh)
+	prompt := make([]int, n)
 	for i := range prompt {
-		if prompt[i] = firstWord + fixed.IntN(words); i >= depthTokens {
-			prompt[i] = firstWord + rand.IntN(words)
-		}
+		prompt[i] = firstWord + intN(words)
 	}
+	return prompt
+}
+
+// fresh is a prompt that no cache has seen, and depth is always the same one.
+func fresh(n int) []int { return tokens(rand.IntN, n) }
+func depth() []int      { return tokens(rand.New(rand.NewPCG(1, 2)).IntN, depthTokens) }
+
+func (s *server) complete(ctx context.Context, r request) (timings, error) {
 	var reply struct{ Timings timings }
-	err := s.post(ctx, "/v1/completions", map[string]any{
-		"prompt": prompt, "max_tokens": generate, "temperature": 0, "top_k": 1, "ignore_eos": true, "cache_prompt": true,
-	}, &reply)
+	err := s.post(ctx, "/v1/completions", r, &reply)
 	return reply.Timings, err
 }
 
 func (s *server) fill(ctx context.Context) error {
-	_, err := s.complete(ctx, 0, 1)
+	_, err := s.complete(ctx, greedy(depth(), 1))
 	return err
 }
 
@@ -128,7 +146,7 @@ func (s *server) continueDepth(ctx context.Context) (prefill, decode float64, er
 			return 0, 0, err
 		}
 	}
-	t, err := s.complete(ctx, promptTokens, generateTokens)
+	t, err := s.complete(ctx, greedy(append(depth(), fresh(promptTokens)...), generateTokens))
 	if err != nil {
 		return 0, 0, err
 	}
