@@ -1,0 +1,219 @@
+package server
+
+import (
+	"bufio"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/api/openai"
+)
+
+const (
+	short   = `{"prompt": "a", "max_tokens": 2}`
+	endless = `{"prompt": "a", "max_tokens": -1, "ignore_eos": true, "stream": true, "logprobs": 20}`
+)
+
+func TestUnavailableWhileLoading(t *testing.T) {
+	s := newLoadingSite(t, Options{}, idem.Options{})
+	for path, body := range map[string]string{"/health": "", completionPath: short} {
+		if r := s.send(path, body); r.status != http.StatusServiceUnavailable || r.header.Get("Retry-After") == "" {
+			t.Errorf("%s: %+v", path, r)
+		}
+	}
+	s.SetModel(s.model)
+	expect(t, s.ask("/health", ""), map[string]any{"status": "ok"})
+}
+
+func TestAPIKey(t *testing.T) {
+	s := newSite(t, Options{APIKey: "sesame"}, idem.Options{})
+	for _, c := range []struct {
+		path    string
+		headers []string
+		status  int
+	}{
+		{"/health", nil, 200},
+		{"/v1/models", nil, 401},
+		{"/v1/models", []string{"Authorization", "Bearer sesam"}, 401},
+		{"/v1/models", []string{"Authorization", "Basic sesame"}, 401},
+		{"/v1/models", []string{"Authorization", "bearer sesame"}, 200},
+		{"/v1/models", []string{"X-Api-Key", "sesame", "Authorization", "Bearer other"}, 200},
+		{"/metrics", nil, 401},
+	} {
+		if r := s.send(c.path, "", c.headers...); r.status != c.status {
+			t.Errorf("%s with %q: status %d, want %d", c.path, c.headers, r.status, c.status)
+		}
+	}
+	if log := s.awaitLog("route=/metrics"); strings.Contains(log, "sesam") {
+		t.Errorf("the log has a key:\n%s", log)
+	}
+}
+
+// The names here are only header values: every request goes to the test's own server.
+func TestHostAndOrigin(t *testing.T) {
+	s := newSite(t, Options{AllowHosts: []string{"desk.test"}, AllowOrigins: []string{"https://app.test"}}, idem.Options{})
+	for _, c := range []struct {
+		host, origin string
+		status       int
+	}{
+		{"localhost:1", "", 200}, {"[::1]:1", "", 200}, {"DESK.test", "", 200}, {"localhost:1", "http://localhost:1", 200},
+		{"localhost:1", "https://app.test", 200},
+		{"other.test:1", "", 403}, {"localhost.other.test", "", 403}, {"other.test", "http://other.test", 403},
+		{"localhost:1", "http://localhost:2", 403}, {"localhost:1", "null", 403}, {"localhost:1", "https://app.test.other.test", 403},
+	} {
+		r := s.send(completionPath, short, "Host", c.host, "Origin", c.origin)
+		shared := r.header.Get("Access-Control-Allow-Origin") != ""
+		if r.status != c.status || shared != (c.origin == "https://app.test") {
+			t.Errorf("%+v: status %d, shared %t", c, r.status, shared)
+		}
+	}
+	preflight, w := httptest.NewRequest(http.MethodOptions, "http://localhost"+chatPath, nil), httptest.NewRecorder()
+	preflight.Header.Set("Origin", "https://app.test")
+	preflight.Header.Set("Access-Control-Request-Headers", "authorization")
+	if s.ServeHTTP(w, preflight); w.Code != http.StatusOK || w.Header().Get("Access-Control-Allow-Headers") != "authorization" {
+		t.Errorf("preflight: %d with %v", w.Code, w.Header())
+	}
+}
+
+// closedListener has an address but never opens a socket.
+type closedListener struct{ ip net.IP }
+
+func (closedListener) Accept() (net.Conn, error) { return nil, net.ErrClosed }
+func (closedListener) Close() error              { return nil }
+func (l closedListener) Addr() net.Addr          { return &net.TCPAddr{IP: l.ip} }
+
+func TestWarnsOfAnOpenServer(t *testing.T) {
+	for _, c := range []struct {
+		ip    net.IP
+		key   string
+		warns bool
+	}{{net.IPv4zero, "", true}, {net.IPv4zero, "key", false}, {net.IPv6loopback, "", false}} {
+		var log strings.Builder
+		_ = New(Options{APIKey: c.key, Logger: slog.New(slog.NewTextHandler(&log, nil))}).Serve(closedListener{c.ip})
+		if strings.Contains(log.String(), "no API key") != c.warns {
+			t.Errorf("%+v logged %q", c, log.String())
+		}
+	}
+}
+
+func TestBodyLimit(t *testing.T) {
+	s := newSite(t, Options{}, idem.Options{})
+	body := strings.Repeat(" ", maxBodyBytes) + short
+	// The second hides its length.
+	for _, reader := range []io.Reader{strings.NewReader(body), io.MultiReader(strings.NewReader(body))} {
+		w := httptest.NewRecorder()
+		s.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "http://localhost"+completionPath, reader))
+		if w.Code != http.StatusRequestEntityTooLarge {
+			t.Errorf("status %d with %s", w.Code, w.Body)
+		}
+	}
+}
+
+func TestWaitingStreamIsKeptAliveAndFullQueueRefuses(t *testing.T) {
+	s := newLoadingSite(t, Options{}, idem.Options{Parallel: 1, Queue: 1})
+	s.keepAlive = time.Millisecond
+	s.SetModel(s.model)
+	resume := s.pauseEngine()
+	waiting := s.open(chatPath, `{`+hello+`, "stream": true, "max_tokens": 2}`)
+	defer waiting.Body.Close()
+	events := bufio.NewReader(waiting.Body)
+	for alive := 0; alive < 3; {
+		line, err := events.ReadString('\n')
+		if err != nil {
+			t.Fatal(err)
+		}
+		if strings.HasPrefix(line, "data: ") && strings.Contains(line, `"delta":{}`) {
+			alive++
+		}
+	}
+	if r := s.send(completionPath, short); r.status != http.StatusTooManyRequests || r.header.Get("Retry-After") == "" {
+		t.Errorf("a full queue gave %+v", r)
+	}
+	resume()
+	if rest, err := io.ReadAll(events); err != nil || !strings.Contains(string(rest), `"completion_tokens":`) {
+		t.Errorf("the stream went on with %q, %v", rest, err)
+	}
+}
+
+func TestDisconnectCancels(t *testing.T) {
+	s := newSite(t, Options{}, idem.Options{Parallel: 1})
+	response := s.open(completionPath, endless)
+	if _, err := response.Body.Read(make([]byte, 1)); err != nil {
+		t.Fatal(err)
+	}
+	response.Body.Close()
+	s.awaitLog("status=499")
+	s.ask(completionPath, short)
+	if stats := s.model.Stats(); stats.Cancelled != 1 {
+		t.Errorf("%+v", stats)
+	}
+}
+
+// stalledWriter is a client that takes nothing until it is released.
+type stalledWriter struct {
+	*httptest.ResponseRecorder
+	reached, released chan struct{}
+}
+
+func (w stalledWriter) Write([]byte) (int, error) {
+	close(w.reached)
+	<-w.released
+	return 0, io.ErrClosedPipe
+}
+
+func TestStalledClientHoldsUpNobody(t *testing.T) {
+	s := newSite(t, Options{}, idem.Options{})
+	w := stalledWriter{httptest.NewRecorder(), make(chan struct{}), make(chan struct{})}
+	go s.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "http://localhost"+completionPath, strings.NewReader(endless)))
+	<-w.reached
+	expect(t, s.ask(completionPath, `{"prompt": "b", "max_tokens": 300, "ignore_eos": true}`), map[string]any{"usage.completion_tokens": 300})
+	close(w.released)
+	s.awaitLog("status=499")
+}
+
+func TestClosingTheModelTellsStreams(t *testing.T) {
+	s := newSite(t, Options{}, idem.Options{})
+	response := s.open(completionPath, endless)
+	defer response.Body.Close()
+	if err := s.model.Close(); err != nil {
+		t.Fatal(err)
+	}
+	body, err := io.ReadAll(response.Body)
+	if err != nil || !strings.Contains(string(body), `"code":"shutting_down"`) || strings.Contains(string(body), `"finish_reason":"`) {
+		t.Errorf("the stream ended with %q, %v", body[max(len(body)-300, 0):], err)
+	}
+}
+
+// alteredDialect is Completions with a change to each request.
+type alteredDialect struct {
+	openai.Completions
+	alter func(*api.Request)
+}
+
+func (d alteredDialect) Decode(body []byte) (*api.Request, error) {
+	request, err := d.Completions.Decode(body)
+	d.alter(request)
+	return request, err
+}
+
+func TestFurtherDialects(t *testing.T) {
+	s := newSite(t, Options{}, idem.Options{Context: 4})
+	for path, alter := range map[string]func(*api.Request){
+		"/streams-overflow": func(r *api.Request) { r.StreamsOverflow = true },
+		"/panics":           func(*api.Request) { panic("planted") },
+	} {
+		s.mux.Handle(path, s.handler(s.generation(path, alteredDialect{alter: alter})))
+	}
+	if r := s.send("/panics", short); r.status != http.StatusInternalServerError || !strings.Contains(r.body, "server_error") {
+		t.Errorf("a panic gave %+v", r)
+	}
+	chunks := s.chunks("/streams-overflow", `{"prompt": [1, 2, 3, 4], "stream": true}`)
+	expect(t, chunks[0], map[string]any{"error.code": "context_length_exceeded"})
+}
