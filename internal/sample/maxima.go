@@ -12,7 +12,7 @@ func blockMaximaGo(maxima, values []float32) bool {
 		for j := 0; j < block; j += 4 {
 			a, b, c, d := v[j], v[j+1], v[j+2], v[j+3]
 			top = max(top, max(max(a, b), max(c, d)))
-			poison += ((a - a) + (b - b)) + ((c - c) + (d - d)) //nolint:staticcheck // see poison
+			poison += ((a - a) + (b - b)) + ((c - c) + (d - d))
 		}
 		maxima[i] = top
 	}
