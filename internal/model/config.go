@@ -13,6 +13,7 @@ const (
 	maxTaps    = 1 << 6
 	maxWidth   = 1 << 22
 	maxContext = 1 << 26
+	maxEntries = 1 << 12 // of a list of settings
 )
 
 // The turns between which yarn fades, unless a model names others.

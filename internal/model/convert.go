@@ -21,7 +21,15 @@ const (
 // Convert writes the model as a GGUF file, its matrices in the types that it was opened with.
 // The file appears only once it is whole. If progress is not nil, it is told of the tensor bytes written.
 func (m *Model) Convert(ctx context.Context, path string, progress func(done, total int64)) error {
-	metadata, tensors, err := m.loader.format.export(m)
+	planned := m.loader.tensors
+	if m.HasMTP() {
+		head, err := m.openMTP()
+		if err != nil {
+			return err
+		}
+		planned = slices.Concat(planned, head.loader.tensors)
+	}
+	metadata, tensors, err := m.loader.format.export(m, planned)
 	if err == nil {
 		err = m.labelTypes(metadata)
 	}

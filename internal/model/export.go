@@ -14,7 +14,7 @@ import (
 )
 
 // export copies a GGUF's keys and tensors, those that no plan reads included, and joins a split set.
-func (f ggufFormat) export(m *Model) (*gguf.Metadata, []tensor, error) {
+func (f ggufFormat) export(_ *Model, planned []tensor) (*gguf.Metadata, []tensor, error) {
 	metadata := new(gguf.Metadata)
 	for _, key := range f.file.Keys() {
 		if !strings.HasPrefix(key, "split.") {
@@ -23,7 +23,7 @@ func (f ggufFormat) export(m *Model) (*gguf.Metadata, []tensor, error) {
 	}
 	var tensors []tensor
 	read := map[string]bool{}
-	for _, t := range m.loader.tensors {
+	for _, t := range planned {
 		if t.Name = f.storedName(t.Name); t.Release != nil { // a mapped matrix
 			t.RowIndex, read[t.Name] = nil, true
 			tensors = append(tensors, t)
@@ -47,9 +47,9 @@ func (f ggufFormat) export(m *Model) (*gguf.Metadata, []tensor, error) {
 }
 
 // export writes a folder's text model in GGUF's conventions.
-func (f folderFormat) export(m *Model) (*gguf.Metadata, []tensor, error) {
+func (f folderFormat) export(m *Model, planned []tensor) (*gguf.Metadata, []tensor, error) {
 	c, metadata := f.config, new(gguf.Metadata)
-	if err := c.export(metadata); err != nil {
+	if err := c.export(metadata, m.HasMTP()); err != nil {
 		return nil, nil, err
 	}
 	m.exportTokenizer(metadata)
@@ -65,7 +65,7 @@ func (f folderFormat) export(m *Model) (*gguf.Metadata, []tensor, error) {
 		tensors = append(tensors, floatTensor(ggufDivisors, []int{len(divisors)}, divisors))
 	}
 	target := ggufFormat{config: c}
-	for _, t := range m.loader.tensors {
+	for _, t := range planned {
 		t.RowIndex = inverse(target.rowIndex(t.Name, t.Rows))
 		if c.family.hybrid {
 			t.tileValueHeads(c.delta)
@@ -121,10 +121,14 @@ func (w keyWriter) set(key string, value any) {
 	w.metadata.Set(w.prefix+key, value)
 }
 
-func (c *config) export(metadata *gguf.Metadata) error {
+func (c *config) export(metadata *gguf.Metadata, hasMTP bool) error {
 	metadata.Set("general.architecture", c.family.gguf.architecture)
 	w, a := keyWriter{metadata, c.family.gguf.architecture + "."}, c.attention
 	w.set("block_count", c.decoder.Layers)
+	if hasMTP {
+		w.set("block_count", c.decoder.Layers+1)
+		w.set("nextn_predict_layers", 1)
+	}
 	w.set("context_length", c.context)
 	w.set("embedding_length", c.decoder.Width)
 	w.set("feed_forward_length", c.mlp.Hidden)

@@ -16,7 +16,12 @@ type family struct {
 	gguf     ggufTraits
 	hybrid   bool            // it has Gated DeltaNet layers
 	sampling sample.Settings // for what a model leaves unsaid
-	plan     func(*config, nn.Weights) (*backend.Plan, error)
+	layers   func(*config) nn.Layers
+}
+
+// plan writes the model's plan, around a drafter unless that is nil.
+func (c *config) plan(w nn.Weights, drafter nn.Drafter) (*backend.Plan, error) {
+	return c.decoder.Plan(w, c.family.layers(c), drafter)
 }
 
 var families = []*family{&llama, &qwen2, &qwen3, &qwen35}

@@ -3,6 +3,8 @@ package model
 import (
 	"fmt"
 	"math"
+	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -44,6 +46,15 @@ func (f fields) fail(key, format string, args ...any) {
 func (f fields) refuse(keys ...string) {
 	for _, key := range keys {
 		if f.has(key) {
+			f.fail(key, "is not supported")
+		}
+	}
+}
+
+// refuseFlags fails if any of the keys is true.
+func (f fields) refuseFlags(keys ...string) {
+	for _, key := range keys {
+		if f.or(false).flag(key) {
 			f.fail(key, "is not supported")
 		}
 	}
@@ -116,24 +127,31 @@ func (f fields) stretch(key string) float32 { return float32(f.number(key, 1, 1e
 
 func (f fields) positive(key string) float32 { return float32(f.number(key, 1e-6, 1e6)) }
 
+// entries returns fields in which key reads as each entry of its list. A lone value is a list of one.
+func (f fields) entries(key string) []fields {
+	raw := f.find(f.prefix + key)
+	if raw == nil {
+		return nil
+	}
+	list := reflect.ValueOf(raw)
+	if list.Kind() != reflect.Slice {
+		return []fields{f}
+	}
+	entries := slices.Repeat([]fields{f}, min(list.Len(), maxEntries))
+	if list.Len() > maxEntries {
+		f.fail(key, "has more than %d entries", maxEntries)
+	}
+	for i := range entries {
+		entries[i].find = func(string) any { return plainValue(list.Index(i).Interface()) }
+	}
+	return entries
+}
+
 // tokens returns the ids of a key that is absent, one id or a list of them.
 func (f fields) tokens(key string, vocab int) []int32 {
-	var list []any
-	switch raw := f.find(f.prefix + key).(type) {
-	case nil:
-	case []any:
-		list = raw
-	case []int32:
-		for _, id := range raw {
-			list = append(list, float64(id))
-		}
-	default:
-		list = []any{raw}
-	}
-	ids := make([]int32, len(list))
-	for i, item := range list {
-		f.find = func(string) any { return item }
-		ids[i] = int32(f.whole(key, 0, vocab-1))
+	var ids []int32
+	for _, entry := range f.entries(key) {
+		ids = append(ids, int32(entry.whole(key, 0, vocab-1)))
 	}
 	return ids
 }

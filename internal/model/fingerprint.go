@@ -26,11 +26,16 @@ type digest = [sha256.Size]byte
 // The weights are read once for as long as their files stay the same: their digest is remembered in a
 // small file under cacheDir. If that is empty or cannot be written, each call reads them.
 func (m *Model) Fingerprint(cacheDir string) string {
+	return fingerprint("", m.Plan, storedMatrices(m.Plan), m.files, cacheDir)
+}
+
+// fingerprint covers an earlier fingerprint, a plan, and the content of some matrices that lie in files.
+func fingerprint(earlier string, plan *backend.Plan, matrices []*backend.Matrix, files []fileState, cacheDir string) string {
 	h := planHasher{Hash: sha256.New()}
+	h.text(earlier)
 	h.number(backend.NumericsVersion)
-	h.value(reflect.ValueOf(*m.Plan))
-	matrices := storedMatrices(m.Plan)
-	memo := newMemo(cacheDir, m.files, matrices)
+	h.value(reflect.ValueOf(*plan))
+	memo := newMemo(cacheDir, files, matrices)
 	content, ok := memo.read()
 	if !ok {
 		content = hashContent(matrices)

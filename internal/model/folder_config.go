@@ -28,30 +28,12 @@ func folderConfig(top fields) (c config) {
 	if top.has("quantization_config") {
 		top.fail("quantization_config", "is not supported; use the model's float weights or a GGUF")
 	}
-	f.choice("hidden_act", "silu", "swish")
-	for _, key := range []string{"use_sliding_window", "mlp_bias"} {
-		if f.or(false).flag(key) {
-			f.fail(key, "is not supported")
-		}
-	}
+	f.refuseFlags("use_sliding_window", "mlp_bias")
 	c.family, c.context = family, f.count("max_position_embeddings", maxContext)
-	c.decoder = nn.Decoder{
-		Vocab:  f.count("vocab_size", maxWidth),
-		Width:  f.count("hidden_size", maxWidth),
-		Layers: f.count("num_hidden_layers", maxLayers),
-		Eps:    f.epsilon("rms_norm_eps"),
-		Tied:   top.or(f.or(false).flag("tie_word_embeddings")).flag("tie_word_embeddings"),
-	}
-	c.mlp.Hidden = f.count("intermediate_size", maxWidth)
-	a := &c.attention
-	a.Heads = f.count("num_attention_heads", maxHeads)
-	a.KVHeads = f.or(a.Heads).divisor("num_key_value_heads", a.Heads, "attention heads")
-	if a.HeadDim = family.folder.headDim; a.HeadDim == 0 {
-		a.HeadDim = c.decoder.Width / a.Heads
-	}
-	a.HeadDim = f.or(a.HeadDim).count("head_dim", maxHeadDim)
-	a.QKVBias = f.or(false).flag("attention_bias")
-	a.OutBias = a.QKVBias
+	c.readFolderSizes(f)
+	c.decoder.Tied = top.or(f.or(false).flag("tie_word_embeddings")).flag("tie_word_embeddings")
+	c.attention.QKVBias = f.or(false).flag("attention_bias")
+	c.attention.OutBias = c.attention.QKVBias
 	c.readFolderRope(f)
 	c.readFolderLayerTypes(f)
 	if family.hybrid {
@@ -63,6 +45,24 @@ func folderConfig(top fields) (c config) {
 		f.choice("output_gate_type", "silu", "swish")
 	}
 	return c
+}
+
+func (c *config) readFolderSizes(f fields) {
+	f.choice("hidden_act", "silu", "swish")
+	c.decoder = nn.Decoder{
+		Vocab:  f.count("vocab_size", maxWidth),
+		Width:  f.count("hidden_size", maxWidth),
+		Layers: f.count("num_hidden_layers", maxLayers),
+		Eps:    f.epsilon("rms_norm_eps"),
+	}
+	c.mlp.Hidden = f.count("intermediate_size", maxWidth)
+	a := &c.attention
+	a.Heads = f.count("num_attention_heads", maxHeads)
+	a.KVHeads = f.or(a.Heads).divisor("num_key_value_heads", a.Heads, "attention heads")
+	if a.HeadDim = c.family.folder.headDim; a.HeadDim == 0 {
+		a.HeadDim = c.decoder.Width / a.Heads
+	}
+	a.HeadDim = f.or(a.HeadDim).count("head_dim", maxHeadDim)
 }
 
 func (c *config) readFolderLayerTypes(f fields) {

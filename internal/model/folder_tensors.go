@@ -35,6 +35,14 @@ var folderModules = map[string]string{
 	"ssm_dt.bias": "linear_attn.dt_bias",
 }
 
+// folderMTP are the tensors of the multi-token head that lie outside its layer.
+var folderMTP = map[string]string{
+	mtpProjection:                   "mtp.fc.weight",
+	"nextn.enorm.weight":            "mtp.pre_fc_norm_embedding.weight",
+	"nextn.hnorm.weight":            "mtp.pre_fc_norm_hidden.weight",
+	"nextn.shared_head_norm.weight": "mtp.norm.weight",
+}
+
 const folderHead = "lm_head.weight"
 
 // folderFormat implements format for safetensors as transformers writes them.
@@ -58,10 +66,16 @@ func (f folderFormat) storedName(name string) string {
 		return folderHead
 	}
 	layer, rest, inLayer := cutLayer(name)
+	if stored, ok := folderMTP[rest]; ok {
+		return stored
+	}
 	stored, whole := folderModules[rest]
 	if !whole {
 		module, parameter, _ := strings.Cut(rest, ".")
 		stored = folderModules[module] + "." + parameter
+	}
+	if inLayer && layer == f.config.decoder.Layers {
+		return "mtp.layers.0." + stored
 	}
 	if inLayer {
 		return fmt.Sprintf("%slayers.%d.%s", f.prefix, layer, stored)
@@ -84,8 +98,10 @@ func (f folderFormat) settle(name string, values []float32) {
 	}
 }
 
+func (folderFormat) inMTP(name string) bool { return strings.HasPrefix(name, "mtp.") }
+
 // ignores skips the vision tower, the multi-token head, cached frequencies and the copy of a tied head.
 func (f folderFormat) ignores(name string) bool {
-	return strings.HasPrefix(name, "model.visual.") || strings.HasPrefix(name, "mtp.") ||
+	return strings.HasPrefix(name, "model.visual.") || f.inMTP(name) ||
 		strings.HasSuffix(name, ".rotary_emb.inv_freq") || name == folderHead && f.config.decoder.Tied
 }

@@ -31,8 +31,12 @@ func openGGUF(path string) (*checkpoint, error) {
 	return c, nil
 }
 
+func ggufFields(path string, file *gguf.File) fields {
+	return fields{file: path, err: new(error), find: func(key string) any { return plainValue(file.Value(key)) }}
+}
+
 func (c *checkpoint) readGGUFSettings(file *gguf.File) error {
-	f := fields{file: c.path, err: new(error), find: func(key string) any { return plainValue(file.Value(key)) }}
+	f := ggufFields(c.path, file)
 	c.config = ggufConfig(f, file.Names())
 	if *f.err != nil {
 		return *f.err

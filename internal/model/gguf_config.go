@@ -30,27 +30,31 @@ func ggufConfig(top fields, tensors []string) (c config) {
 	if f.or(0).whole("expert_count", 0, maxWidth) > 0 {
 		f.fail("expert_count", "is set, but mixtures of experts are not supported")
 	}
-	blocks := f.count("block_count", maxLayers)
 	c.family, c.context = family, f.count("context_length", maxContext)
+	c.readGGUFSizes(f)
+	c.decoder.Tied = !slices.Contains(tensors, "output.weight")
+	c.attention.QKVBias = slices.Contains(tensors, "blk.0.attn_q.bias")
+	c.attention.OutBias = slices.Contains(tensors, "blk.0.attn_output.bias")
+	if family.hybrid {
+		c.attends = attendsEvery(f.or(4).count("full_attention_interval", maxLayers), c.decoder.Layers)
+		c.delta = ggufDelta(f.under("ssm"))
+	}
+	return c
+}
+
+func (c *config) readGGUFSizes(f fields) {
+	blocks := f.count("block_count", maxLayers)
 	c.decoder = nn.Decoder{
 		Width:  f.count("embedding_length", maxWidth),
 		Layers: blocks - f.or(0).whole("nextn_predict_layers", 0, blocks-1),
 		Eps:    f.epsilon("attention.layer_norm_rms_epsilon"),
-		Tied:   !slices.Contains(tensors, "output.weight"),
 	}
 	c.mlp.Hidden = f.count("feed_forward_length", maxWidth)
 	a := &c.attention
 	a.Heads = f.count("attention.head_count", maxHeads)
 	a.KVHeads = f.or(a.Heads).divisor("attention.head_count_kv", a.Heads, "attention heads")
 	a.HeadDim = f.or(c.decoder.Width/a.Heads).count("attention.key_length", maxHeadDim)
-	a.QKVBias = slices.Contains(tensors, "blk.0.attn_q.bias")
-	a.OutBias = slices.Contains(tensors, "blk.0.attn_output.bias")
 	c.readGGUFRope(f.under("rope"))
-	if family.hybrid {
-		c.attends = attendsEvery(f.or(4).count("full_attention_interval", maxLayers), c.decoder.Layers)
-		c.delta = ggufDelta(f.under("ssm"))
-	}
-	return c
 }
 
 func ggufDelta(f fields) nn.GatedDelta {

@@ -39,9 +39,12 @@ func (f ggufFormat) rowIndex(name string, rows int) []int32 {
 
 func (ggufFormat) settle(string, []float32) {}
 
-// ignores skips the multi-token head, whose blocks follow the model's, and what is read with the configuration.
-func (f ggufFormat) ignores(name string) bool {
+// ignores skips the multi-token head, and what is read with the configuration.
+func (f ggufFormat) ignores(name string) bool { return name == ggufDivisors || f.inMTP(name) }
+
+// inMTP knows the head by its blocks, which follow the model's.
+func (f ggufFormat) inMTP(name string) bool {
 	layer, _, inLayer := cutLayer(name)
 	blocks, _ := f.file.Int(f.config.family.gguf.architecture + ".block_count") // ggufConfig has checked it
-	return name == ggufDivisors || inLayer && layer >= f.config.decoder.Layers && layer < blocks
+	return inLayer && layer >= f.config.decoder.Layers && layer < blocks
 }

@@ -25,8 +25,10 @@ type format interface {
 	settle(name string, values []float32)
 	// ignores reports whether a plan may leave the stored tensor unread.
 	ignores(storedName string) bool
-	// export returns the content of a GGUF of the model.
-	export(*Model) (*gguf.Metadata, []tensor, error)
+	// inMTP reports whether the stored tensor belongs to the multi-token head.
+	inMTP(storedName string) bool
+	// export returns the content of a GGUF of the model, given the tensors that its plans read.
+	export(*Model, []tensor) (*gguf.Metadata, []tensor, error)
 }
 
 // tensor is a matrix, or a small tensor held as a float32 matrix.
@@ -53,6 +55,9 @@ type loader struct {
 	recipe  recipe
 	tensors []tensor
 }
+
+// fresh returns a loader that has handed out nothing.
+func (c *checkpoint) fresh(r recipe) *loader { return &loader{checkpoint: c, recipe: r} }
 
 // findTensor returns a tensor of that shape. Formats differ in whether they list dimensions of 1.
 func findTensor(source weights.Source, name string, shape ...int) (weights.Tensor, error) {
@@ -114,14 +119,19 @@ func (l *loader) Floats(name string, shape ...int) ([]float32, error) {
 	return values, nil
 }
 
-// checkAllRead refuses a tensor that the plan leaves out, since the file then means another model.
-func (l *loader) checkAllRead() error {
+// unread returns the stored names of the tensors that have not been handed out.
+func (l *loader) unread() []string {
 	read := map[string]bool{}
 	for _, t := range l.tensors {
 		read[l.format.storedName(t.Name)] = true
 	}
-	for _, name := range l.source.Names() {
-		if !read[name] && !l.format.ignores(name) {
+	return slices.DeleteFunc(slices.Clone(l.source.Names()), func(name string) bool { return read[name] })
+}
+
+// checkAllRead refuses a tensor that the plan leaves out, since the file then means another model.
+func (l *loader) checkAllRead() error {
+	for _, name := range l.unread() {
+		if !l.format.ignores(name) {
 			return fmt.Errorf("tensor %.200q is no part of a %s model of this configuration", name, l.config.family.name)
 		}
 	}

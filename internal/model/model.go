@@ -74,11 +74,7 @@ func Open(path string, opts Options) (*Model, error) {
 	m, err := c.build(recipe)
 	if err != nil {
 		_ = c.source.Close() // the first error is the one to tell
-		var named namedError
-		if !errors.As(err, &named) {
-			err = fmt.Errorf("%s: %w", path, err)
-		}
-		return nil, err
+		return nil, withPath(path, err)
 	}
 	m.files = settledBefore(statFiles(c.source.Files()), began)
 	return m, nil
@@ -86,6 +82,13 @@ func Open(path string, opts Options) (*Model, error) {
 
 // namedError already begins with the path of a file.
 type namedError struct{ error }
+
+func withPath(path string, err error) error {
+	if errors.As(err, new(namedError)) {
+		return err
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}
 
 func openCheckpoint(path string) (*checkpoint, error) {
 	info, err := os.Stat(path)
@@ -102,8 +105,8 @@ func openCheckpoint(path string) (*checkpoint, error) {
 }
 
 func (c *checkpoint) build(r recipe) (*Model, error) {
-	l := &loader{checkpoint: c, recipe: r}
-	plan, err := c.config.family.plan(&c.config, l)
+	l := c.fresh(r)
+	plan, err := c.config.plan(l, nil)
 	if err != nil {
 		return nil, err
 	}

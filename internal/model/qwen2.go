@@ -1,7 +1,6 @@
 package model
 
 import (
-	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/nn"
 	"github.com/idem-llm/idem/internal/sample"
 )
@@ -12,9 +11,9 @@ var qwen2 = family{
 	folder:   folderTraits{modelType: "qwen2"},
 	gguf:     ggufTraits{architecture: "qwen2"},
 	sampling: sample.Settings{Temperature: 0.7, TopK: 20, TopP: 0.8, RepetitionPenalty: 1},
-	plan: func(c *config, w nn.Weights) (*backend.Plan, error) {
+	layers: func(c *config) nn.Layers {
 		attention := c.attention
 		attention.QKVBias, attention.OutBias = true, false
-		return c.decoder.Plan(w, func(int) (nn.Block, nn.Block) { return attention, c.mlp })
+		return func(int) (nn.Block, nn.Block) { return attention, c.mlp }
 	},
 }

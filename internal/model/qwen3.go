@@ -1,7 +1,6 @@
 package model
 
 import (
-	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/nn"
 	"github.com/idem-llm/idem/internal/sample"
 )
@@ -11,9 +10,9 @@ var qwen3 = family{
 	folder:   folderTraits{modelType: "qwen3", headDim: 128},
 	gguf:     ggufTraits{architecture: "qwen3"},
 	sampling: sample.Settings{Temperature: 0.6, TopK: 20, TopP: 0.95, RepetitionPenalty: 1},
-	plan: func(c *config, w nn.Weights) (*backend.Plan, error) {
+	layers: func(c *config) nn.Layers {
 		attention := c.attention
 		attention.QKNorm = true
-		return c.decoder.Plan(w, func(int) (nn.Block, nn.Block) { return attention, c.mlp })
+		return func(int) (nn.Block, nn.Block) { return attention, c.mlp }
 	},
 }

@@ -1,7 +1,6 @@
 package model
 
 import (
-	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/nn"
 	"github.com/idem-llm/idem/internal/sample"
 )
@@ -13,14 +12,18 @@ var qwen35 = family{
 	gguf:     ggufTraits{architecture: "qwen35", ffnNorm: "post_attention_norm"},
 	hybrid:   true,
 	sampling: sample.Settings{Temperature: 1, TopK: 20, TopP: 0.95, RepetitionPenalty: 1},
-	plan: func(c *config, w nn.Weights) (*backend.Plan, error) {
-		attention := c.attention
-		attention.QKNorm, attention.Gated = true, true
-		return c.decoder.Plan(w, func(layer int) (nn.Block, nn.Block) {
+	layers: func(c *config) nn.Layers {
+		return func(layer int) (nn.Block, nn.Block) {
 			if c.attends[layer] {
-				return attention, c.mlp
+				return qwen35Attention(c), c.mlp
 			}
 			return c.delta, c.mlp
-		})
+		}
 	},
+}
+
+func qwen35Attention(c *config) nn.Attention {
+	a := c.attention
+	a.QKNorm, a.Gated = true, true
+	return a
 }

@@ -19,19 +19,44 @@ type Weights interface {
 
 // Builder appends ops to a plan. After the first error it reads nothing more, so blocks need no checks.
 type Builder struct {
-	*draft
-	prefix string // of tensor names
+	*writing
+	*source
+	prefix  string // of tensor names
+	sharing bool   // the planes are a drafter's, and so have names
 }
 
-type draft struct {
-	plan    backend.Plan
-	weights Weights
-	eps     float32
-	err     error
+type writing struct {
+	plan   backend.Plan
+	planes backend.Plane
+	err    error
+}
+
+// source reads each tensor once, so that a matrix which two plans use is packed once.
+type source struct {
+	weights  Weights
+	eps      float32
+	matrices map[string]*backend.Matrix
+	small    map[string][]float32
+}
+
+func newSource(w Weights, eps float32) *source {
+	return &source{w, eps, map[string]*backend.Matrix{}, map[string][]float32{}}
+}
+
+// plane names the next plane.
+func (b Builder) plane() backend.Plane {
+	if !b.sharing {
+		return 0
+	}
+	b.planes++
+	return b.planes
 }
 
 // layer returns a builder of the same plan that reads layer i's tensors.
-func (b Builder) layer(i int) Builder { return Builder{b.draft, fmt.Sprintf("blk.%d.", i)} }
+func (b Builder) layer(i int) Builder {
+	b.prefix = fmt.Sprintf("blk.%d.", i)
+	return b
+}
 
 func (b Builder) width(v backend.Value) int { return b.plan.Widths[v] }
 
@@ -47,21 +72,21 @@ func (b Builder) emit(op backend.Op) backend.Value {
 	return out
 }
 
-func (b Builder) matrix(name string, rows, cols int) (m *backend.Matrix) {
-	if b.err == nil {
-		m, b.err = b.weights.Matrix(b.prefix+name+".weight", rows, cols)
+func (b Builder) matrix(name string, rows, cols int) *backend.Matrix {
+	if name = b.prefix + name + ".weight"; b.err == nil && b.matrices[name] == nil {
+		b.matrices[name], b.err = b.weights.Matrix(name, rows, cols)
 	}
 	if b.err != nil {
 		return &backend.Matrix{} // no rows, so that an unconfirmed size allocates nothing
 	}
-	return m
+	return b.matrices[name]
 }
 
-func (b Builder) floats(name string, shape ...int) (values []float32) {
-	if b.err == nil {
-		values, b.err = b.weights.Floats(b.prefix+name, shape...)
+func (b Builder) floats(name string, shape ...int) []float32 {
+	if name = b.prefix + name; b.err == nil && b.small[name] == nil {
+		b.small[name], b.err = b.weights.Floats(name, shape...)
 	}
-	return values
+	return b.small[name]
 }
 
 func (b Builder) multiply(m *backend.Matrix, bias []float32, x backend.Value) backend.Value {
@@ -88,6 +113,18 @@ func (b Builder) norm(name string, size int, x backend.Value) backend.Value {
 
 func (b Builder) gate(f backend.Activation, gate, x backend.Value) backend.Value {
 	return b.emit(backend.Gate{Gate: gate, In: x, Out: b.newValue(b.width(x)), Activation: f})
+}
+
+func (b Builder) pick(x backend.Value) backend.Value {
+	return b.emit(backend.Pick{In: x, Out: b.newValue(b.width(x))})
+}
+
+func (b Builder) concat(parts ...backend.Value) backend.Value {
+	width := 0
+	for _, part := range parts {
+		width += b.width(part)
+	}
+	return b.emit(backend.Concat{In: parts, Out: b.newValue(width)})
 }
 
 func (b Builder) add(x, y backend.Value) backend.Value {

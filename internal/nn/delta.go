@@ -18,12 +18,12 @@ func (d GatedDelta) Apply(b Builder, x backend.Value) backend.Value {
 	alpha := b.linear("ssm_alpha", d.ValueHeads, x)
 	beta := b.linear("ssm_beta", d.ValueHeads, x)
 	qkv = b.emit(backend.Conv{
-		In: qkv, Out: b.newValue(channels), Taps: d.Taps, Kernel: b.floats("ssm_conv1d.weight", channels, d.Taps),
+		In: qkv, Out: b.newValue(channels), Taps: d.Taps, Kernel: b.floats("ssm_conv1d.weight", channels, d.Taps), Plane: b.plane(),
 	})
 	out := b.emit(backend.Delta{
 		QKV: qkv, Alpha: alpha, Beta: beta, Out: b.newValue(width),
 		KeyHeads: d.KeyHeads, ValueHeads: d.ValueHeads, KeyDim: d.KeyDim, ValueDim: d.ValueDim, Tiled: d.Tiled,
-		Decay: b.floats("ssm_a", d.ValueHeads), AlphaBias: b.floats("ssm_dt.bias", d.ValueHeads),
+		Decay: b.floats("ssm_a", d.ValueHeads), AlphaBias: b.floats("ssm_dt.bias", d.ValueHeads), Plane: b.plane(),
 	})
 	out = b.gate(backend.SiLU, gate, b.norm("ssm_norm", d.ValueDim, out))
 	return b.linear("ssm_out", b.width(x), out)

@@ -1,0 +1,76 @@
+package nn
+
+import (
+	"slices"
+
+	"github.com/idem-llm/idem/internal/backend"
+)
+
+// DFlash guesses a block of tokens in one pass. Each layer attends to the block and to keys and values
+// made from some of the target's residual streams. It borrows the target's embedding and head.
+type DFlash struct {
+	Weights        Weights
+	Eps            float32
+	Taps           []int       // the target's layers whose outputs it reads
+	Attention      []Attention // of each layer
+	MLP            MLP
+	EmbeddingScale float32
+	// DFlash2 only.
+	ConvTaps, ConvGroup int
+	SelectorRank        int // the width of Draft.Hidden
+}
+
+func (d DFlash) source() *source { return newSource(d.Weights, d.Eps) }
+
+func (d DFlash) readsLastLayer(target Decoder) bool { return slices.Contains(d.Taps, target.Layers-1) }
+
+func (d DFlash) context(b Builder, t *trunk) {
+	streams := make([]backend.Value, len(d.Taps))
+	for i, layer := range d.Taps {
+		streams[i] = t.streams[layer]
+	}
+	x := b.norm("enc.output_norm", t.Width, b.linear("fc", t.Width, b.concat(streams...)))
+	for i := 0; i < len(d.Attention) && b.err == nil; i++ {
+		d.Attention[i].Apply(b.layer(i), x)
+	}
+}
+
+func (d DFlash) propose(b Builder, t *trunk) (logits, hidden backend.Value) {
+	x := b.emit(backend.Scale{In: t.embed(b), Out: b.newValue(t.Width), Factor: d.EmbeddingScale})
+	for i := 0; i < len(d.Attention) && b.err == nil; i++ {
+		x = b.layer(i).residuals(x, d.filter("attn", d.Attention[i]), d.filter("ffn", d.MLP), false)
+	}
+	x = b.norm("output_norm", t.Width, b.pick(x))
+	if hidden = backend.None; d.SelectorRank > 0 {
+		hidden = b.linear("selector_hidden", d.SelectorRank, x)
+	}
+	return b.multiply(t.head, nil, x), hidden
+}
+
+func (d DFlash) filter(name string, inner Block) Block {
+	if d.ConvTaps == 0 {
+		return inner
+	}
+	return filtered{inner, name, d.ConvTaps, d.ConvGroup}
+}
+
+// filtered puts a dynamic convolution on each side of a block. The block's input corrects both.
+type filtered struct {
+	inner       Block
+	name        string
+	taps, group int
+}
+
+func (f filtered) Apply(b Builder, x backend.Value) backend.Value {
+	width := b.width(x)
+	perSide := f.taps * width / f.group
+	corrections := b.linear(f.name+"_conv_proj", 2*perSide, x)
+	base := b.floats(f.name+"_conv_base", 2, f.taps, width)
+	side := func(n int, in backend.Value) backend.Value {
+		return b.emit(backend.DynamicConv{
+			In: in, Corrections: corrections, Out: b.newValue(width),
+			Taps: f.taps, Group: f.group, Base: base[n*len(base)/2:][:len(base)/2], Offset: n * perSide,
+		})
+	}
+	return side(1, f.inner.Apply(b, side(0, x)))
+}
