@@ -91,10 +91,7 @@ func (t *Tokenizer) encodePiece(ids []int32, w *workspace, piece string) []int32
 	}
 	entry := &w.cache[maphash.String(t.vocab.seed, piece)%cacheEntries]
 	if string(entry.text[:entry.textLen]) == piece {
-		for _, id := range entry.ids[:entry.idsLen] {
-			ids = append(ids, id)
-		}
-		return ids
+		return append(ids, entry.ids[:entry.idsLen]...)
 	}
 	start := len(ids)
 	ids = t.mergePiece(ids, w, piece)

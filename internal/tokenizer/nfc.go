@@ -52,8 +52,9 @@ func unboundedNFC(text string) string {
 			chars = append(chars, char{string(part), norm.NFD.PropertiesString(string(part)).CCC()})
 		}
 	}
-	for start, end := 0, 0; start < len(chars); start = end + 1 {
-		for end = start; end < len(chars) && chars[end].class != 0; {
+	for end := 0; end < len(chars); end++ {
+		start := end
+		for end < len(chars) && chars[end].class != 0 {
 			end++
 		}
 		slices.SortStableFunc(chars[start:end], func(a, b char) int { return cmp.Compare(a.class, b.class) })
