@@ -40,6 +40,13 @@ type Stats = engine.Stats
 // Stats returns the figures as of the last pass.
 func (m *Model) Stats() Stats { return m.engine.Stats() }
 
+// CacheSpan is a run of cached tokens that continues its parent. It holds neither tokens nor salts, and
+// like Stats may change between releases.
+type CacheSpan = engine.TreeNode
+
+// CacheTree describes the prefix cache, parents first. It waits for the current pass.
+func (m *Model) CacheTree() []CacheSpan { return m.engine.Tree() }
+
 // Close ends all requests with ErrClosed, writes the cache to disk and frees the model's memory.
 // Further calls do nothing.
 func (m *Model) Close() error { return m.close() }

@@ -89,6 +89,9 @@ func (s *Server) routes() []route {
 		{method: get, path: "/v1/models/{name...}", errors: shape, handle: showModel},
 		{method: get, path: "/metrics", errors: shape, handle: s.metrics.serve},
 		{method: get, path: "/health", errors: shape, handle: health, public: true},
+		{method: get, path: "/status", errors: shape, handle: showStatus},
+		{method: get, path: "/{$}", errors: shape, handle: page, public: true},
+		{method: get, path: "/web/{file}", errors: shape, handle: page, public: true},
 		{path: "/", errors: shape, handle: notFound},
 	}
 }

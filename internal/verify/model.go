@@ -5,10 +5,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/backend/cpu"
@@ -69,6 +71,9 @@ func Model(ctx context.Context, load func(idem.Options) (*idem.Model, error), ba
 		return nil, fmt.Errorf("%w; name another folder with --cache-dir", err)
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(base.CacheDir)) }()
+	if base.Logger != nil {
+		base.Logger = slog.New(onceHandler{base.Logger.Handler(), new(sync.Map)})
+	}
 
 	s := newSession(opts)
 	run := func(a modelArm) (idem.Info, error) {
