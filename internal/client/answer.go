@@ -23,6 +23,7 @@ type Answer struct {
 	PromptTokens, GeneratedTokens int
 	CachedTokens                  int  // of the prompt
 	ReportsCache                  bool // whether the server told CachedTokens
+	Drafted, Accepted int // draft tokens, if the server tells
 	// FirstToken runs from the request to the first output, or to the end if nothing showed before.
 	FirstToken time.Duration
 }
@@ -65,6 +66,8 @@ type timings struct {
 	Computed  *int `json:"prompt_n"`
 	Cached    *int `json:"cache_n"`
 	Generated int  `json:"predicted_n"`
+	Drafted int `json:"draft_n"`
+	Accepted int `json:"draft_n_accepted"`
 }
 
 // logprobs has Content in the shape of Chat Completions, and the rest in that of Completions.
@@ -184,6 +187,7 @@ func (f *folder) add(data []byte) error {
 // count takes the figures from wherever this server puts them.
 func (f *folder) count() {
 	a, t := &f.answer, &f.timings
+	a.Drafted, a.Accepted = t.Drafted, t.Accepted
 	a.PromptTokens, a.GeneratedTokens, a.ReportsCache = f.usage.Prompt, cmp.Or(f.usage.Generated, t.Generated), true
 	switch {
 	case t.Cached != nil && t.Computed != nil:

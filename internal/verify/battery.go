@@ -39,7 +39,9 @@ func battery(opts Options) []testCase {
 	w := prose.New(1, 1)
 	system := client.Message{Role: "system", Content: "You are a coding agent. Use the tools to inspect the project, and answer briefly."}
 	user := func(text string) client.Message { return client.Message{Role: "user", Content: text} }
-	result := func(id, text string) client.Message { return client.Message{Role: "tool", ToolCallID: id, Content: text} }
+	result := func(id, text string) client.Message {
+		return client.Message{Role: "tool", ToolCallID: id, Content: text}
+	}
 	read := func(id string) client.ToolCall { return client.Call(id, "read_file", "path", w.Path()) }
 	run := func(id, command string) client.ToolCall { return client.Call(id, "run", "command", command) }
 	list := func(messages ...client.Message) []client.Message { return messages }

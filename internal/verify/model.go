@@ -32,10 +32,10 @@ type modelArm struct {
 	change func(*idem.Options) // from the user's options; may be nil
 }
 
-var coldArm = modelArm{arm: arm{name: "cold", cache: cacheOff}}
+var coldArm = modelArm{arm: arm{name: "cold", cache: cacheOff}, change: func(o *idem.Options) { o.Draft = idem.DraftNone }}
 
 // modelArms lists what follows the cold arm, which ran with base and showed info.
-func modelArms(base idem.Options, info idem.Info) []modelArm {
+func modelArms(base idem.Options, info idem.Info, drafters []string) []modelArm {
 	chunk, threads := oddChunk, info.Threads-1
 	if base.Chunk == chunk {
 		chunk--
@@ -49,6 +49,9 @@ func modelArms(base idem.Options, info idem.Info) []modelArm {
 		{arm: arm{name: "concurrent", concurrent: true}, change: func(o *idem.Options) { o.Parallel = max(o.Parallel, leastParallel) }},
 		{arm: arm{name: fmt.Sprint("chunk ", chunk)}, change: func(o *idem.Options) { o.Chunk = chunk }},
 		{arm: arm{name: fmt.Sprint("threads ", threads)}, change: func(o *idem.Options) { o.Threads = threads }},
+	}
+	for _, drafter := range drafters {
+		arms = append(arms, modelArm{arm: arm{name: "draft " + drafter, drafts: true}, change: func(o *idem.Options) { o.Draft = drafter }})
 	}
 	available, _ := cpu.ISAs()
 	for _, isa := range slices.Backward(available) {

@@ -37,6 +37,8 @@ type Result struct {
 	Hits         int     `json:"cache_hits"`
 	PromptTokens int     `json:"prompt_tokens"`
 	CachedTokens int     `json:"cached_tokens"`
+	Drafted int `json:"draft_n"`
+	Accepted int `json:"draft_n_accepted"`
 	Seconds      float64 `json:"seconds"`
 	// Detail is the first difference, or why the arm is inconclusive.
 	Detail string `json:"detail,omitempty"`
@@ -62,7 +64,7 @@ func (r *Report) Print(w io.Writer) error {
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s: %d cases of %d rounds, compared by %s\n\n", r.Subject, r.Cases, rounds, strings.Join(r.Compared, ", "))
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ARM\tIDENTICAL\tSAME TEXT\tCACHE HITS\tTOKENS CACHED\tTIME\tRESULT")
+	fmt.Fprintln(table, "ARM\tIDENTICAL\tSAME TEXT\tCACHE HITS\tTOKENS CACHED\tDRAFTS KEPT\tTIME\tRESULT")
 	for i, arm := range r.Arms {
 		of := func(n int) string { return fmt.Sprintf("%d/%d", n, arm.Answers) }
 		identical, sameText, verdict := of(arm.Identical), of(arm.SameText), string(arm.Verdict)
@@ -72,8 +74,8 @@ func (r *Report) Print(w io.Writer) error {
 		if arm.Detail != "" {
 			verdict += ": " + arm.Detail
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d%%\t%.1f s\t%s\n", arm.Name, identical, sameText, of(arm.Hits),
-			100*arm.CachedTokens/max(arm.PromptTokens, 1), arm.Seconds, verdict)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d%%\t%d/%d\t%.1f s\t%s\n", arm.Name, identical, sameText, of(arm.Hits),
+			100*arm.CachedTokens/max(arm.PromptTokens, 1), arm.Accepted, arm.Drafted, arm.Seconds, verdict)
 	}
 	_ = table.Flush() // a builder takes every write
 	out.WriteString("\n")

@@ -51,6 +51,7 @@ type arm struct {
 	name       string
 	cache      cacheUse
 	concurrent bool // runs all cases at once
+	drafts bool // shows nothing unless something is drafted
 	slow       bool // runs only the briefest case
 }
 
@@ -241,6 +242,8 @@ func (s *session) judge(a arm, answers []exchange[*client.Answer]) Result {
 			r.Answers++
 			r.PromptTokens += got.PromptTokens
 			r.CachedTokens += got.CachedTokens
+			r.Drafted += got.Drafted
+			r.Accepted += got.Accepted
 			reportsCache = reportsCache || got.ReportsCache
 			if got.CachedTokens > 0 && (a.cache != cacheInherited || got.CachedTokens > s.previous[i][round].CachedTokens) {
 				r.Hits++
@@ -266,6 +269,8 @@ func (s *session) judge(a arm, answers []exchange[*client.Answer]) Result {
 		r.Verdict, r.Detail = Inconclusive, "the server does not report cached tokens"
 	case needsHits && r.Hits == 0:
 		r.Verdict, r.Detail = Inconclusive, "it never hit the cache"
+	case a.drafts && r.Drafted == 0:
+		r.Verdict, r.Detail = Inconclusive, "it never drafted"
 	case len(s.report.Arms) == 0:
 		r.Verdict = Reference
 	}
