@@ -155,6 +155,8 @@ func (s *Stream) collect(ctx context.Context, cancel context.CancelCauseFunc, re
 	}
 	for _, r := range readers {
 		usage.GeneratedTokens += r.result.Generated
+		usage.DraftedTokens += r.result.Drafted
+		usage.AcceptedTokens += r.result.Accepted
 		usage.GenerateTime = max(usage.GenerateTime, r.result.GenerateTime)
 		s.reply.Choices = append(s.reply.Choices, r.choice)
 	}

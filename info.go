@@ -16,6 +16,7 @@ type Info struct {
 	// release that changes the arithmetic.
 	Fingerprint string
 	Sampling    Sampling // the model's defaults, else its family's
+	Drafters    Drafters
 
 	ISA     string
 	Threads int
@@ -46,7 +47,7 @@ func (p *prepared) info(fingerprint string) Info {
 	files, memory, defaults := p.files, p.memory, p.files.Sampling
 	info := Info{
 		Name: p.name, Path: p.path, Family: files.Family, Format: files.Format, Layers: files.Layers,
-		Vocabulary: files.Vocab, Context: memory.Limits.Context, Fingerprint: fingerprint,
+		Vocabulary: files.Vocab, Context: memory.Limits.Context, Fingerprint: fingerprint, Drafters: p.drafters,
 		Sampling: Sampling{
 			Temperature: defaults.Temperature, TopK: defaults.TopK, TopP: defaults.TopP, MinP: defaults.MinP,
 			RepetitionPenalty: defaults.RepetitionPenalty, PresencePenalty: defaults.PresencePenalty,

@@ -38,6 +38,11 @@ type Options struct {
 	Quantize     string // such as "q8_0" or "q4_0"; applies to weights that are stored as floats
 	ChatTemplate string // Jinja source that replaces the model's
 
+	// Draft says what guesses tokens ahead, which saves time and never changes an answer: DraftAuto (the
+	// default), DraftNone, DraftNgram, DraftMTP, or a DFlash drafter or small model, named as for Load.
+	// A named drafter always drafts.
+	Draft string
+
 	CacheDir  string // the prefix cache's folder; by default under the user's cache folder
 	CacheDisk int64  // most bytes in it; negative keeps the cache in memory only, and writes no file
 
@@ -55,7 +60,7 @@ func Load(ctx context.Context, name string, opts Options) (*Model, error) {
 	}
 	m, err := p.start()
 	if err != nil {
-		return nil, errors.Join(err, p.files.Close())
+		return nil, errors.Join(err, p.close())
 	}
 	return m, nil
 }
@@ -66,7 +71,7 @@ func Inspect(ctx context.Context, name string, opts Options) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	return p.info(p.files.Fingerprint(p.opts.CacheDir)), p.files.Close()
+	return p.info(p.files.Fingerprint(p.opts.CacheDir)), p.close()
 }
 
 // prepared is a model that has been opened and sized, but not compiled.
@@ -74,6 +79,8 @@ type prepared struct {
 	opts       Options // with its defaults; CacheDir is empty if nothing is to be written
 	name, path string
 	files      *model.Model
+	drafter    *model.Drafter // the neural one, or nil
+	drafters   Drafters
 	backend    *cpu.Backend
 	memory     engine.MemoryPlan
 }
@@ -93,12 +100,8 @@ func prepare(ctx context.Context, name string, opts Options) (p *prepared, err e
 	if p.files, err = model.Open(p.path, model.Options{Quantize: opts.Quantize}); err != nil {
 		return nil, err
 	}
-	p.memory, err = engine.PlanMemory(p.backend, p.files.Plan, engine.Wants{
-		Memory: opts.Memory, Reserve: reserveBytes + reserveBytesPerToken*int64(p.files.Vocab),
-		Context: cmp.Or(opts.Context, p.files.Context), Chunk: opts.Chunk, Parallel: opts.Parallel,
-	})
-	if err != nil {
-		return nil, errors.Join(err, p.files.Close())
+	if err = p.planDrafting(ctx, client); err != nil {
+		return nil, errors.Join(err, p.close())
 	}
 	if context := p.memory.Limits.Context; context < opts.Context {
 		p.opts.Logger.Warn("the context was cut to fit in memory", "asked", opts.Context, "context", context)
@@ -109,6 +112,7 @@ func prepare(ctx context.Context, name string, opts Options) (p *prepared, err e
 }
 
 func (o Options) withDefaults() Options {
+	o.Draft = cmp.Or(o.Draft, DraftAuto)
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
@@ -141,8 +145,12 @@ func (p *prepared) start() (*Model, error) {
 	m := &Model{tokenizer: p.files.Tokenizer, stopTokens: p.files.StopTokens, log: p.opts.Logger}
 	var beside sync.WaitGroup
 	beside.Go(func() { m.codec, m.noChat = p.codec() })
-	beside.Go(func() { m.info = p.info(p.files.Fingerprint(p.opts.CacheDir)) })
-	program, err := p.backend.Compile(p.files.Plan, p.memory.Limits)
+	var stateFingerprint string
+	beside.Go(func() {
+		m.info = p.info(p.files.Fingerprint(p.opts.CacheDir))
+		stateFingerprint = p.stateFingerprint(m.info.Fingerprint)
+	})
+	program, err := p.backend.Compile(p.plan(), p.memory.Limits)
 	beside.Wait()
 	if err != nil {
 		return nil, err
@@ -152,7 +160,7 @@ func (p *prepared) start() (*Model, error) {
 		return nil, errors.Join(m.noChat, program.Close())
 	}
 	m.engine, err = engine.New(program, engine.Options{
-		Memory: p.memory, Vocab: p.files.Vocab, Fingerprint: m.info.Fingerprint, Model: p.name,
+		Memory: p.memory, Vocab: p.files.Vocab, Fingerprint: stateFingerprint, Model: p.name, Drafting: p.drafting(program),
 		CacheDir: p.opts.CacheDir, CacheDisk: p.opts.CacheDisk, Queue: p.opts.Queue, Log: p.opts.Logger,
 	})
 	if err != nil {
@@ -160,7 +168,7 @@ func (p *prepared) start() (*Model, error) {
 	}
 	m.close = sync.OnceValue(func() error {
 		m.engine.Close()
-		return errors.Join(program.Close(), p.files.Close())
+		return errors.Join(program.Close(), p.close())
 	})
 	return m, nil
 }

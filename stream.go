@@ -66,6 +66,8 @@ type Usage struct {
 	CachedTokens    int // of the prompt
 	ComputedTokens  int // of the prompt; the rest of it, unless the request ended early
 	GeneratedTokens int
+	DraftedTokens   int // guesses that were verified
+	AcceptedTokens  int // those of them that were right, and so saved a pass
 	// CacheMiss says, for people to read, why the cache held no more of the prompt.
 	CacheMiss string
 	// QueueTime runs until work starts, PromptTime from there to the first token, GenerateTime to the last.

@@ -151,7 +151,8 @@ func (s *Server) record(c *call, reply *idem.Reply, seed int64) {
 	s.metrics.observe(u)
 	c.logged = append(c.logged,
 		"prompt", u.PromptTokens, "cached", u.CachedTokens, "computed", u.ComputedTokens, "miss", u.CacheMiss,
-		"generated", u.GeneratedTokens, "first_token", (u.QueueTime + u.PromptTime).Round(time.Millisecond), "seed", seed)
+		"generated", u.GeneratedTokens, "drafted", u.DraftedTokens, "accepted", u.AcceptedTokens,
+		"first_token", (u.QueueTime + u.PromptTime).Round(time.Millisecond), "seed", seed)
 	if finish := reply.Choices[0].Finish; finish != "" {
 		c.logged = append(c.logged, "finish", finish)
 	}

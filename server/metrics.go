@@ -86,6 +86,8 @@ func (e engineCollector) Collect(out chan<- prometheus.Metric) {
 	counter("prompt_tokens_restored", "Cached prompt tokens that were read from disk.", s.RestoredTokens)
 	counter("prompt_tokens_computed", "Prompt tokens computed.", s.ComputedTokens)
 	counter("generated_tokens", "Tokens generated.", s.GeneratedTokens)
+	counter("draft_tokens", "Drafted tokens that were verified.", s.DraftedTokens)
+	counter("draft_tokens_accepted", "Drafted tokens that were kept.", s.AcceptedTokens)
 	counter("cache_misses_new", "Prompts that started like nothing in the cache.", s.MissesNew)
 	counter("cache_misses_diverged", "Prompts that parted from what was cached.", s.MissesDiverged)
 	counter("cache_misses_evicted", "Prompts whose state had been evicted.", s.MissesEvicted)

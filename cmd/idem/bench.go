@@ -27,11 +27,14 @@ type benchReport struct {
 	Generate    int    `json:"generate"`
 	Depth       int    `json:"depth"`
 	Parallel    int    `json:"parallel"`
+	Draft       string `json:"draft"`
 
 	Prefill     float64   `json:"prefill_tokens_per_second"`
 	Decode      float64   `json:"decode_tokens_per_second"`
 	PrefillRuns []float64 `json:"prefill_runs"`
 	DecodeRuns  []float64 `json:"decode_runs"`
+	Drafted     int64     `json:"draft_n"` // in all runs together
+	Accepted    int64     `json:"draft_n_accepted"`
 	LoadSeconds float64   `json:"load_seconds"`
 	PeakMemory  int64     `json:"peak_resident_bytes"`
 }
@@ -58,7 +61,7 @@ func newBench() *cobra.Command {
 	flags.IntVar(&f.depth, "depth", 0, "tokens already in each sequence")
 	flags.IntVar(&f.repeat, "repeat", 3, "runs to take the median of")
 	flags.BoolVar(&f.json, "json", false, "print the result as JSON")
-	f.engine.register(flags, 1)
+	f.engine.register(flags, 1, idem.DraftNone)
 	return cmd
 }
 
@@ -79,7 +82,7 @@ func (f *benchFlags) bench(cmd *cobra.Command, name string) (err error) {
 	info := model.Info()
 	report := benchReport{
 		Model: info.Name, Fingerprint: info.Fingerprint, ISA: info.ISA, Threads: info.Threads,
-		Prompt: f.prompt, Generate: f.generate, Depth: f.depth, Parallel: f.engine.opts.Parallel,
+		Prompt: f.prompt, Generate: f.generate, Depth: f.depth, Parallel: f.engine.opts.Parallel, Draft: f.engine.opts.Draft,
 		LoadSeconds: time.Since(began).Seconds(),
 	}
 	if need := f.depth + max(f.prompt, f.generate) + 1; need > info.Context {
@@ -90,6 +93,8 @@ func (f *benchFlags) bench(cmd *cobra.Command, name string) (err error) {
 		return err
 	}
 	report.Prefill, report.Decode, report.PeakMemory = median(report.PrefillRuns), median(report.DecodeRuns), peakResident()
+	stats := model.Stats()
+	report.Drafted, report.Accepted = stats.DraftedTokens, stats.AcceptedTokens
 	if f.json {
 		return json.NewEncoder(cmd.OutOrStdout()).Encode(report)
 	}
@@ -189,6 +194,9 @@ func (r *benchReport) print(out io.Writer) error {
 	}
 	speed("prefill", r.Prompt, r.PrefillRuns)
 	speed("decode", r.Generate, r.DecodeRuns)
+	if r.Draft != idem.DraftNone {
+		fmt.Fprintf(table, "drafts\t%d of %d accepted (%s)\n", r.Accepted, r.Drafted, r.Draft)
+	}
 	fmt.Fprintf(table, "load time\t%.2f s\n", r.LoadSeconds)
 	fmt.Fprintf(table, "peak memory\t%s\n", host.Size(r.PeakMemory))
 	return table.Flush()

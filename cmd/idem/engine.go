@@ -30,12 +30,13 @@ type engineFlags struct {
 	templateFile string
 }
 
-func (f *engineFlags) register(flags *pflag.FlagSet, parallel int) {
+func (f *engineFlags) register(flags *pflag.FlagSet, parallel int, draft string) {
 	flags.IntVar(&f.opts.Threads, "threads", 0, "compute threads (default: one for each physical core)")
 	flags.StringVar(&f.opts.ISA, "isa", "auto", "instruction set: auto, purego, avx2, avx512 or neon")
 	flags.IntVar(&f.opts.Chunk, "chunk", engine.DefaultChunk, "most prompt tokens in one pass")
 	flags.IntVar(&f.opts.Context, "context", 0, "most tokens in one sequence (default: the model's, cut to what memory holds)")
 	flags.IntVar(&f.opts.Parallel, "parallel", parallel, "most sequences in one pass")
+	flags.StringVar(&f.opts.Draft, "draft", draft, "what guesses tokens ahead: auto, none, ngram, mtp or a `MODEL`; answers stay the same")
 	flags.Var(&f.memory, "memory", "budget for everything, such as 6GiB (default: the host's or cgroup's, less headroom)")
 	flags.StringVar(&f.templateFile, "chat-template", "", "Jinja `FILE` that replaces the model's template")
 	f.cacheDisk = disk.DefaultCapacity

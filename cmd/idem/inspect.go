@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 
@@ -27,7 +26,7 @@ func newInspect() *cobra.Command {
 		Args: modelArgs(0),
 		RunE: func(cmd *cobra.Command, args []string) error { return inspect(cmd, &flags, args[0]) },
 	}
-	flags.register(cmd.Flags(), engine.DefaultParallel)
+	flags.register(cmd.Flags(), engine.DefaultParallel, idem.DraftAuto)
 	return cmd
 }
 
@@ -45,7 +44,8 @@ func inspect(cmd *cobra.Command, flags *engineFlags, name string) error {
 		if err := printVariants(cmd.OutOrStdout(), variants, opts.Memory); err != nil {
 			return err
 		}
-		if !isCached(cmd.Context(), client, name) {
+		if _, cached := client.Cached(cmd.Context(), name); !cached {
+			suggestDrafter(cmd, cmd.OutOrStdout(), name)
 			return nil
 		}
 		fmt.Fprintln(cmd.OutOrStdout())
@@ -55,14 +55,6 @@ func inspect(cmd *cobra.Command, flags *engineFlags, name string) error {
 		return err
 	}
 	return printInfo(cmd.OutOrStdout(), info)
-}
-
-// isCached resolves a model with no time for the network, which succeeds only if it needs none.
-func isCached(ctx context.Context, client *hub.Client, name string) bool {
-	ctx, cancel := context.WithCancel(ctx)
-	cancel()
-	_, err := client.Resolve(ctx, name)
-	return err == nil
 }
 
 func printVariants(out io.Writer, variants []hub.Variant, budget int64) error {
@@ -102,6 +94,7 @@ func printInfo(out io.Writer, info idem.Info) error {
 	fmt.Fprintf(table, "\nmemory plan\t%s\n", info.Memory)
 	fmt.Fprintf(table, "compute\t%s, %d threads\n", info.ISA, info.Threads)
 	fmt.Fprintf(table, "sampling\t%s\n", info.Sampling)
+	fmt.Fprintf(table, "drafters\t%s\n", info.Drafters)
 	fmt.Fprintf(table, "fingerprint\t%s\n", info.Fingerprint)
 	return table.Flush()
 }

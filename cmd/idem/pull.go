@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/idem-llm/idem/internal/hub"
+	"github.com/idem-llm/idem/internal/model"
 )
 
 func newPull() *cobra.Command {
@@ -20,9 +22,19 @@ func newPull() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			suggestDrafter(cmd, cmd.ErrOrStderr(), args[0])
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), path)
 			return err
 		},
+	}
+}
+
+// suggestDrafter names the drafter that was published for a model, unless it has been pulled.
+func suggestDrafter(cmd *cobra.Command, out io.Writer, name string) {
+	if drafter, known := model.KnownDrafter(name); known {
+		if _, pulled := hub.New().Cached(cmd.Context(), drafter); !pulled {
+			fmt.Fprintf(out, "A drafter made for this model can speed up decoding: idem pull %s\n", drafter)
+		}
 	}
 }
 

@@ -51,7 +51,7 @@ func newRun() *cobra.Command {
 	flags.StringVar(&f.tokenIDs, "token-ids", "", "continue these `IDS`, such as 1,2,3, instead of a prompt")
 	flags.StringVar(&f.dumpLogits, "dump-logits", "", "write each generated token's row of logits to `FILE`, as little-endian float32")
 	flags.BoolVar(&f.stats, "stats", false, "report tokens, speed and seed on stderr")
-	f.engine.register(flags, engine.DefaultParallel)
+	f.engine.register(flags, engine.DefaultParallel, idem.DraftAuto)
 	return cmd
 }
 
@@ -190,9 +190,9 @@ func (f *runFlags) show(model *idem.Model, stream *idem.Stream, out, aside io.Wr
 		fmt.Fprintf(aside, "idem: the answer was cut short because the context of %d tokens is full; raise --context\n", model.Info().Context)
 	}
 	if f.stats {
-		fmt.Fprintf(aside, "prompt: %d cached, %d computed (%.1f tokens/s); answer: %d tokens (%.1f tokens/s); seed %d\n",
+		fmt.Fprintf(aside, "prompt: %d cached, %d computed (%.1f tokens/s); answer: %d tokens (%.1f tokens/s), %d of %d drafts accepted; seed %d\n",
 			u.CachedTokens, u.ComputedTokens, rate(u.ComputedTokens, u.PromptTime),
-			u.GeneratedTokens, rate(u.GeneratedTokens-1, u.GenerateTime), stream.Seed)
+			u.GeneratedTokens, rate(u.GeneratedTokens-1, u.GenerateTime), u.AcceptedTokens, u.DraftedTokens, stream.Seed)
 	}
 	return choice, nil
 }

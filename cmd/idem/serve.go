@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/engine"
 	"github.com/idem-llm/idem/server"
 )
@@ -44,7 +45,7 @@ func newServe() *cobra.Command {
 	flags.StringSliceVar(&f.server.AllowOrigins, "allow-origin", nil, "`ORIGINS` of web pages that may call this server, or *")
 	flags.IntVar(&f.engine.opts.Queue, "queue", engine.DefaultQueue, "most sequences that wait; further requests get 429")
 	flags.DurationVar(&f.drain, "drain", 5*time.Second, "how long running requests may take to finish at a stop")
-	f.engine.register(flags, engine.DefaultParallel)
+	f.engine.register(flags, engine.DefaultParallel, idem.DraftAuto)
 	return cmd
 }
 

@@ -35,7 +35,7 @@ func newVerify() *cobra.Command {
 	flags.IntVar(&f.opts.LongWords, "long-words", verify.DefaultLongWords, "words in the longest case")
 	f.remote.register(flags)
 	f.local.BoolVar(&f.opts.Full, "full", false, "give the slow plain Go arm every case")
-	f.engine.register(f.local, engine.DefaultParallel)
+	f.engine.register(f.local, engine.DefaultParallel, idem.DraftAuto)
 	f.local.Lookup("cache-dir").Usage = "`DIR` in which to make the temporary disk tier (default: the system's temporary folder)"
 	flags.AddFlagSet(f.local)
 	return cmd

@@ -93,5 +93,6 @@ func NewTimings(u idem.Usage) *Timings {
 	return &Timings{
 		PromptN: u.ComputedTokens, CacheN: u.CachedTokens, PromptMS: milliseconds(u.PromptTime),
 		PredictedN: u.GeneratedTokens, PredictedMS: milliseconds(u.GenerateTime),
+		DraftN: u.DraftedTokens, DraftNAccepted: u.AcceptedTokens,
 	}
 }

@@ -23,7 +23,7 @@ type Answer struct {
 	PromptTokens, GeneratedTokens int
 	CachedTokens                  int  // of the prompt
 	ReportsCache                  bool // whether the server told CachedTokens
-	Drafted, Accepted int // draft tokens, if the server tells
+	Drafted, Accepted             int  // draft tokens, if the server tells
 	// FirstToken runs from the request to the first output, or to the end if nothing showed before.
 	FirstToken time.Duration
 }
@@ -66,8 +66,8 @@ type timings struct {
 	Computed  *int `json:"prompt_n"`
 	Cached    *int `json:"cache_n"`
 	Generated int  `json:"predicted_n"`
-	Drafted int `json:"draft_n"`
-	Accepted int `json:"draft_n_accepted"`
+	Drafted   int  `json:"draft_n"`
+	Accepted  int  `json:"draft_n_accepted"`
 }
 
 // logprobs has Content in the shape of Chat Completions, and the rest in that of Completions.

@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 	"unsafe"
 
@@ -35,7 +34,7 @@ func (e *Engine) advance(s *sequence, row []float32) (finish Finish, err error) 
 			return "", err
 		}
 	}
-	stopToken := slices.Contains(s.StopTokens, id)
+	stopToken := s.isStopToken(id)
 	if s.Constraint != nil && !stopToken {
 		if err := s.Constraint.Accept(id); err != nil {
 			return "", err

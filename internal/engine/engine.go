@@ -1,7 +1,7 @@
 // Package engine runs requests on a program: tokens in, token events out.
 //
 // One goroutine owns the sequences, the pool and the tree. Each turn of its loop takes in what others
-// have posted, ends cancelled requests, admits waiting ones, and plans, runs and applies one pass.
+// have posted, ends cancelled requests, admits waiting ones, and plans, drafts, runs and applies one pass.
 // Files are read and written by other goroutines, into and out of state that no pass is changing.
 package engine
 
@@ -19,6 +19,7 @@ import (
 	"github.com/idem-llm/idem/internal/host"
 	"github.com/idem-llm/idem/internal/prefix"
 	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/sched"
 	"github.com/idem-llm/idem/internal/state"
 )
 
@@ -34,6 +35,7 @@ type Options struct {
 	CacheDir    string       // the disk tier's folder (see disk.DefaultDir); "" turns the tier off
 	CacheDisk   int64        // its cap (see disk.DefaultCapacity); 0 turns the tier off
 	Queue       int          // most requests that wait, beyond those that run
+	Drafting    Drafting     // needs a plan that was made with Wants.Drafts
 	Log         *slog.Logger // for faults of the disk tier and of requests; nil is silent
 }
 
@@ -71,6 +73,7 @@ type Engine struct {
 	changed          bool // something has happened that may let a waiting request in
 	closing          bool
 	pass             pass
+	speculator       speculator
 	upkeep           upkeep
 	stats            Stats
 }
@@ -95,6 +98,10 @@ func start(program backend.Program, opts Options, m machine) (*Engine, error) {
 	e := &Engine{
 		opts: opts, machine: m, program: program, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 		pool: state.NewPool(program, plan.State), sampler: sample.New(opts.Vocab),
+		speculator: speculator{
+			Drafting: opts.Drafting,
+			policy:   sched.Drafting{Costs: sched.NewCosts(), Serial: opts.Drafting.Serial, Always: opts.Drafting.Always},
+		},
 	}
 	hasDisk := opts.CacheDir != "" && opts.CacheDisk > 0
 	e.tree = prefix.New(e.pool, opts.Fingerprint, hasDisk)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/idem-llm/idem/internal/backend"
@@ -36,14 +37,33 @@ type fakeProgram struct {
 	limits       backend.Limits
 	footprint    backend.Footprint
 	rows         [][]float32
+	keepable     []fakeDrafts // of each run of the last pass
 	mu           sync.Mutex
 	pages, slots map[int][]byte
+}
+
+// fakeDrafts is a slot, and what it would hold after each draft row.
+type fakeDrafts struct {
+	slot  []byte
+	after [][]byte
+}
+
+func (p *fakeProgram) Keep(rows []int) error {
+	if len(rows) != len(p.keepable) {
+		return errors.New("there is no such pass to keep rows of")
+	}
+	for i, d := range p.keepable {
+		if rows[i] > 0 {
+			copy(d.slot, d.after[rows[i]-1])
+		}
+	}
+	p.keepable = p.keepable[:0]
+	return nil
 }
 
 func (p *fakeProgram) Limits() backend.Limits       { return p.limits }
 func (p *fakeProgram) Footprint() backend.Footprint { return p.footprint }
 func (p *fakeProgram) Close() error                 { return nil }
-func (p *fakeProgram) Keep([]int) error             { return errors.New("the fake has no draft rows") }
 func (p *fakeProgram) Page(n int) []byte            { return p.touch(p.pages, n, p.limits.Pages, fakePage) }
 func (p *fakeProgram) Slot(n int) []byte {
 	return p.touch(p.slots, n, p.limits.Slots, p.footprint.Slot)
@@ -94,7 +114,7 @@ func (p *fakeProgram) Run(batch *backend.Batch, out *backend.Outputs) error {
 	for _, c := range batch.SlotCopies {
 		copy(p.Slot(c.To), p.Slot(c.From))
 	}
-	out.Logits = p.rows[:0]
+	out.Logits, p.keepable = p.rows[:0], p.keepable[:0]
 	for i := range batch.Runs {
 		p.run(&batch.Runs[i], out)
 	}
@@ -110,7 +130,12 @@ func (p *fakeProgram) run(r *backend.Run, out *backend.Outputs) {
 		}
 	}
 	snapshots := r.Snapshots
+	p.keepable = append(p.keepable, fakeDrafts{slot: slot})
 	for i, token := range r.Tokens {
+		if d := &p.keepable[len(p.keepable)-1]; i >= len(r.Tokens)-r.Drafts {
+			slot = slices.Clone(slot)
+			d.after = append(d.after, slot)
+		}
 		pos := r.Start + i
 		h := mix(uint64(pos), uint64(token))
 		if slot != nil {
@@ -146,14 +171,14 @@ func hashWords(h uint64, b []byte) uint64 {
 }
 
 func (p *fakeProgram) check(batch *backend.Batch) error {
-	rows, logits := 0, 0
+	rows, logits, drafts := 0, 0, 0
 	for i, r := range batch.Runs {
-		rows, logits = rows+len(r.Tokens), logits+r.Logits
+		rows, logits, drafts = rows+len(r.Tokens), logits+r.Logits, drafts+r.Drafts
 		if end := r.Start + len(r.Tokens); len(r.Tokens) == 0 || end > p.limits.Context || len(r.Pages) != pagesFor(end) {
 			return errors.New("a run is misshapen")
 		}
 		for _, s := range r.Snapshots {
-			if s.After < 1 || s.After > len(r.Tokens) || s.Slot == r.Slot {
+			if s.After < 1 || s.After > len(r.Tokens)-r.Drafts || s.Slot == r.Slot {
 				return errors.New("a snapshot is misplaced")
 			}
 		}
@@ -168,7 +193,7 @@ func (p *fakeProgram) check(batch *backend.Batch) error {
 			}
 		}
 	}
-	if rows > p.limits.Rows || logits > p.limits.Logits {
+	if rows > p.limits.Rows || logits > p.limits.Logits || drafts > p.limits.Drafts {
 		return errors.New("the pass is too large")
 	}
 	return nil

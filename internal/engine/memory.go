@@ -30,6 +30,7 @@ type Wants struct {
 	Context  int   // cut to what fits
 	Chunk    int   // most prompt rows in one pass
 	Parallel int   // most sequences in one pass
+	Drafts   bool  // leaves room in a pass for draft rows
 }
 
 // MemoryPlan divides one budget. Sizes are in bytes.
@@ -63,10 +64,15 @@ func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, err
 		m.Budget = system.Total - m.Headroom
 	}
 
+	drafts := 0
+	if w.Drafts {
+		drafts = max(draftRows, m.Parallel)
+	}
+
 	// Scratch may grow with the context, so each candidate is measured.
 	var err error
 	fits := func(context int) bool {
-		m.Limits = backend.Limits{Rows: m.Chunk + m.Parallel, Logits: m.Parallel, Context: context}
+		m.Limits = backend.Limits{Rows: m.Chunk + m.Parallel + drafts, Logits: m.Parallel + drafts, Context: context, Drafts: drafts}
 		footprint, failure := b.Measure(plan, m.Limits)
 		err = cmp.Or(err, failure)
 		m.Footprint, m.State = footprint, m.Budget-m.Reserve-footprint.Weights-footprint.Scratch

@@ -39,7 +39,8 @@ type Request struct {
 
 // Constraint limits which tokens may come next.
 type Constraint interface {
-	// Mask has bit t%64 of word t/64 set for each allowed token t. Nil allows all.
+	// Mask has bit t%64 of word t/64 set for each allowed token t. Nil allows all. It may be
+	// asked for twice at one place.
 	Mask() []uint64
 	// Accept is told of each drawn token but a stop token.
 	Accept(token int32) error
@@ -108,6 +109,7 @@ type Result struct {
 	// Cached and Computed split the prompt's tokens. Restored is the part of Cached read from disk.
 	Cached, Computed, Restored int
 	Generated                  int
+	Drafted, Accepted          int // draft tokens that were verified, and those of them that were kept
 	Preemptions                int
 	Miss                       Miss
 	Digest                     string // hex SHA-256 of the raw rows as little-endian float32

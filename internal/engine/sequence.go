@@ -34,6 +34,7 @@ type sequence struct {
 	leader      *sequence        // while waiting: computes this one's first leaderUntil tokens
 	leaderUntil int
 	aloneUntil  int // it was in a failed pass, and has no batch mates up to here
+	guess       speculation
 
 	arrived, admitted, firstToken time.Time
 	result                        Result
@@ -48,6 +49,7 @@ type tenancy struct {
 	pos     int   // tokens whose state is in pages and slot
 	pages   []int // for all tokens that are to be computed
 	slot    int
+	kept    int // draft rows that its last pass added to pos
 	// copies fill the last page and the slot before the first pass. Their sources are held until then.
 	copies []pendingCopy
 	// reads are in flight from disk; until they end, nothing here may be used or freed.
@@ -99,6 +101,8 @@ func (s *sequence) turn() int {
 	}
 	return len(s.Prompt)
 }
+
+func (s *sequence) isStopToken(token int32) bool { return slices.Contains(s.StopTokens, token) }
 
 func (e *Engine) arrive(s *sequence) {
 	e.arrivals++

@@ -18,6 +18,7 @@ type Stats struct {
 	// CachedTokens and ComputedTokens split prompts. RestoredTokens are the cached ones read from disk.
 	CachedTokens, ComputedTokens, RestoredTokens, GeneratedTokens int64
 	MissesNew, MissesDiverged, MissesEvicted                      int64
+	DraftedTokens, AcceptedTokens                                 int64
 	Passes, Rows                                                  int64
 	PassTime                                                      time.Duration
 	Snapshots, EvictedPages, EvictedSlots, Preemptions            int64

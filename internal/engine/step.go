@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -24,6 +23,8 @@ type pass struct {
 	members       []*sequence // of each run
 	wants, grants []int       // of each running sequence
 	snapshots     []backend.Snapshot
+	kept          []int // draft rows of each run
+	outcomes      []outcome
 }
 
 // step plans, runs and applies one pass, and reports whether there was anything to run.
@@ -33,16 +34,19 @@ func (e *Engine) step() bool {
 	if e.plan(); len(e.pass.members) == 0 {
 		return false
 	}
+	e.speculate()
 	e.dispatch() // evictions are written while the pass runs
 	began := time.Now()
 	err := e.run()
+	took := time.Since(began)
 	e.stats.Passes++
-	e.stats.PassTime += time.Since(began)
 	if err != nil {
 		e.isolate(err)
 	} else {
-		e.apply()
+		took += e.apply()
+		e.speculator.measure(took)
 	}
+	e.stats.PassTime += took
 	clear(e.pass.members)
 	return true
 }
@@ -52,7 +56,7 @@ func (e *Engine) grow() {
 	for i := 0; i < len(e.running); i++ {
 		s := e.running[i]
 		spare := len(s.pages)*backend.PageTokens - s.pos
-		if spare == lookAhead && e.writer != nil {
+		if spare <= lookAhead && lookAhead <= spare+s.kept && e.writer != nil {
 			e.tree.MakeRoom(state.Amount{state.Page: len(e.running)})
 		}
 		for spare == 0 && s.running {
@@ -116,6 +120,7 @@ func (e *Engine) takeSnapshots(s *sequence, rows int) int {
 	}
 	for len(s.marks) > 0 && s.marks[0].Position <= s.pos+rows {
 		mark := s.marks[0]
+		mark.Position = max(mark.Position, s.pos+1) // kept draft rows may have passed a spare
 		var room prefix.Room
 		if mark.Needed {
 			room = e.tree.MakeRoom(state.Amount{state.Slot: 1})
@@ -176,53 +181,17 @@ func (e *Engine) contain(err *error) {
 }
 
 // isolate handles a failed pass, which leaves every member's state in doubt. Each goes back to
-// what it has published and repeats its rows alone, so that only the one at fault fails.
+// what it has published and repeats its rows alone and without drafts, so that only the one at fault fails.
 func (e *Engine) isolate(err error) {
 	members := e.pass.members
-	if len(members) == 1 {
+	if len(members) == 1 && e.pass.batch.Runs[0].Drafts == 0 {
 		e.fail(members[0], err)
 		return
 	}
 	e.opts.Log.Warn("a pass failed; its requests are retried one at a time", "cause", err)
 	for i, s := range members {
 		s.aloneUntil = s.pos + len(e.pass.batch.Runs[i].Tokens)
+		s.guess.forget()
 		e.requeue(s)
-	}
-}
-
-func (e *Engine) apply() {
-	logits := e.pass.outputs.Logits
-	for i, s := range e.pass.members {
-		run := &e.pass.batch.Runs[i]
-		e.applyRun(s, run, logits[:run.Logits])
-		logits = logits[run.Logits:]
-	}
-}
-
-// applyRun commits a run, draws a token from its row of logits if it has one, and publishes it.
-func (e *Engine) applyRun(s *sequence, run *backend.Run, logits [][]float32) {
-	// Dropped sources and new snapshots may let a waiting request in, as may a leader's progress.
-	e.changed = e.changed || s.copies != nil || len(s.taken) > 0 || s.awaited > s.pos
-	e.dropSources(s)
-	s.pos += len(run.Tokens)
-	e.stats.Rows += int64(len(run.Tokens))
-	s.result.Computed = max(s.result.Computed, min(s.pos, len(s.Prompt))-s.result.Cached)
-
-	var finish Finish
-	var err error
-	if len(logits) > 0 {
-		finish, err = e.advance(s, logits[0])
-	}
-	switch {
-	case errors.Is(err, errBadLogits):
-		e.fail(s, err)
-	case err != nil: // a hook failed, which says nothing against the state
-		e.bequeath(s)
-		e.end(s, FinishError, err)
-	case finish != "":
-		e.bequeath(s)
-		e.end(s, finish, nil)
-	case s.cursor != nil && (s.pos <= max(len(s.Prompt), s.awaited) || len(run.Tokens) > 1 || len(s.taken) > 0 || s.pos%backend.PageTokens == 0):
-		e.publish(s)
 	}
 }

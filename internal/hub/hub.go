@@ -86,6 +86,14 @@ func (c *Client) Resolve(ctx context.Context, model string) (string, error) {
 	return c.locate(ctx, model, (*session).resolve)
 }
 
+// Cached is Resolve without the network. It reports whether the model is on this machine.
+func (c *Client) Cached(ctx context.Context, model string) (path string, ok bool) {
+	offline := *c
+	offline.offline = true
+	path, err := offline.Resolve(ctx, model)
+	return path, err == nil
+}
+
 // Pull is Resolve, but first updates a repository to its newest revision.
 func (c *Client) Pull(ctx context.Context, model string) (string, error) {
 	return c.locate(ctx, model, (*session).pull)

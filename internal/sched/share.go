@@ -1,5 +1,5 @@
-// Package sched is the engine's policy, as pure functions: how a pass is shared, and where a
-// sequence takes snapshots.
+// Package sched is the engine's policy, with no clock of its own: how a pass is shared, how much is drafted,
+// and where a sequence takes snapshots.
 package sched
 
 const (

@@ -35,7 +35,7 @@ type modelArm struct {
 var coldArm = modelArm{arm: arm{name: "cold", cache: cacheOff}, change: func(o *idem.Options) { o.Draft = idem.DraftNone }}
 
 // modelArms lists what follows the cold arm, which ran with base and showed info.
-func modelArms(base idem.Options, info idem.Info, drafters []string) []modelArm {
+func modelArms(base idem.Options, info idem.Info) []modelArm {
 	chunk, threads := oddChunk, info.Threads-1
 	if base.Chunk == chunk {
 		chunk--
@@ -49,9 +49,6 @@ func modelArms(base idem.Options, info idem.Info, drafters []string) []modelArm 
 		{arm: arm{name: "concurrent", concurrent: true}, change: func(o *idem.Options) { o.Parallel = max(o.Parallel, leastParallel) }},
 		{arm: arm{name: fmt.Sprint("chunk ", chunk)}, change: func(o *idem.Options) { o.Chunk = chunk }},
 		{arm: arm{name: fmt.Sprint("threads ", threads)}, change: func(o *idem.Options) { o.Threads = threads }},
-	}
-	for _, drafter := range drafters {
-		arms = append(arms, modelArm{arm: arm{name: "draft " + drafter, drafts: true}, change: func(o *idem.Options) { o.Draft = drafter }})
 	}
 	available, _ := cpu.ISAs()
 	for _, isa := range slices.Backward(available) {
@@ -99,6 +96,13 @@ func Model(ctx context.Context, load func(idem.Options) (*idem.Model, error), ba
 	}
 	s.report.Subject = fmt.Sprintf("%s (isa %s, threads %d)", info.Name, info.ISA, info.Threads)
 	for _, a := range modelArms(base, info) {
+		if info, err = run(a); err != nil {
+			return nil, err
+		}
+	}
+	// Unlike the cold arm, the last one had the user's choice of drafter, so it lists that too.
+	for _, drafter := range info.Drafters.Usable {
+		a := modelArm{arm: arm{name: "draft " + drafter, drafts: true}, change: func(o *idem.Options) { o.Draft = drafter }}
 		if _, err := run(a); err != nil {
 			return nil, err
 		}

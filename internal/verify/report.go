@@ -37,8 +37,8 @@ type Result struct {
 	Hits         int     `json:"cache_hits"`
 	PromptTokens int     `json:"prompt_tokens"`
 	CachedTokens int     `json:"cached_tokens"`
-	Drafted int `json:"draft_n"`
-	Accepted int `json:"draft_n_accepted"`
+	Drafted      int     `json:"draft_n"`
+	Accepted     int     `json:"draft_n_accepted"`
 	Seconds      float64 `json:"seconds"`
 	// Detail is the first difference, or why the arm is inconclusive.
 	Detail string `json:"detail,omitempty"`

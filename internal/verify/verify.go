@@ -51,7 +51,7 @@ type arm struct {
 	name       string
 	cache      cacheUse
 	concurrent bool // runs all cases at once
-	drafts bool // shows nothing unless something is drafted
+	drafts     bool // shows nothing unless something is drafted
 	slow       bool // runs only the briefest case
 }
 

@@ -19,7 +19,7 @@ import (
 	"github.com/idem-llm/idem/internal/modeltest"
 )
 
-var small = Options{MaxTokens: 3, LongWords: 60}
+var small = Options{MaxTokens: 4, LongWords: 60}
 
 // fake is a server whose answer is a hash of the prompt, with a cache of a byte to the token.
 type fake struct {
@@ -160,7 +160,7 @@ func TestModelKeepsThePromise(t *testing.T) {
 				t.Fatal(err)
 			}
 			available, _ := cpu.ISAs()
-			if table := printed(t, report); report.Err() != nil || report.Cases < 12 || len(report.Arms) != 5+len(available) || !strings.Contains(table, tt.says) {
+			if table := printed(t, report); report.Err() != nil || report.Cases < 12 || len(report.Arms) != 6+len(available) || !strings.Contains(table, tt.says) {
 				t.Errorf("want a pass that says %q, got\n%s", tt.says, table)
 			}
 			if left, _ := os.ReadDir(dir); len(left) > 0 {
@@ -181,10 +181,24 @@ func TestRestartWithoutDiskIsInconclusive(t *testing.T) {
 	}
 }
 
+func TestADrafterThatNeverDraftsIsInconclusive(t *testing.T) {
+	load := func(opts idem.Options) (*idem.Model, error) {
+		opts.Draft = idem.DraftNone
+		return idem.Load(t.Context(), modeltest.SmolLM.GGUF(), opts)
+	}
+	report, err := Model(t.Context(), load, idem.Options{Threads: 1, Context: 160}, small)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := report.Err(); err == nil || !strings.HasSuffix(err.Error(), "inconclusive: draft ngram") {
+		t.Errorf("got %v and\n%s", err, printed(t, report))
+	}
+}
+
 func TestArmsChangeWhatTheyName(t *testing.T) {
 	var seen []string
 	load := func(opts idem.Options) (*idem.Model, error) {
-		seen = append(seen, fmt.Sprintf("chunk %d", opts.Chunk), fmt.Sprintf("threads %d", opts.Threads), "isa "+opts.ISA)
+		seen = append(seen, fmt.Sprintf("chunk %d", opts.Chunk), fmt.Sprintf("threads %d", opts.Threads), "isa "+opts.ISA, "draft "+opts.Draft)
 		if opts.Chunk == oddChunk {
 			opts.Quantize = "q8_0" // a planted fault: this arm computes other logits
 		}
