@@ -58,6 +58,7 @@ type Tool struct {
 	Parameters  jsonv.Value // a JSON Schema; absent for a tool that takes nothing
 	Strict      bool        // refuse a schema that cannot be enforced in full
 	Custom      bool        // takes free text instead of Parameters
+	Deferred    bool        // may be called, but is not listed: a message defines it, so the cached prefix stays
 	// Definition, if set, is what the template sees: the client's own {"type": "function", "function": …}
 	// object, with its key order and extra fields. Otherwise one is built from the fields above.
 	Definition jsonv.Value

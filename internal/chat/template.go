@@ -152,8 +152,8 @@ func (t *Template) run(messages []message, tools []offeredTool, opening bool, ar
 		vars = append(vars, stringMember("eos_token", t.opts.EOS))
 	}
 	data := []jsonv.Member{{Key: "messages", Value: arrayOf(messages, message.json)}, {Key: "tools", Value: jsonv.NewNull()}}
-	if len(tools) > 0 {
-		data[1].Value = arrayOf(tools, offeredTool.json)
+	if listed := slices.DeleteFunc(slices.Clone(tools), func(t offeredTool) bool { return t.Deferred }); len(listed) > 0 {
+		data[1].Value = arrayOf(listed, offeredTool.json)
 	}
 	return t.jinja.Render(jinja.Input{Vars: vars, Data: append(data, args...), Keywords: roleNames, Now: t.opts.Now()})
 }

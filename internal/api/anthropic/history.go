@@ -21,6 +21,7 @@ type historyMessage struct {
 
 // history gathers a request's messages. The errors of its helpers start with the name of the field at fault.
 type history struct {
+	tools    []idem.Tool
 	messages []idem.Message
 	hosted   int // blocks left out
 }
@@ -29,7 +30,7 @@ func (h *history) decode(system idem.JSON, wire []historyMessage) error {
 	if len(wire) == 0 {
 		return api.Invalid("messages", "messages must hold at least one message")
 	}
-	parts, err := api.Content(system, "system", decodePart)
+	parts, err := api.Content(system, "system", h.decodePart)
 	if err != nil {
 		return api.Invalid("system", "%v", err)
 	}
@@ -91,7 +92,7 @@ func (h *history) addBlock(m *idem.Message, block idem.JSON) error {
 		}
 		m.ToolCalls = append(m.ToolCalls, call)
 	case kind == "tool_result" && m.Role == idem.User:
-		parts, err := api.Content(block.Get("content"), "content", decodePart)
+		parts, err := api.Content(block.Get("content"), "content", h.decodePart)
 		if err != nil {
 			return err
 		}
@@ -102,7 +103,7 @@ func (h *history) addBlock(m *idem.Message, block idem.JSON) error {
 	case strings.HasSuffix(kind, "_tool_use") || strings.HasSuffix(kind, "_tool_result"):
 		h.hosted++
 	default:
-		part, err := decodePart(block)
+		part, err := h.decodePart(block)
 		if err != nil {
 			return err
 		}
@@ -111,12 +112,12 @@ func (h *history) addBlock(m *idem.Message, block idem.JSON) error {
 	return nil
 }
 
-func decodePart(block idem.JSON) (idem.Part, error) {
+func (h *history) decodePart(block idem.JSON) (idem.Part, error) {
 	switch kind := block.Get("type").Str(); kind {
 	case "text":
 		return api.TextPart(block, "text")
-	case "tool_reference": // a tool search's finding; every tool is in the prompt already
-		return api.TextPart(block, "tool_name")
+	case "tool_reference":
+		return idem.Part{Text: h.defineTool(block.Get("tool_name").Str())}, nil
 	case "search_result":
 		lines := []string{block.Get("title").Str(), block.Get("source").Str()}
 		for _, passage := range block.Get("content").Items() {
@@ -131,4 +132,16 @@ func decodePart(block idem.JSON) (idem.Part, error) {
 	default:
 		return idem.Part{}, fmt.Errorf("type is %.40q, which this model cannot read in this place", kind)
 	}
+}
+
+// defineTool words what a client's tool search found. It is where the model first sees a deferred tool.
+func (h *history) defineTool(name string) string {
+	members := []jsonv.Member{{Key: "name", Value: jsonv.NewString(name)}}
+	if i := slices.IndexFunc(h.tools, func(t idem.Tool) bool { return t.Name == name }); i >= 0 && h.tools[i].Deferred {
+		members = append(members,
+			jsonv.Member{Key: "description", Value: jsonv.NewString(h.tools[i].Description)},
+			jsonv.Member{Key: "parameters", Value: h.tools[i].Parameters})
+		h.tools = slices.Delete(slices.Clone(h.tools), i, i+1) // once is enough, and it bounds the prompt by the request
+	}
+	return "You may now call this tool: " + string(jsonv.NewObject(members...).Append(nil, jsonv.Python))
 }

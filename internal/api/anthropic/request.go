@@ -2,6 +2,8 @@ package anthropic
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
@@ -43,14 +45,14 @@ func (Messages) Decode(body []byte) (*api.Request, error) {
 		return nil, err
 	}
 	c := &idem.Conversation{SingleCall: wire.ToolChoice.DisableParallel, TemplateArgs: wire.ChatTemplateKwargs}
-	var past history
+	if c.Tools, err = decodeTools(wire.Tools); err != nil {
+		return nil, err
+	}
+	past := history{tools: c.Tools}
 	if err := past.decode(wire.System, wire.Messages); err != nil {
 		return nil, err
 	}
 	c.Messages, c.Continue = past.messages, wire.Messages[len(wire.Messages)-1].Role == idem.Assistant
-	if c.Tools, err = decodeTools(wire.Tools); err != nil {
-		return nil, err
-	}
 	if c.ToolChoice, err = wire.ToolChoice.decode(wire.Tools); err != nil {
 		return nil, err
 	}
@@ -80,6 +82,8 @@ func isHosted(tool idem.JSON) bool {
 }
 
 func decodeTools(wire []idem.JSON) ([]idem.Tool, error) {
+	// Tools that only a hosted search could find would be out of the model's reach, so they are listed.
+	hostedSearch := slices.ContainsFunc(wire, func(t idem.JSON) bool { return strings.HasPrefix(t.Get("type").Str(), "tool_search") })
 	var tools []idem.Tool
 	for i, definition := range wire {
 		if isHosted(definition) {
@@ -89,6 +93,7 @@ func decodeTools(wire []idem.JSON) ([]idem.Tool, error) {
 		if err != nil {
 			return nil, err
 		}
+		tool.Deferred = definition.Get("defer_loading").Bool() && !hostedSearch
 		tools = append(tools, tool)
 	}
 	return tools, nil
