@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"io"
 	"log/slog"
@@ -67,7 +68,7 @@ func newLoadingSite(t *testing.T, opts Options, load idem.Options) *site {
 	}
 	s := &site{t: t}
 	opts.Logger = slog.New(slog.NewTextHandler(&s.log, nil))
-	load.Threads, load.CacheDisk, load.ChatTemplate, load.Logger = 1, -1, string(template), opts.Logger
+	load.Threads, load.CacheDisk, load.ChatTemplate, load.Logger = 1, -1, cmp.Or(load.ChatTemplate, string(template)), opts.Logger
 	if s.model, err = idem.Load(t.Context(), modeltest.Qwen35.GGUF(), load); err != nil {
 		t.Fatal(err)
 	}
