@@ -156,6 +156,8 @@ func TestCompletionFields(t *testing.T) {
 		"choices.0.finish_reason": "length", "choices.0.token_ids.15": 42, "choices.0.logprobs.tokens.0": "token_id:42",
 		"choices.0.logprobs.top_logprobs.0.token_id:42": at(reply, "choices.0.logprobs.token_logprobs.0"),
 	})
+	stopped := s.ask(saying(completionPath, "one<|im_start|> two. three"), `{"prompt": "a", "stop": ["."]}`)
+	expect(t, stopped, map[string]any{"choices.0.text": "one two", "choices.0.finish_reason": "stop"})
 	logprob := at(reply, "choices.0.logprobs.token_logprobs.0").(float64)
 	if float64(float32(logprob)) != logprob || math.Exp(logprob) > 0.9 {
 		t.Errorf("%v is not a float32 from the row before its bias", logprob)
