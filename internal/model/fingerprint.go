@@ -97,14 +97,16 @@ func (h *planHasher) value(v reflect.Value) {
 			h.value(v.Index(i))
 		}
 	case kind == reflect.Struct:
-		for i := range v.NumField() {
-			h.value(v.Field(i))
+		// Unset fields are left out, so that adding one to an op keeps the users' caches.
+		for field, value := range v.Fields() {
+			if !value.IsZero() && value.Kind() != reflect.Func { // Matrix.Release decides no result
+				h.text(field.Name)
+				h.value(value)
+			}
 		}
+		h.text("")
 	case v.Type() == reflect.TypeFor[*backend.Draft]():
-		if !v.IsNil() {
-			h.value(v.Elem())
-		}
-	case kind == reflect.Func: // Matrix.Release decides no result
+		h.value(v.Elem())
 	case v.Type() == reflect.TypeFor[*backend.Matrix]():
 		m, _ := reflect.TypeAssert[*backend.Matrix](v)
 		description := *m
