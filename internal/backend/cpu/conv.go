@@ -3,18 +3,17 @@ package cpu
 import (
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/kernel/layout"
 )
-
-// convChannels is the width of a task.
-const convChannels = 512
 
 // convStage computes each row from the last few, which it keeps as rows, oldest first.
 type convStage struct {
 	wholePlane
-	in, out *value
-	held    int // earlier rows that an output reads
-	filter  func(dst []float32, inputs [][]float32, channel int)
-	log     draftLog
+	in, out  *value
+	held     int // earlier rows that an output reads
+	channels int // of one task
+	filter   func(dst []float32, inputs [][]float32, channel int)
+	log      draftLog
 }
 
 func (c *compiler) conv(op backend.Conv) {
@@ -30,13 +29,15 @@ func (c *compiler) shift(op backend.Shift) {
 
 func (c *compiler) addConv(plane backend.Plane, in, out backend.Value, held int, filter func([]float32, [][]float32, int)) {
 	s := &convStage{in: c.values[in], out: c.values[out], held: held, filter: filter}
+	// Rows come from far away, so strips are as long as leaves each thread two.
+	s.channels = roundUp(ceilDiv(s.in.width, 2*c.Threads), layout.Lanes)
 	s.wholePlane = c.addWholePlane(plane, held*s.in.width)
 	c.stages = append(c.stages, s)
 	c.use(s.in, s.out)
 	s.log = c.addLog(s, s.in.width)
 }
 
-func (s *convStage) parts() int   { return ceilDiv(s.in.width, convChannels) }
+func (s *convStage) parts() int   { return ceilDiv(s.in.width, s.channels) }
 func (s *convStage) prepare() int { return len(s.runs) * s.parts() }
 
 // convStrip is some channels of a sequence: its slot's rows, followed by new ones.
@@ -47,8 +48,8 @@ type convStrip struct {
 }
 
 func (s *convStage) strip(slot, part int) convStrip {
-	channel := part * convChannels
-	return convStrip{convStage: s, slot: slot, channel: channel, width: min(convChannels, s.in.width-channel)}
+	channel := part * s.channels
+	return convStrip{convStage: s, slot: slot, channel: channel, width: min(s.channels, s.in.width-channel)}
 }
 
 func (s *convStrip) history(slot, n int) []float32 {
