@@ -34,7 +34,7 @@ func decoded(t *testing.T, file *gguf.File, name string) (values []float32, shap
 
 // The fixtures' GGUF files come from Python's gguf package, by llama.cpp's rules.
 func TestConversionEqualsIndependentGGUF(t *testing.T) {
-	for _, f := range modeltest.Fixtures() {
+	for _, f := range append(modeltest.Fixtures(), modeltest.Target) {
 		want := openGGUF(t, f.GGUF())
 		for _, source := range []string{f.Folder(), f.GGUF()} {
 			got := openGGUF(t, convert(t, source, ""))

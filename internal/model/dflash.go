@@ -16,7 +16,10 @@ import (
 // dflashFamily gives a drafter's files the conventions of Qwen3's. It is no model by itself.
 var dflashFamily = family{name: "DFlash", folder: folderTraits{headDim: 128}, gguf: ggufTraits{architecture: "dflash"}}
 
-var errNotDFlash = errors.New("not a DFlash drafter")
+var (
+	errNotDFlash = errors.New("not a DFlash drafter")
+	errDrafter   = errors.New("this is a drafter, which runs only beside the model that it was trained for")
+)
 
 // dflashCheckpoint is a drafter's files, read against the model that it is to serve.
 type dflashCheckpoint struct {
@@ -53,12 +56,17 @@ func (m *Model) openDFlash(path string) (*Drafter, error) {
 	return d, nil
 }
 
+// describesDrafter reports whether a config.json is that of DFlash or one of its relatives.
+func describesDrafter(top fields) bool {
+	names := fmt.Sprint(top.find("architectures"))
+	return top.has(speculatorsType) || top.has("dflash_config") ||
+		slices.ContainsFunc([]string{"DFlash", "DSpark", "DSpine"}, func(kind string) bool { return strings.Contains(names, kind) })
+}
+
 func (c *dflashCheckpoint) openFolder() error {
 	r := folderReader{c.path, new(error)}
 	top := r.fields("config.json", r.required("config.json"))
-	architectures := fmt.Sprint(top.find("architectures"))
-	if *r.err != nil || !top.has(speculatorsType) && !top.has("dflash_config") &&
-		!strings.Contains(architectures, "DFlash") && !strings.Contains(architectures, "DraftModel") {
+	if *r.err != nil || !describesDrafter(top) {
 		return errNotDFlash
 	}
 	if c.readFolderConfig(top); *r.err != nil {

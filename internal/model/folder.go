@@ -96,6 +96,9 @@ func (r folderReader) optionalFields(name string) fields { return r.fields(name,
 func (c *checkpoint) readFolderSettings(dir string) error {
 	r := folderReader{dir, new(error)}
 	top := r.fields("config.json", r.required("config.json"))
+	if describesDrafter(top) {
+		return withPath(dir, errDrafter)
+	}
 	c.config = folderConfig(top)
 	if *r.err != nil {
 		return *r.err

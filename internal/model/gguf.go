@@ -37,6 +37,9 @@ func ggufFields(path string, file *gguf.File) fields {
 
 func (c *checkpoint) readGGUFSettings(file *gguf.File) error {
 	f := ggufFields(c.path, file)
+	if f.find("general.architecture") == dflashFamily.gguf.architecture {
+		return withPath(c.path, errDrafter)
+	}
 	c.config = ggufConfig(f, file.Names())
 	if *f.err != nil {
 		return *f.err

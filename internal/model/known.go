@@ -9,12 +9,11 @@ import (
 
 // knownDrafters maps a model's name, in lower case, to the repository of a drafter trained for it.
 var knownDrafters = map[string]string{
-	"qwen3-4b":           "z-lab/Qwen3-4B-DFlash-b16",
-	"qwen3.5-0.8b":       "Moonlight556/Qwen3.5-0.8B-DFlash",
-	"qwen3.5-2b":         "rasyosef/Qwen3.5-2B-DFlash2",
-	"qwen3.5-4b":         "z-lab/Qwen3.5-4B-DFlash",
-	"qwen3.8-27b":        "z-lab/Qwen3.8-27B-DFlash2",
-	"ripple-65b-preview": "ricursiveAI/Ripple-65B-Preview-DFlash2",
+	"qwen3-4b":     "z-lab/Qwen3-4B-DFlash-b16",
+	"qwen3.5-0.8b": "Moonlight556/Qwen3.5-0.8B-DFlash",
+	"qwen3.5-2b":   "rasyosef/Qwen3.5-2B-DFlash2",
+	"qwen3.5-4b":   "z-lab/Qwen3.5-4B-DFlash",
+	"qwen3.8-27b":  "z-lab/Qwen3.8-27B-DFlash2",
 }
 
 // packaging matches the end of a name that tells only how the weights are stored.

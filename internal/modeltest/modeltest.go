@@ -47,7 +47,7 @@ func (f Fixture) GGUF() string { return f.Folder() + ".gguf" }
 // Copy returns a temporary copy of the fixture's folder, for a test to change.
 func (f Fixture) Copy(t testing.TB) string {
 	t.Helper()
-	dir := filepath.Join(t.TempDir(), string(f))
+	dir := filepath.Join(t.TempDir(), filepath.Base(f.Folder()))
 	check(t, os.CopyFS(dir, os.DirFS(f.Folder())))
 	return dir
 }

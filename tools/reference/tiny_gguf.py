@@ -98,10 +98,12 @@ def converted(spec: Spec, name: str, t: Any) -> Any:
     return tile_value_heads(spec, t, int("out_proj" in name)) if "linear_attn" in name else t
 
 
-def write(path: Path, spec: Spec, tensors: dict[str, Any], tokenizer: Any) -> None:
+def write(path: Path, spec: Spec, tensors: dict[str, Any], tokenizer: Any, mtp_layers: int = 0) -> None:
     w = gguf.GGUFWriter(path, spec.architecture)
     w.add_name("tiny-" + spec.name)
     add_sizes(w, spec)
+    if mtp_layers:
+        w.add_nextn_predict_layers(mtp_layers)
     add_tokenizer(w, spec, tokenizer, len(tensors["model.embed_tokens.weight"]))
     for key, value in spec.sampling.items():
         if key in SAMPLING_KEYS:
@@ -112,13 +114,20 @@ def write(path: Path, spec: Spec, tensors: dict[str, Any], tokenizer: Any) -> No
     names = gguf.get_tensor_name_map(architecture, spec.config["num_hidden_layers"])
     for name, stored in tensors.items():
         target = names.get_name(name.replace("dt_bias", "dt_proj.bias"), try_suffixes=(".weight", ".bias"))
-        t = converted(spec, name, stored).contiguous()
-        if t.dim() == 1:
-            w.add_tensor(target, t.float().numpy())
-        elif t.dtype == torch.bfloat16:
-            w.add_tensor(target, t.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16)
-        else:
-            w.add_tensor(target, t.numpy())
+        add_tensor(w, name if name.startswith("blk.") else target, converted(spec, name, stored).contiguous())
+    finish(w)
+
+
+def add_tensor(w: Any, name: str, t: Any) -> None:
+    if t.dim() != 2:
+        w.add_tensor(name, t.float().numpy())
+    elif t.dtype == torch.bfloat16:
+        w.add_tensor(name, t.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16)
+    else:
+        w.add_tensor(name, t.numpy())
+
+
+def finish(w: Any) -> None:
     w.write_header_to_file()
     w.write_kv_data_to_file()
     w.write_tensors_to_file()

@@ -84,3 +84,24 @@ func TestPoolRunsEachTaskOnceAndSurvivesAPanic(t *testing.T) {
 		}
 	}
 }
+
+func TestDraftsThatCouldTouchTheTargetsStateAreRefused(t *testing.T) {
+	b, err := New(Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	withDraft := randomPlan(smallShape, quant.F16)
+	withDraft.Draft = &backend.Draft{Plan: *randomPlan(smallShape, quant.F16), Hidden: backend.None}
+	masked := randomPlan(smallShape, quant.F16)
+	for i, op := range masked.Ops {
+		if attention, ok := op.(backend.Attention); ok {
+			attention.Mask.Ahead = true
+			masked.Ops[i] = attention
+		}
+	}
+	for want, plan := range map[string]*backend.Plan{"keeps no plane 0": withDraft, "cut into runs": masked} {
+		if _, err := b.Measure(plan, backend.Limits{Rows: 1, Logits: 1, Context: 1}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
