@@ -79,7 +79,6 @@ func (f *replayFlags) replay(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer c.Close()
 	last := time.Now()
 	f.opts.Progress = func(done int) {
 		if time.Since(last) >= replayProgressInterval {

@@ -77,7 +77,6 @@ func (f *verifyFlags) verifyServer(cmd *cobra.Command) (_ *verify.Report, err er
 	if err != nil {
 		return nil, err
 	}
-	defer c.Close()
 	return verify.Server(cmd.Context(), c, f.opts)
 }
 

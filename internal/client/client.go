@@ -22,8 +22,6 @@ const (
 	// A server that is busy gets maxTries tries, at most maxWait apart.
 	maxTries = 30
 	maxWait  = 10 * time.Second
-	// idleConnections is enough for each agent of a replay to keep its own.
-	idleConnections = 256
 )
 
 // Client is safe for concurrent use.
@@ -41,7 +39,8 @@ func Connect(ctx context.Context, address, key, model string) (*Client, error) {
 	}
 	c := &Client{
 		base: strings.TrimSuffix(strings.TrimRight(u.String(), "/"), "/v1") + "/v1", key: key, model: model,
-		http: &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: idleConnections}},
+		// Some servers drop a connection after a stream without saying so, which would fail the next request.
+		http: &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}},
 	}
 	response, err := c.send(ctx, http.MethodGet, "/models", nil)
 	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.Status == http.StatusNotFound {
@@ -60,9 +59,6 @@ func Connect(ctx context.Context, address, key, model string) (*Client, error) {
 
 // Model is the name that requests carry. It may be empty.
 func (c *Client) Model() string { return c.model }
-
-// Close drops idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 // Complete sends a request and waits for all of its answer. A server's error status is a *Refusal.
 func (c *Client) Complete(ctx context.Context, r Request) (*Answer, error) {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -56,6 +57,8 @@ func Forms() []Form { return []Form{FormTools, FormChat, FormRaw} }
 type Request struct {
 	Form        Form
 	Messages    []Message
+	Prompt      string // in FormRaw, is sent in place of the messages
+	Stop        []string
 	Tools       []json.RawMessage
 	NoCalls     bool // shows the tools, but forbids calls
 	MaxTokens   int
@@ -83,6 +86,7 @@ type wireRequest struct {
 	MaxTokens     int               `json:"max_tokens"`
 	Temperature   float64           `json:"temperature"`
 	Seed          int64             `json:"seed"`
+	Stop          []string          `json:"stop,omitempty"`
 	Logprobs      any               `json:"logprobs,omitempty"`
 	TopLogprobs   int               `json:"top_logprobs,omitempty"`
 	Stream        bool              `json:"stream,omitempty"`
@@ -92,14 +96,14 @@ type wireRequest struct {
 
 func (r *Request) wire(model string) (route string, body wireRequest) {
 	body = wireRequest{
-		Model: model, MaxTokens: r.MaxTokens, Temperature: r.Temperature, Seed: r.Seed, Stream: r.Stream, Extensions: r.Extensions,
+		Model: model, MaxTokens: r.MaxTokens, Temperature: r.Temperature, Seed: r.Seed, Stop: r.Stop, Stream: r.Stream, Extensions: r.Extensions,
 	}
 	if r.Stream {
 		body.StreamOptions = map[string]bool{"include_usage": true}
 	}
 	switch r.Form {
 	case FormRaw:
-		body.Prompt = transcript(r.plain())
+		body.Prompt = cmp.Or(r.Prompt, transcript(r.plain()))
 		if r.TopLogprobs > 0 {
 			body.Logprobs = r.TopLogprobs
 		}

@@ -127,7 +127,6 @@ func (s *session) serve(ctx context.Context, model *idem.Model, a arm) error {
 	c, err := client.Connect(ctx, "http://"+listener.Addr().String(), key, "")
 	if err == nil {
 		err = s.run(ctx, c, a)
-		c.Close()
 	}
 	return errors.Join(err, srv.Shutdown(context.WithoutCancel(ctx)), <-served)
 }
