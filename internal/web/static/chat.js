@@ -60,7 +60,7 @@ async function send(content) {
   } catch (error) {
     const stopped = error.name === "AbortError";
     following(() => view.end(latest, stopped ? "Stopped." : error.message, stopped ? "cut" : "failed"));
-    if (!stopped && !byId("prompt").value) byId("prompt").value = content;
+    if (!stopped && !byId("prompt").value.trim()) byId("prompt").value = content;
   }
   if (latest.text || latest.reasoning) {
     turns.push(question, { role: "assistant", content: latest.text, reasoning_content: latest.reasoning });
