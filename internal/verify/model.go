@@ -45,7 +45,7 @@ func modelArms(base idem.Options, info idem.Info) []modelArm {
 	}
 	arms := []modelArm{
 		{arm: arm{name: "warm", cache: cacheNeeded}, disk: true},
-		{arm: arm{name: "restarted", cache: cacheInherited}, disk: true},
+		{arm: arm{name: "restarted", cache: cacheRestored}, disk: true},
 		{arm: arm{name: "concurrent", concurrent: true}, change: func(o *idem.Options) { o.Parallel = max(o.Parallel, leastParallel) }},
 		{arm: arm{name: fmt.Sprint("chunk ", chunk)}, change: func(o *idem.Options) { o.Chunk = chunk }},
 		{arm: arm{name: fmt.Sprint("threads ", threads)}, change: func(o *idem.Options) { o.Threads = threads }},

@@ -41,9 +41,10 @@ const (
 	cacheAllowed cacheUse = iota // it starts empty, and hits are welcome
 	cacheOff                     // a hit spoils the arm
 	cacheNeeded                  // it starts empty, and the arm shows nothing without a hit
-	// cacheInherited is what the arm before left. An answer is a hit only if it found more than it did
-	// there, since the rest could have come from this arm's own requests.
-	cacheInherited
+	cacheKept                    // it starts as the arm before left it, and hits are needed
+	// cacheRestored is cacheKept across a restart. An answer is a hit only if it found more than it did
+	// before, since the rest could have come from this arm's own requests.
+	cacheRestored
 )
 
 // arm is one set of conditions. The first arm of a run is the reference.
@@ -88,7 +89,7 @@ func Server(ctx context.Context, c *client.Client, opts Options) (*Report, error
 	for _, a := range []arm{
 		{name: "cold", cache: cacheOff},
 		{name: "warm", cache: cacheNeeded},
-		{name: "repeated", cache: cacheInherited},
+		{name: "repeated", cache: cacheKept},
 		{name: "concurrent", concurrent: true},
 	} {
 		if err := s.run(ctx, c, a); err != nil {
@@ -100,7 +101,7 @@ func Server(ctx context.Context, c *client.Client, opts Options) (*Report, error
 }
 
 func (s *session) run(ctx context.Context, c *client.Client, a arm) (err error) {
-	if a.cache != cacheInherited {
+	if a.cache != cacheKept && a.cache != cacheRestored {
 		s.salt = rand.Text()
 	}
 	began := time.Now()
@@ -245,7 +246,7 @@ func (s *session) judge(a arm, answers []exchange[*client.Answer]) Result {
 			r.Drafted += got.Drafted
 			r.Accepted += got.Accepted
 			reportsCache = reportsCache || got.ReportsCache
-			if got.CachedTokens > 0 && (a.cache != cacheInherited || got.CachedTokens > s.previous[i][round].CachedTokens) {
+			if got.CachedTokens > 0 && (a.cache != cacheRestored || got.CachedTokens > s.previous[i][round].CachedTokens) {
 				r.Hits++
 			}
 			if sameText(s.cold[i][round], got) {
@@ -258,7 +259,7 @@ func (s *session) judge(a arm, answers []exchange[*client.Answer]) Result {
 			}
 		}
 	}
-	needsHits := a.cache == cacheNeeded || a.cache == cacheInherited
+	needsHits := a.cache != cacheAllowed && a.cache != cacheOff
 	switch {
 	case r.Verdict == Fail:
 	case !s.anyCold(func(a *client.Answer) bool { return !a.Empty() }):

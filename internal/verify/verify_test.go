@@ -110,7 +110,7 @@ func TestServerIsJudged(t *testing.T) {
 		"other digest":      {&fake{whenWarm: func(r *reply) { r.digest = "abd" }}, differs, `logits digest "abd"`},
 		"never caches":      {&fake{neverCaches: true}, unused, "never hit the cache"},
 		"hides its counts":  {&fake{hidesCounts: true}, unused, "does not report cached tokens"},
-		"always caches":     {&fake{alwaysCaches: true}, "inconclusive pass inconclusive pass", "could not be turned off"},
+		"always caches":     {&fake{alwaysCaches: true}, "inconclusive pass pass pass", "could not be turned off"},
 		"says nothing":      {&fake{silent: true}, "inconclusive inconclusive inconclusive inconclusive", "the answers are empty"},
 		"takes no tools":    {&fake{refuses: "tools"}, holds, "in the chat form"},
 		"takes no logprobs": {&fake{refuses: "logprobs"}, holds, "unknown field logprobs"},
