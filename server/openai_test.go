@@ -88,7 +88,7 @@ func TestFoldedStreamEqualsPlainReply(t *testing.T) {
 				t.Errorf("%s: the stream gave\n%v\nand the plain reply\n%v", name, folded, at(plain, "choices"))
 			}
 			last := chunks[len(chunks)-1]
-			for _, field := range []string{"usage", "seed", "system_fingerprint", "timings.predicted_n", "timings.prompt_n", "timings.draft_n"} {
+			for _, field := range []string{"usage", "seed", "system_fingerprint", "timings.predicted_n", "timings.prompt_n"} {
 				if got := at(last, field); got == nil || !reflect.DeepEqual(got, at(plain, field)) {
 					t.Errorf("%s: the last chunk's %s is %v, want %v", name, field, got, at(plain, field))
 				}

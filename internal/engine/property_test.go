@@ -71,6 +71,15 @@ func (m *mixer) request() (context.Context, Request) {
 	for range m.IntN(4) {
 		r.Hints = append(r.Hints, Hint{Position: len(prompt) + 1 - m.IntN(pick(m, 10, len(prompt)+2)), Strong: m.IntN(2) == 0})
 	}
+	if m.subject.drafting != nil {
+		// A grammar or a bias keeps answers to few tokens, so that guesses are often right.
+		if m.IntN(3) == 0 {
+			r.Constraint = new(noStutter)
+		}
+		r.Sampling.Bias = pick(m, nil, map[int32]float32{0: 12, 1: 10, 2: 8})
+		r.Sampling.Temperature *= pick(m, 1, 0.3)
+		r.StopTokens = pick(m, nil, nil, []int32{2})
+	}
 	ctx, cancel := context.WithCancel(m.t.Context())
 	m.t.Cleanup(cancel)
 	switch left := m.IntN(20); m.IntN(10) {
@@ -125,6 +134,11 @@ func (m *mixer) session(dir string) error {
 	m.seen.EvictedPages += s.EvictedPages
 	m.seen.Preemptions += s.Preemptions
 	m.seen.Cancelled += s.Cancelled
+	m.seen.DraftedTokens += s.DraftedTokens
+	m.seen.AcceptedTokens += s.AcceptedTokens
+	if n := r.log.count("failed"); n > 0 {
+		return fmt.Errorf("%d passes failed and were made up for", n)
+	}
 	return nil
 }
 

@@ -32,11 +32,14 @@ type subject struct {
 	backend backend.Backend
 	plan    *backend.Plan
 	vocab   int
+	// drafting, if set, drafts for a program that was compiled from drafted.
+	drafting func(backend.Program) Drafting
+	drafted  *backend.Plan
 }
 
 var (
-	fakeHybrid = subject{"fake hybrid", fakeBackend{slot: fakeSlot}, nil, fakeVocab}
-	fakeDense  = subject{"fake dense", fakeBackend{}, nil, fakeVocab}
+	fakeHybrid = subject{name: "fake hybrid", backend: fakeBackend{slot: fakeSlot}, vocab: fakeVocab}
+	fakeDense  = subject{name: "fake dense", backend: fakeBackend{}, vocab: fakeVocab}
 )
 
 func eachFake(t *testing.T, test func(*testing.T, subject)) {
@@ -55,7 +58,7 @@ func must[T any](value T, err error) T {
 func fixture(t testing.TB, f modeltest.Fixture) subject {
 	m := must(model.Open(f.GGUF(), model.Options{}))
 	t.Cleanup(func() { _ = m.Close() })
-	return subject{string(f), must(cpu.New(cpu.Options{Threads: 1})), m.Plan, m.Vocab}
+	return subject{name: string(f), backend: must(cpu.New(cpu.Options{Threads: 1})), plan: m.Plan, vocab: m.Vocab}
 }
 
 // setup describes a rig. Its zero value is roomy, and has no disk.
@@ -101,14 +104,15 @@ func (l *lockedBuffer) count(text string) int {
 const plenty = 1 << 40
 
 func newRig(t testing.TB, s subject, c setup) *rig {
-	wants := Wants{Memory: plenty, Context: cmp.Or(c.context, 8192), Chunk: c.chunk, Parallel: c.parallel}
-	plan := must(PlanMemory(s.backend, s.plan, wants))
+	wants := Wants{Memory: plenty, Context: cmp.Or(c.context, 8192), Chunk: c.chunk, Parallel: c.parallel, Drafts: s.drafting != nil}
+	compiled := cmp.Or(s.drafted, s.plan)
+	plan := must(PlanMemory(s.backend, compiled, wants))
 	f := plan.Footprint
 	stateBytes := int64(cmp.Or(c.pages, 4096))*f.Page + int64(cmp.Or(c.slots, 256))*f.Slot
 	wants.Memory = f.Weights + f.Scratch + max(stateBytes, plan.sequenceBytes())
-	plan = must(PlanMemory(s.backend, s.plan, wants))
+	plan = must(PlanMemory(s.backend, compiled, wants))
 
-	r := &rig{t: t, subject: s, program: must(s.backend.Compile(s.plan, plan.Limits))}
+	r := &rig{t: t, subject: s, program: must(s.backend.Compile(compiled, plan.Limits))}
 	r.available.Store(plenty)
 	r.freeDisk.Store(plenty)
 	program := r.program
@@ -123,8 +127,12 @@ func newRig(t testing.TB, s subject, c setup) *rig {
 	if !c.noAudit {
 		m.afterTurn = r.audit
 	}
+	var drafting Drafting
+	if s.drafting != nil {
+		drafting = s.drafting(program)
+	}
 	r.Engine = must(start(program, Options{
-		Memory: plan, Vocab: s.vocab, Fingerprint: s.name, Model: s.name, Queue: c.queue,
+		Memory: plan, Vocab: s.vocab, Fingerprint: s.name, Model: s.name, Queue: c.queue, Drafting: drafting,
 		CacheDir: c.dir, CacheDisk: cmp.Or(c.diskCap, plenty), Log: slog.New(slog.NewTextHandler(&r.log, nil)),
 	}, m))
 	t.Cleanup(r.close)
@@ -255,6 +263,10 @@ func (s subject) judge(a answer) error {
 	r := a.request
 	sampler, sequence, digest := sample.New(s.vocab), sample.NewSequence(r.Sampling, r.Seed, r.Choice, r.Prompt), sha256.New()
 	var out backend.Outputs
+	var grammar Constraint = unconstrained{}
+	if _, ok := r.Constraint.(*noStutter); ok {
+		grammar = new(noStutter)
+	}
 	for pos, next := 0, len(r.Prompt); next < len(tokens); {
 		end := min(pos+chunk, next)
 		run := backend.Run{Tokens: tokens[pos:end], Start: pos, Pages: pages[:pagesFor(end)], Logits: end / next}
@@ -267,10 +279,11 @@ func (s subject) judge(a answer) error {
 		if err := errors.Join(sampler.Load(out.Logits[0]), binary.Write(digest, binary.LittleEndian, out.Logits[0])); err != nil {
 			return err
 		}
-		if want := must(sampler.Draw(sequence, pos, nil)); want != tokens[pos] {
+		if want := must(sampler.Draw(sequence, pos, grammar.Mask())); want != tokens[pos] {
 			return fmt.Errorf("token %d %w (%+v)", pos, errDiffers, a.Result)
 		}
 		sequence.Accept(tokens[pos])
+		_ = grammar.Accept(tokens[pos]) // its own mask allowed it
 		next++
 	}
 	if hex.EncodeToString(digest.Sum(nil)) != a.Digest {

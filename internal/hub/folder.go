@@ -56,7 +56,11 @@ func (l listing) folderFiles(read func(file) ([]byte, error)) (listing, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range append([]string{configName, tokenizerName}, weights...) {
+	required := []string{configName, tokenizerName}
+	if _, ok := l.find(tokenizerName); !ok && l.isDrafter(read) {
+		required = required[:1]
+	}
+	for _, name := range append(required, weights...) {
 		f, ok := l.find(name)
 		if !ok {
 			return nil, fmt.Errorf("the model needs %.100q, which the repository lacks", name)
@@ -64,6 +68,16 @@ func (l listing) folderFiles(read func(file) ([]byte, error)) (listing, error) {
 		needed = append(needed, f)
 	}
 	return needed, nil
+}
+
+// isDrafter reports whether the files are a DFlash drafter's, which uses its target's tokenizer.
+func (l listing) isDrafter(read func(file) ([]byte, error)) bool {
+	config, _ := l.find(configName)
+	if config.Size > maxIndexBytes {
+		return false
+	}
+	content, err := read(config)
+	return err == nil && strings.Contains(strings.ToLower(string(content)), "dflash")
 }
 
 func (l listing) weightNames(read func(file) ([]byte, error)) ([]string, error) {

@@ -1,0 +1,161 @@
+package engine
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/cpu"
+	"github.com/idem-llm/idem/internal/draft"
+	"github.com/idem-llm/idem/internal/model"
+)
+
+// noStutter allows the first five tokens, but none twice running. It fails if it is told of a token that
+// it forbade, as it would be by a draft that was not drawn.
+type noStutter struct{ last uint64 }
+
+func (g *noStutter) Mask() []uint64 { return []uint64{0b11111 &^ g.last} }
+
+func (g *noStutter) Accept(token int32) error {
+	if !allows(g.Mask(), token) {
+		return fmt.Errorf("token %d is forbidden", token)
+	}
+	g.last = 1 << token
+	return nil
+}
+
+type unconstrained struct{}
+
+func (unconstrained) Mask() []uint64     { return nil }
+func (unconstrained) Accept(int32) error { return nil }
+
+// oracle drafts for a fake with the fake's own logits, computed from the start on another program.
+// Like a real drafter, it spoils the pages at the positions that it was given.
+type oracle struct{ target, own backend.Program }
+
+func (oracle) MaxDepth() int { return 15 }
+
+func (o oracle) Propose(wants []draft.Want) error {
+	var out backend.Outputs
+	for i := range wants {
+		w := &wants[i]
+		for pos := len(w.Tokens) - 1; pos < len(w.Tokens)+w.Depth; pos++ {
+			o.target.Page(w.Pages[pos/backend.PageTokens])[pos%backend.PageTokens*8]++
+		}
+		run := backend.Run{Tokens: w.Tokens, Logits: 1}
+		for w.Draft = w.Draft[:0]; len(w.Draft) < w.Depth; {
+			end := run.Start + len(run.Tokens)
+			for len(run.Pages) < pagesFor(end) {
+				run.Pages = append(run.Pages, len(run.Pages))
+			}
+			if err := o.own.Run(&backend.Batch{Runs: []backend.Run{run}}, &out); err != nil {
+				return err
+			}
+			token, ok := w.Choose(end, out.Logits[0])
+			if !ok {
+				break
+			}
+			w.Draft, run.Tokens, run.Start = append(w.Draft, token), []int32{token}, end
+		}
+	}
+	return nil
+}
+
+// withOracle gives a fake a drafter that is always right.
+func (s subject) withOracle() subject {
+	s.drafting = func(target backend.Program) Drafting {
+		limits := target.Limits()
+		limits.Rows, limits.Pages = limits.Context, pagesFor(limits.Context)
+		return Drafting{Neural: oracle{target, must(s.backend.Compile(nil, limits))}, Always: true}
+	}
+	return s
+}
+
+// spoiler changes each token of another drafter with some chance.
+type spoiler struct {
+	Drafter
+	chance float64
+	random *rand.Rand
+}
+
+func (s spoiler) Propose(wants []draft.Want) error {
+	err := s.Drafter.Propose(wants)
+	for _, w := range wants {
+		for i := range w.Draft {
+			if s.random.Float64() < s.chance {
+				w.Draft[i] = (w.Draft[i] + 1) % fakeVocab
+			}
+		}
+	}
+	return err
+}
+
+// with changes how a subject drafts.
+func (s subject) with(change func(*Drafting)) subject {
+	before := s.drafting
+	s.drafting = func(p backend.Program) (d Drafting) {
+		if before != nil {
+			d = before(p)
+		}
+		change(&d)
+		return d
+	}
+	return s
+}
+
+func spoiled(chance float64) func(*Drafting) {
+	return func(d *Drafting) { d.Neural = spoiler{d.Neural, chance, rand.New(rand.NewPCG(1, 2))} }
+}
+
+func ngram(d *Drafting) { d.Lookup, d.Always = true, true }
+func auto(d *Drafting)  { d.Lookup, d.Always = true, false }
+
+// neuralPairs are targets and their drafters, under testdata. The windows of the DFlash drafters are 6 to
+// 100 tokens wide. A model that drafts for itself is always right.
+var neuralPairs = [][2]string{
+	{"drafters/target", "mtp"},
+	{"drafters/target", "drafters/dflash"},
+	{"drafters/target", "drafters/dflash-causal"},
+	{"drafters/target", "drafters/dflash-window"},
+	{"drafters/target", "drafters/dflash2"},
+	{"models/qwen35.gguf", "models/qwen35.gguf"},
+	{"models/qwen3.gguf", "models/qwen3.gguf"},
+}
+
+func eachNeural(t *testing.T, test func(*testing.T, subject)) {
+	for _, pair := range neuralPairs {
+		t.Run(filepath.Base(pair[1]), func(t *testing.T) { test(t, neural(t, pair)) })
+	}
+}
+
+func neural(t *testing.T, pair [2]string) subject {
+	for i, name := range pair {
+		if name != string(model.MTP) {
+			pair[i] = filepath.Join("..", "..", "testdata", name)
+		}
+	}
+	m := must(model.Open(pair[0], model.Options{}))
+	d := must(m.OpenDrafter(pair[1]))
+	t.Cleanup(func() { _, _ = d.Close(), m.Close() })
+	return subject{
+		name: pair[1], backend: must(cpu.New(cpu.Options{Threads: 1})), plan: m.Plan, vocab: m.Vocab, drafted: d.Plan,
+		drafting: func(p backend.Program) Drafting {
+			return Drafting{Neural: draft.NewNeural(p, d), Serial: d.Block == nil, Always: true}
+		},
+	}
+}
+
+// recordDrafts notes the position and the tokens of each draft that is verified.
+func recordDrafts(into *[]int32) func(backend.Program, *backend.Batch, *backend.Outputs) error {
+	return func(p backend.Program, b *backend.Batch, out *backend.Outputs) error {
+		for _, run := range b.Runs {
+			if run.Drafts > 0 {
+				*into = slices.Concat(*into, []int32{int32(run.Start)}, run.Tokens)
+			}
+		}
+		return p.Run(b, out)
+	}
+}
