@@ -54,7 +54,7 @@ type wire struct {
 	read       func(reply any) answer
 	// fold joins a stream into the plain reply's shape, and checks the order of its events.
 	fold      func(t testing.TB, events []any) any
-	keepAlive string // what marks such an event
+	heartbeat string // what marks a keep-alive
 	argument  string // the path to an event's piece of arguments
 }
 

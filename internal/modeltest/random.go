@@ -1,6 +1,7 @@
 package modeltest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -18,16 +19,17 @@ type Random struct {
 	Hybrid bool // Qwen3.5, with attention in every second layer, instead of Qwen3
 	Layers int
 	Width  int // a multiple of 16; every matrix has Width or 2·Width columns
+	Rows   int // of the vocabulary, for a test that replaces the tokenizer; by default the fixtures' 323
 }
 
-const vocab = 323
+func (r Random) vocab() int { return cmp.Or(r.Rows, 323) }
 
 // Write makes a temporary Hugging Face folder of float32 weights and returns its path.
 func (r Random) Write(t testing.TB) string {
 	t.Helper()
 	dir := Qwen3.Copy(t)
 	config := map[string]any{
-		"model_type": "qwen3", "vocab_size": vocab, "tie_word_embeddings": true, "max_position_embeddings": 131072,
+		"model_type": "qwen3", "vocab_size": r.vocab(), "tie_word_embeddings": true, "max_position_embeddings": 131072,
 		"num_hidden_layers": r.Layers, "hidden_size": r.Width, "intermediate_size": 2 * r.Width,
 		"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": r.Width / 4,
 		"rms_norm_eps": 1e-6, "rope_theta": 1e4,
@@ -59,7 +61,7 @@ func (r Random) tensors() *tensorWriter {
 	if r.Hybrid {
 		gain = 0 // the file holds each gain less one
 	}
-	w.add("embed_tokens.weight", 0, 2/math.Sqrt(float64(e)), vocab, e)
+	w.add("embed_tokens.weight", 0, 2/math.Sqrt(float64(e)), r.vocab(), e)
 	w.add("norm.weight", gain, 0.2, e)
 	for i := range r.Layers {
 		layer := fmt.Sprintf("layers.%d.", i)

@@ -47,7 +47,7 @@ func (d *Dialect) Decode(body []byte) (*api.Request, error) {
 		return nil, err
 	}
 	decoded := wire.NewRequest()
-	decoded.StreamsOverflow = true // Codex compacts only on response.failed
+	decoded.StreamsOverflow = true // Codex recognises it only in response.failed
 	if decoded.Settings.MaxTokens, err = api.OutputLimit("max_output_tokens", wire.MaxOutputTokens); err != nil {
 		return nil, err
 	}
