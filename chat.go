@@ -38,6 +38,14 @@ func (m *Model) Render(conversation *Conversation) (text string, tokens []int32,
 	return turn.Text, turn.Tokens, nil
 }
 
+// WarmGrammars indexes the vocabulary for tools and response formats, which the first conversation with
+// either would otherwise wait for. That takes about a tenth of a second for a large vocabulary.
+func (m *Model) WarmGrammars() {
+	if m.codec != nil {
+		m.codec.Warm()
+	}
+}
+
 func (m *Model) warn(notes []string) {
 	for _, note := range notes {
 		m.log.Warn(note)

@@ -100,6 +100,7 @@ func (s *Server) routes() []route {
 func (s *Server) SetModel(model *idem.Model) {
 	s.metrics.watch(model)
 	s.loaded.Store(&loadedModel{model, time.Now()})
+	go model.WarmGrammars()
 }
 
 // ServeHTTP implements http.Handler.

@@ -2,6 +2,7 @@ package chat
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/idem-llm/idem/internal/grammar"
 	"github.com/idem-llm/idem/internal/tokenizer"
@@ -11,16 +12,20 @@ import (
 type Codec struct {
 	template   *Template
 	tokenizer  *tokenizer.Tokenizer
-	words      int // in a mask
-	vocabulary *grammar.Vocabulary
+	words      int                        // in a mask
+	vocabulary func() *grammar.Vocabulary // built at first use, since most replies need no grammar
 }
 
 // NewCodec returns the codec of a model that has rows logits, and whose replies end at any of the stop tokens.
 func NewCodec(template *Template, tok *tokenizer.Tokenizer, rows int, stops []int32) *Codec {
 	think := template.format.think
 	tokens := tagsAsText{tok, []string{callOpen, callClose, think.open, think.close}}
-	return &Codec{template: template, tokenizer: tok, words: (rows + 63) / 64, vocabulary: grammar.NewVocabulary(tokens, rows, stops)}
+	vocabulary := sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(tokens, rows, stops) })
+	return &Codec{template: template, tokenizer: tok, words: (rows + 63) / 64, vocabulary: vocabulary}
 }
+
+// Warm does now the work that would otherwise fall to the first constrained request.
+func (c *Codec) Warm() { c.vocabulary() }
 
 // tagsAsText lets a grammar read a format's tags in vocabularies that make them control tokens.
 type tagsAsText struct {
@@ -41,6 +46,7 @@ type Turn struct {
 
 	reply      replyRules
 	start      constraint // before the first token
+	unthinking unthinking // likewise; it has no guard unless Prompt.shunThinking is set
 	unenforced unenforcedList
 }
 

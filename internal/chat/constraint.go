@@ -17,12 +17,16 @@ type Constraint interface {
 
 // NewConstraint returns the constraint for one reply, or nil if the reply is free.
 func (t *Turn) NewConstraint() Constraint {
-	if t.start.matcher == nil {
-		return nil
+	var result Constraint
+	if c := t.start; c.matcher != nil {
+		c.matcher = c.matcher.Clone()
+		result = &c
 	}
-	c := t.start
-	c.matcher = c.matcher.Clone()
-	return &c
+	if u := t.unthinking; u.guard != nil {
+		u.guard, u.rest = u.guard.Clone(), result
+		result = &u
+	}
+	return result
 }
 
 // constraint is a grammar, and a thinking budget, which counts tokens where a grammar sees only bytes.
@@ -42,6 +46,13 @@ func (c *Codec) constrain(turn *Turn, req *Request) error {
 	if req.Thinking.Budget < 0 {
 		return refuse("thinking", "the thinking budget must not be negative")
 	}
+	if tag := turn.reply.format.think.open; turn.shunThinking {
+		g, err := grammar.New(grammar.TextNotStarting(tag), c.vocabulary())
+		if err != nil {
+			return refuse("thinking", "%v", err)
+		}
+		turn.unthinking = unthinking{tokenizer: c.tokenizer, tag: tag, guard: g.Matcher()}
+	}
 	budgeted := req.Thinking.Budget > 0 && turn.thinking != thinkingOver
 	if !budgeted && len(turn.tools) == 0 && !turn.reply.jsonAnswer {
 		return nil
@@ -50,7 +61,7 @@ func (c *Codec) constrain(turn *Turn, req *Request) error {
 	if err != nil {
 		return err
 	}
-	g, err := grammar.New(rule, c.vocabulary)
+	g, err := grammar.New(rule, c.vocabulary())
 	if err != nil {
 		return refuse("response_format", "%v", err)
 	}

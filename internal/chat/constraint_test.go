@@ -9,6 +9,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
+	"github.com/idem-llm/idem/internal/grammar"
 	"github.com/idem-llm/idem/internal/jsonv"
 )
 
@@ -18,7 +19,8 @@ func TestWhatAConstraintAdmits(t *testing.T) {
 	choose := func(mode ChoiceMode) Request {
 		return Request{Tools: testTools, ToolChoice: ToolChoice{Mode: mode, Name: "edit"}}
 	}
-	object := ResponseFormat{Kind: ResponseJSONObject}
+	object, off := ResponseFormat{Kind: ResponseJSONObject}, Thinking{Mode: ThinkingOff}
+	indented := func(indent string) string { return tagCall("edit", "{\n"+indent+`"text": "a"`+"\n}") }
 	for name, c := range map[string]struct {
 		format    string
 		req       Request
@@ -28,6 +30,25 @@ func TestWhatAConstraintAdmits(t *testing.T) {
 			"tags", choose(ChoiceAuto),
 			[]string{"", "text", "a\n" + call + "\n" + other + "b", "<think><tool_call>?</think>" + call, "<think>a"},
 			[]string{tagCall("rm", `{}`), tagCall("edit", `{}`), callOpen, "<think></think><tool_call>?"},
+		},
+		"thinking off": {
+			"tags", Request{Thinking: off},
+			[]string{"", "\ntext", "<thin>", "a <think>"},
+			[]string{"<think>a</think>b", "\n\n<think>"},
+		},
+		"thinking off with tools": {
+			"tags", Request{Tools: testTools, Thinking: off},
+			[]string{"a", call, "\n" + call},
+			[]string{"<think>a</think>" + call, " <think>", tagCall("rm", `{}`)},
+		},
+		"thinking off with JSON": {"tags", Request{Response: object, Thinking: off}, []string{"{}"}, []string{"<think></think>{}"}},
+		"white space": {
+			"tags", choose(ChoiceRequired),
+			[]string{indented(strings.Repeat(" ", 16)), indented("\t\t")},
+			[]string{
+				indented(strings.Repeat(" ", 17)), indented(" \t"), indented("\n"),
+				strings.Replace(call, "\n", "\n  ", 1), call + "\n  " + call,
+			},
 		},
 		"none": {"tags", choose(ChoiceNone), []string{"text"}, []string{call}},
 		"required": {
@@ -71,6 +92,31 @@ func TestWhatAConstraintAdmits(t *testing.T) {
 func TestAFreeReplyHasNoConstraint(t *testing.T) {
 	if c := prepare(t, testCodec("xml"), Request{}).NewConstraint(); c != nil {
 		t.Errorf("got %T", c)
+	}
+}
+
+func TestThinkingOffAlsoBarsATagInPieces(t *testing.T) {
+	c := prepare(t, testCodec("tags"), Request{Thinking: Thinking{Mode: ThinkingOff}}).NewConstraint()
+	for _, b := range "\n<think" {
+		accept(t, c, b)
+	}
+	if allows(c, '>') {
+		t.Error("the tag may be completed")
+	}
+	if accept(t, c, 's'); c.Mask() != nil {
+		t.Error("the rest of the reply is not free")
+	}
+}
+
+func TestOnlyAGrammarBuildsTheVocabulary(t *testing.T) {
+	codec, built := testCodec("tags"), false
+	build := codec.vocabulary
+	codec.vocabulary = func() *grammar.Vocabulary { built = true; return build() }
+	if prepare(t, codec, Request{}); built {
+		t.Error("a free reply built it")
+	}
+	if codec.Warm(); !built {
+		t.Error("Warm did not build it")
 	}
 }
 

@@ -10,6 +10,9 @@ import (
 
 var parameterTags = grammar.Tags{Open: parameterOpen, AfterKey: afterName, Close: parameterClose, End: functionClose}
 
+// besideTag is the white space next to a call's tags. No template indents there, and small models would stall.
+var besideTag = grammar.Literal("", " ", "\n")
+
 // replyRule returns the grammar of a whole reply: free reasoning, and then the answer.
 func (t *Turn) replyRule(req *Request) (grammar.Rule, error) {
 	answer, free, err := t.answerRule(req)
@@ -44,7 +47,7 @@ func (t *Turn) answerRule(req *Request) (answer grammar.Rule, free bool, err err
 	}
 	calls := grammar.Sequence(grammar.Literal(opening), body)
 	if most != 1 {
-		calls = grammar.Sequence(calls, grammar.Repeat(grammar.Sequence(grammar.Space(), calls), 0, most))
+		calls = grammar.Sequence(calls, grammar.Repeat(grammar.Sequence(besideTag, calls), 0, most))
 	}
 	switch {
 	case t.reply.jsonAnswer:
@@ -92,15 +95,15 @@ func (t *Turn) callBody() (grammar.Rule, error) {
 	var before, between, after grammar.Rule // around the name and the arguments
 	switch t.reply.format.calls {
 	case jsonInTags:
-		before = grammar.Sequence(space, lit(nameKey), space, lit(`"`))
+		before = grammar.Sequence(besideTag, lit(nameKey), space, lit(`"`))
 		between = grammar.Sequence(lit(`",`), space, lit(`"arguments":`), space)
-		after = grammar.Sequence(lit("}"), space, lit(callClose))
+		after = grammar.Sequence(lit("}"), besideTag, lit(callClose))
 	case bareJSON:
 		before = grammar.Sequence(space, lit(`"`))
 		between = grammar.Sequence(lit(`",`), space, lit(`"parameters":`), space)
 		after = lit("}")
 	case xmlParameters:
-		before, between, after = grammar.Sequence(space, lit(functionOpen)), lit(afterName), lit("\n"+callClose)
+		before, between, after = grammar.Sequence(besideTag, lit(functionOpen)), lit(afterName), lit("\n"+callClose)
 	}
 	options := make([]grammar.Rule, len(t.reply.tools))
 	for i, tool := range t.reply.tools {

@@ -34,7 +34,9 @@ type Prompt struct {
 
 	tools    []offeredTool
 	thinking thinkingState
-	prefix   string // the start of the reply, if Text ends in it
+	// shunThinking is set when thinking is off, but nothing in Text tells the model so.
+	shunThinking bool
+	prefix       string // the start of the reply, if Text ends in it
 	// rewritable counts the assistant turns since the last user message. Templates render those
 	// differently once another user message follows.
 	rewritable int
@@ -174,6 +176,8 @@ func (p *Prompt) openThinking(f format, mode ThinkingMode) {
 	switch end := strings.TrimRight(p.Text, whitespace); {
 	case f.think.open == "" || strings.HasSuffix(end, f.think.close):
 		p.thinking = thinkingOver
+	case !strings.HasSuffix(end, f.think.open) && mode == ThinkingOff:
+		p.thinking, p.shunThinking = thinkingOver, true
 	case !strings.HasSuffix(end, f.think.open):
 		p.thinking = thinkingPossible
 	case mode == ThinkingOff: // the template has no switch of its own

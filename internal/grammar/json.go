@@ -8,14 +8,14 @@ import (
 )
 
 const (
-	maxIndent   = 40
+	maxIndent   = 16
 	maxAnyDepth = 32
 )
 
 var (
 	quote     = Literal(`"`)
 	anyString = quoted(&characters{pattern: anyText, length: anyCount, quoted: true, sealed: true})
-	space     = builtinRule(fmt.Sprintf(`( |\n[ \t]{0,%d})?`, maxIndent))
+	space     = builtinRule(fmt.Sprintf(`( |\n( {0,%d}|\t{1,%d}))?`, maxIndent, maxIndent/2))
 	comma     = Sequence(Literal(","), space)
 	colon     = Sequence(Literal(":"), space)
 
