@@ -44,7 +44,7 @@ type Options struct {
 	Draft string
 
 	CacheDir  string // the prefix cache's folder; by default under the user's cache folder
-	CacheDisk int64  // most bytes in it; negative keeps the cache in memory only, and writes no file
+	CacheDisk int64  // most bytes in it; negative keeps the cache in memory, and writes only the weights' hash, if CacheDir is set
 
 	Logger *slog.Logger // for warnings; nil is silent
 	// Downloading, if set, is called as a file arrives. Its last call for a file has done equal to total.
@@ -117,7 +117,7 @@ func (o Options) withDefaults() Options {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
 	if o.CacheDisk < 0 {
-		o.CacheDir, o.CacheDisk = "", 0
+		o.CacheDisk = 0
 		return o
 	}
 	o.CacheDisk = cmp.Or(o.CacheDisk, disk.DefaultCapacity)
@@ -143,6 +143,7 @@ func displayName(name string) string {
 
 func (p *prepared) start() (*Model, error) {
 	m := &Model{tokenizer: p.files.Tokenizer, stopTokens: p.files.StopTokens, log: p.opts.Logger}
+	m.capacity = p.memory.Parallel + cmp.Or(p.opts.Queue, engine.DefaultQueue)
 	var beside sync.WaitGroup
 	beside.Go(func() { m.codec, m.noChat = p.codec() })
 	var stateFingerprint string

@@ -120,6 +120,9 @@ func TestWaitingStreamIsKeptAliveAndFullQueueRefuses(t *testing.T) {
 	s := newLoadingSite(t, Options{}, idem.Options{Parallel: 1, Queue: 1})
 	s.keepAlive = time.Millisecond
 	s.SetModel(s.model)
+	if r := s.send(completionPath, `{"prompt": "a", "n": 3}`); r.status != http.StatusBadRequest {
+		t.Errorf("more choices than can ever be queued gave %+v", r)
+	}
 	resume := s.pauseEngine()
 	waiting := s.open(chatPath, `{`+hello+`, "stream": true, "max_tokens": 2}`)
 	defer waiting.Body.Close()

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/disk"
 	"github.com/idem-llm/idem/internal/host"
 )
 
@@ -70,11 +71,17 @@ func (f *benchFlags) bench(cmd *cobra.Command, name string) (err error) {
 	if err != nil {
 		return err
 	}
-	if f.depth > 0 {
-		f.engine.cacheDisk = 0 // the depth is kept in memory, and is of no use to a later run
+	opts, err := f.engine.options(cmd)
+	if err != nil {
+		return err
+	}
+	if f.depth > 0 && opts.CacheDisk > 0 {
+		// The depth is of no use to a later run, but the weights' hash is. Without a folder it is only slower.
+		dir, _ := disk.DefaultDir()
+		opts.CacheDir, opts.CacheDisk = cmp.Or(opts.CacheDir, dir), -1
 	}
 	began := time.Now()
-	model, err := f.engine.load(cmd, name)
+	model, err := loadModel(cmd, name, opts)
 	if err != nil {
 		return err
 	}

@@ -62,7 +62,7 @@ func (f *engineFlags) options(cmd *cobra.Command) (idem.Options, error) {
 	}
 	opts.Memory, opts.CacheDisk = int64(f.memory), int64(f.cacheDisk)
 	if f.cacheDisk == 0 {
-		opts.CacheDisk = -1
+		opts.CacheDir, opts.CacheDisk = "", -1
 	}
 	if f.templateFile != "" {
 		var err error

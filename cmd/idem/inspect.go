@@ -59,11 +59,10 @@ func inspect(cmd *cobra.Command, flags *engineFlags, name string) error {
 
 func printVariants(out io.Writer, variants []hub.Variant, budget int64) error {
 	if budget == 0 {
-		memory, err := host.ReadMemory()
-		if err != nil {
-			return fmt.Errorf("cannot tell this machine's memory, so give --memory: %w", err)
+		var err error
+		if budget, _, err = engine.DefaultBudget(); err != nil {
+			return err
 		}
-		budget = memory.Available
 	}
 	table := newTable(out)
 	fmt.Fprintf(table, "MODEL\tTYPE\tSIZE\tFITS IN %s\n", host.Size(budget))

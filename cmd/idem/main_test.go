@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/hub"
 	"github.com/idem-llm/idem/internal/modeltest"
 	"github.com/idem-llm/idem/internal/script"
 )
@@ -108,6 +110,16 @@ func TestTextAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
+func TestRunningOutOfContextIsNeverSilent(t *testing.T) {
+	isolate(t)
+	for status, more := range [][]string{nil, {"--max-tokens", "20"}} {
+		o := command(t.Context(), "", append([]string{"run", tiny, "--token-ids", "1,2", "--ignore-eos", "--context", "8"}, more...)...)
+		if o.status != status || !strings.Contains(o.stderr, "context of 8 tokens is full") {
+			t.Errorf("with %q: %+v", more, o)
+		}
+	}
+}
+
 func TestOnlyQuantisingChangesLogits(t *testing.T) {
 	isolate(t)
 	ids := []string{"--cache-disk", "0", "--token-ids", "5, 6,7,8,9"}
@@ -158,6 +170,37 @@ func TestBench(t *testing.T) {
 		if len(r.PrefillRuns) != 2 || len(r.DecodeRuns) != 2 || r.Parallel != 2 || r.PeakMemory < 1<<20 {
 			t.Errorf("got %+v", r)
 		}
+	}
+}
+
+func TestBenchAtDepthKeepsOnlyTheWeightsHash(t *testing.T) {
+	isolate(t)
+	dir := t.TempDir()
+	written := func(args ...string) []os.DirEntry {
+		succeed(t, "", append([]string{"bench", tiny, "--prompt", "2", "--generate", "0", "--depth", "70", "--cache-dir", dir}, args...)...)
+		files, _ := os.ReadDir(dir)
+		return files
+	}
+	if files := written("--cache-disk", "0"); len(files) > 0 {
+		t.Errorf("--cache-disk 0 wrote %v", files)
+	}
+	if files := written(); len(files) != 1 || files[0].Name() != "fingerprints" {
+		t.Errorf("wrote %v", files)
+	}
+}
+
+func TestWeightsFitByTheBudgetThatLoadingUses(t *testing.T) {
+	info, err := idem.Inspect(t.Context(), tiny, idem.Options{CacheDisk: -1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	most := info.Memory.Budget - workingRoom
+	if err := printVariants(&out, []hub.Variant{{Size: most}, {Size: most + 1}}, 0); err != nil {
+		t.Fatal(err)
+	}
+	if !regexp.MustCompile(`yes\n.*no\n$`).MatchString(out.String()) {
+		t.Errorf("got\n%s", &out)
 	}
 }
 

@@ -187,7 +187,11 @@ func (f *runFlags) show(model *idem.Model, stream *idem.Stream, out, aside io.Wr
 		return choice, err
 	}
 	if choice.Finish == idem.FinishLength && u.GeneratedTokens != f.settings.MaxTokens {
-		fmt.Fprintf(aside, "idem: the answer was cut short because the context of %d tokens is full; raise --context\n", model.Info().Context)
+		full := fmt.Errorf("the answer was cut short because the context of %d tokens is full; raise --context", model.Info().Context)
+		if f.settings.MaxTokens > 0 { // a script must not take fewer tokens for what it asked
+			return choice, full
+		}
+		fmt.Fprintln(aside, "idem:", full)
 	}
 	if f.stats {
 		fmt.Fprintf(aside, "prompt: %d cached, %d computed (%.1f tokens/s); answer: %d tokens (%.1f tokens/s), %d of %d drafts accepted; seed %d\n",

@@ -56,12 +56,10 @@ func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, err
 		Chunk: cmp.Or(w.Chunk, DefaultChunk), Parallel: cmp.Or(w.Parallel, DefaultParallel),
 	}
 	if m.Budget == 0 {
-		system, err := host.ReadMemory()
-		if err != nil {
-			return MemoryPlan{}, fmt.Errorf("cannot tell this machine's memory, so give --memory: %w", err)
+		var err error
+		if m.Budget, m.Headroom, err = DefaultBudget(); err != nil {
+			return MemoryPlan{}, err
 		}
-		m.Headroom = headroom(system.Total)
-		m.Budget = system.Total - m.Headroom
 	}
 
 	drafts := 0
@@ -94,6 +92,16 @@ func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, err
 		m.Limits.Slots = int(min(m.State/m.Footprint.Slot, maxStates))
 	}
 	return m, nil
+}
+
+// DefaultBudget divides the host's or its cgroup's memory into the budget and what is left to other programs.
+func DefaultBudget() (budget, left int64, err error) {
+	system, err := host.ReadMemory()
+	if err != nil {
+		return 0, 0, fmt.Errorf("cannot tell this machine's memory, so give --memory: %w", err)
+	}
+	left = headroom(system.Total)
+	return system.Total - left, left, nil
 }
 
 // headroom is a quarter of the memory, since the user's compiler shares it, and at most 8 GiB.
