@@ -121,15 +121,14 @@ func (l *limits) record(r *row) {
 	int8Peak, floatPeak, bandwidth := l.peak(l.kernels.PeakInt8), l.peak(l.kernels.PeakFloat), l.bandwidth()
 	rows, depth, products := 1.0, generateTokens/2.0, l.linear+l.head
 	switch r.Measure {
-	case prefill, deepPrefill:
+	case prefill:
 		rows, depth, products = promptTokens, promptTokens/2, l.linear
+	case deepPrefill:
+		rows, depth, products = promptTokens, depthTokens+promptTokens/2, l.linear
+	case deepDecode:
+		depth += depthTokens + promptTokens
 	case batchDecode:
 		rows, depth = batchSequences, batchTokens/2
-	}
-	if r.Measure == deepPrefill {
-		depth += depthTokens
-	} else if r.Measure == deepDecode {
-		depth += depthTokens + promptTokens
 	}
 	computing := products/int8Peak + depth*l.attention/floatPeak
 	reading := float64(l.memory.Weights) / rows / bandwidth

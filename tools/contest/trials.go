@@ -110,7 +110,7 @@ func (t trial) repeat() error {
 	r := greedy(fresh(length), 1)
 	for _, e := range t.engines {
 		var cold float64
-		wasCold := func() (float64, error) { return cold, nil }
+		var wasCold probe = func() (float64, error) { return cold, nil }
 		err := t.with(e, length+256, 1, func(s *server) (err error) {
 			if cold, err = t.timeRequest(s, r); err != nil {
 				return err
