@@ -34,7 +34,7 @@ func startServer(ctx context.Context, program string, args ...any) (*server, err
 		return nil, err
 	}
 	var log bytes.Buffer
-	s.cmd = exec.CommandContext(ctx, program, words(args)...)
+	s.cmd = exec.Command(program, words(args)...) // stopped by a signal, so that it can save its cache
 	s.cmd.Stderr = &log
 	if err := s.cmd.Start(); err != nil {
 		return nil, err
@@ -47,6 +47,9 @@ func startServer(ctx context.Context, program string, args ...any) (*server, err
 		select {
 		case <-s.exited:
 			return nil, fmt.Errorf("%s ended: %s", program, lastLine(log.Bytes()))
+		case <-ctx.Done():
+			s.stop()
+			return nil, ctx.Err()
 		case <-time.After(5 * time.Millisecond):
 		}
 	}
