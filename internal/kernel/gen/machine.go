@@ -85,6 +85,8 @@ type machine interface {
 	do(o op, dst, a, b vec)
 	fma(acc, a, b vec)  // acc += a·b
 	horner(p, x, c vec) // p = p·x + c
+	// scaleAndAdd is v = v·factor + what lies at a.
+	scaleAndAdd(v, factor vec, a addr)
 	zeroIfLess(v, a, b vec)
 	shift(dst, v vec, left int)
 	toFloat(dst, v vec)

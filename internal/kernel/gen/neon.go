@@ -162,6 +162,12 @@ func (n *neon) horner(p, x, c vec) {
 	n.move(p, neonScratch)
 }
 
+func (n *neon) scaleAndAdd(v, factor vec, a addr) {
+	n.load(neonScratch, a)
+	n.fma(neonScratch, v, factor)
+	n.move(v, neonScratch)
+}
+
 func (n *neon) zeroIfLess(v, a, b vec) {
 	n.word("FCMGT", 0x6ea0e400, neonScratch, b, a)
 	n.word("BIC", 0x4e601c00, v, v, neonScratch)

@@ -83,7 +83,7 @@ type panelProduct struct {
 	layout.Quant
 	args                                    map[string]reg
 	header, blocks, left, record, next, out reg
-	codes, sums, terms                      [][]vec
+	codes, terms, laterHalves               [][]vec
 	// scales and seconds hold each channel's scale, and its minimum or its second half's scale.
 	scales, seconds []vec
 	factor          vec
@@ -91,12 +91,16 @@ type panelProduct struct {
 
 func newPanelProduct(w writer, a arguments, q layout.Quant) *panelProduct {
 	vectors, rows := w.dotShape()
-	return &panelProduct{
+	p := &panelProduct{
 		writer: w, Quant: q, args: a.reg,
 		header: w.reg(), blocks: w.reg(), left: w.reg(), record: w.reg(), next: w.reg(), out: w.reg(),
-		codes: w.grid(layout.Steps, vectors), sums: w.grid(rows, vectors), terms: w.grid(rows, vectors),
-		scales: w.vecs(vectors), seconds: w.vecs(vectors), factor: w.vec(),
+		codes: w.grid(layout.Steps, vectors), scales: w.vecs(vectors), seconds: w.vecs(vectors), factor: w.vec(),
 	}
+	if q.Halves {
+		p.laterHalves = w.grid(rows, vectors)
+	}
+	p.terms = w.grid(rows, vectors)
+	return p
 }
 
 func (p *panelProduct) write() {
@@ -150,7 +154,7 @@ func (p *panelProduct) block() {
 			p.copyReg(p.next, p.record)
 			p.advanceBy(p.next, p.args["xStride"])
 		}
-		for rows := len(p.sums); rows > 0; rows /= 2 {
+		for rows := len(p.terms); rows > 0; rows /= 2 {
 			p.loop(p.left, rows, func() { p.rows(rows, channel) })
 		}
 	}
@@ -177,7 +181,7 @@ func (p *panelProduct) unpackCodes(i, channel int) {
 		p.do(and, high, high, p.constant(0x0f0f0f0f))
 	}
 	extra := p.Bits - 4
-	packed, bits := p.sums[0][0], p.terms[0][0]
+	packed, bits := p.factor, p.terms[0][0]
 	for step := 0; extra > 0 && step < layout.Steps; step++ {
 		at := step * extra
 		if at%8 == 0 {
@@ -231,10 +235,10 @@ func (p *panelProduct) integerSums(sums [][]vec, from, to, channel int) {
 }
 
 func (p *panelProduct) rows(count, channel int) {
-	terms, sums := p.terms[:count], p.sums[:count]
+	terms := p.terms[:count]
 	if p.Halves {
 		p.integerSums(terms, 0, layout.Steps/2, channel)
-		p.integerSums(sums, layout.Steps/2, layout.Steps, channel)
+		p.integerSums(p.laterHalves[:count], layout.Steps/2, layout.Steps, channel)
 	} else {
 		p.integerSums(terms, 0, layout.Steps, channel)
 	}
@@ -242,19 +246,20 @@ func (p *panelProduct) rows(count, channel int) {
 		for i, term := range terms[row] {
 			p.do(mul, term, term, p.scales[i])
 			if p.Halves {
-				p.fma(term, sums[row][i], p.seconds[i])
+				p.fma(term, p.laterHalves[row][i], p.seconds[i])
 			}
 		}
+	}
+	for row := range count {
 		output := func(i int) addr { return p.out.at(4 * (channel + i*p.lanes())) }
 		p.broadcast(p.factor, p.record.at(row*layout.RecordBytes+layout.RecordScale))
-		for i, total := range sums[row] {
-			p.load(total, output(i))
-			p.fma(total, terms[row][i], p.factor)
+		for i, term := range terms[row] {
+			p.scaleAndAdd(term, p.factor, output(i))
 		}
 		if p.Min {
 			p.broadcast(p.factor, p.record.at(row*layout.RecordBytes+layout.RecordScaledSum))
 		}
-		for i, total := range sums[row] {
+		for i, total := range terms[row] {
 			if p.Min {
 				p.fma(total, p.seconds[i], p.factor)
 			}

@@ -138,6 +138,8 @@ func (x *x86) horner(p, v, c vec) { x.emit("VFMADD213PS %s, %s, %s", c, v, p) }
 func (x *x86) toFloat(dst, v vec) { x.emit("VCVTDQ2PS %s, %s", v, dst) }
 func (x *x86) toInt(dst, v vec)   { x.emit("VCVTPS2DQ %s, %s", v, dst) }
 
+func (x *x86) scaleAndAdd(v, factor vec, a addr) { x.horner(v, factor, vec(a.String())) }
+
 func (x *x86) zeroIfLess(v, a, b vec) {
 	const notLess = 5
 	if x.wide {
