@@ -115,12 +115,17 @@ type timings struct {
 // request is the body of a completion.
 type request map[string]any
 
+const firstWord, words = 1000, 20_000 // ordinary tokens in any vocabulary
+
+// greedy repeats one word, since a random model's noise need not be UTF-8, on which some servers fail.
 func greedy(prompt []int, generate int) request {
-	return request{"prompt": prompt, "max_tokens": generate, "temperature": 0, "top_k": 1, "ignore_eos": true, "cache_prompt": true}
+	return request{
+		"prompt": prompt, "max_tokens": generate, "temperature": 0, "top_k": 1, "ignore_eos": true, "cache_prompt": true,
+		"logit_bias": map[int]int{firstWord: 100},
+	}
 }
 
 func tokens(intN func(int) int, n int) []int {
-	const firstWord, words = 1000, 20_000 // ordinary tokens in any vocabulary
 	prompt := make([]int, n)
 	for i := range prompt {
 		prompt[i] = firstWord + intN(words)
