@@ -13,11 +13,12 @@ import (
 
 // layers orders the packages: each may import only from the rows above its own.
 var layers = [][]string{
-	{"client", "fmath", "host", "jsonv", "kernel/layout", "mem", "modeltest", "prose", "quant", "web"},
+	{"textfile"},
+	{"client", "fmath", "host", "jsonv", "kernel/layout", "mem", "modeltest", "mpi", "onnx", "prose", "quant", "web"},
 	{"backend", "grammar", "hub", "jinja", "kernel", "kernel/gen", "replay", "sample", "sched", "tokenizer", "weights"},
 	{"backend/cpu", "chat", "nn", "state", "weights/gguf", "weights/safetensors"},
-	{"disk", "model"},
-	{"draft", "prefix"},
+	{"backend/shard", "disk", "model"},
+	{"draft", "prefix", "ryzen"},
 	{"engine"},
 	{"script"},
 	{"."},

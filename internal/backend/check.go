@@ -96,8 +96,7 @@ func (p *Plan) fits(op Op) bool {
 	case Rotary:
 		return reads(width) && divides(op.HeadDim, width) && len(op.Freqs) > 0 && 2*len(op.Freqs) <= op.HeadDim
 	case Attention:
-		shared := op.KVHeads * op.HeadDim
-		return reads(width, shared, shared) && width == op.Heads*op.HeadDim && divides(op.KVHeads, op.Heads)
+		return op.fits(p.Widths)
 	case Conv:
 		return reads(width) && op.Taps > 0 && len(op.Kernel) == width*op.Taps
 	case Delta:

@@ -18,13 +18,6 @@ type Draft struct {
 	Hidden Value // a second result beside the logits, or None
 }
 
-// Store writes keys and values to a per-token plane without attending to them. It writes no Value.
-type Store struct {
-	K, V             Value
-	KVHeads, HeadDim int
-	Plane            Plane
-}
-
 // Shift gives each position the row of the one before, and position 0 zeros. The last row is a whole plane.
 type Shift struct {
 	In, Out Value
@@ -57,9 +50,6 @@ type DynamicConv struct {
 	Base                 []float32 // [tap][channel]
 	Offset               int       // the column of Corrections at which its [tap][group] begin
 }
-
-// Operands implements Op.
-func (o Store) Operands() ([]Value, Value) { return []Value{o.K, o.V}, None }
 
 // Operands implements Op.
 func (o Shift) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }

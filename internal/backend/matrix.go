@@ -9,6 +9,10 @@ type Matrix struct {
 	Stored     quant.Type // the type of Data
 	Type       quant.Type // the type to compute in: Stored, or what float weights are quantised to
 	Data       []byte
+	// Assemble, if set, writes a stored row from a file that keeps its codes and scales apart. Data is
+	// then the codes, and serves only to be released. It may be called from several goroutines.
+	Assemble func(dst []byte, row int)
+	Scale    float32 // multiplies the product, before any bias; 0 stands for 1
 	// RowIndex maps each row to a row of Data, which settles a format's row order; nil is the identity.
 	RowIndex []int32
 	// Release, if set, is told of parts of Data that a backend has copied, so that mapped pages need
@@ -16,11 +20,15 @@ type Matrix struct {
 	Release func([]byte)
 }
 
-// StoredRow returns the bytes of row i, in the Stored type.
-func (m *Matrix) StoredRow(i int) []byte {
+// StoredRow returns the bytes of row i, in the Stored type. Only a row that is assembled needs room.
+func (m *Matrix) StoredRow(i int, room []byte) []byte {
 	if m.RowIndex != nil {
 		i = int(m.RowIndex[i])
 	}
 	size := m.Stored.RowBytes(m.Cols)
+	if m.Assemble != nil {
+		m.Assemble(room[:size], i)
+		return room[:size]
+	}
 	return m.Data[i*size : (i+1)*size]
 }

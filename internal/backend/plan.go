@@ -30,6 +30,7 @@ type Embed struct {
 type Norm struct {
 	In, Out Value
 	Gain    []float32
+	Streams int // if above 1, Gain spans the row, and so many equal parts are normalised apart
 	Eps     float32
 }
 
@@ -48,26 +49,11 @@ type Rotary struct {
 	Scale   float64 // multiplies the cosine and the sine
 }
 
-// Attention is causal softmax attention scaled by 1/√HeadDim, over a per-token plane.
-// Query head i reads key head i/(Heads/KVHeads).
-type Attention struct {
-	Q, K, V, Out            Value
-	Heads, KVHeads, HeadDim int
-	Plane                   Plane
-	Mask                    Mask // only in a Draft
-}
-
-// Mask changes which positions a row attends to.
-type Mask struct {
-	First  int  // those before this one are hidden
-	Window int  // if positive, those this far away or further are hidden
-	Ahead  bool // the later rows of its run are seen
-}
-
-// Conv is a causal depthwise convolution followed by SiLU. Its last Taps-1 inputs are a whole plane.
+// Conv is a causal depthwise convolution followed by SiLU. The inputs that it reaches back to are a whole plane.
 type Conv struct {
 	In, Out Value
 	Taps    int
+	Skip    int       // positions between two taps: the dilation less one
 	Kernel  []float32 // [channel][tap], the oldest input's tap first
 	Plane   Plane
 }
@@ -93,10 +79,11 @@ const (
 	Sigmoid
 )
 
-// Gate is Activation(Gate) ⊙ In.
+// Gate is Activation(Gate) ⊙ In. If Gate is narrower, each of its columns covers an equal run of In's.
 type Gate struct {
 	Gate, In, Out Value
 	Activation    Activation
+	Clamp         float32 // if positive, Gate is first cut to at most Clamp, and In to within ±Clamp
 }
 
 // Add is A + B.
@@ -116,9 +103,6 @@ func (o Linear) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
 
 // Operands implements Op.
 func (o Rotary) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
-
-// Operands implements Op.
-func (o Attention) Operands() ([]Value, Value) { return []Value{o.Q, o.K, o.V}, o.Out }
 
 // Operands implements Op.
 func (o Conv) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }

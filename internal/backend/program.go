@@ -12,11 +12,15 @@ type Limits struct {
 	// Pages and Slots bound their numbers. Each takes memory only from its first use until its release,
 	// so both may be sized for the whole of one shared budget.
 	Pages, Slots int
+	// Experts, if positive, bounds the bytes of experts that are repacked at one time. The others stay in
+	// their files until a pass needs them.
+	Experts int64
 }
 
 // Footprint is the memory that a program takes, in bytes.
 type Footprint struct {
 	Weights, Scratch int64
+	Experts          int64 // the part of Weights that Limits.Experts bounds
 	Page             int64 // every per-token plane, for PageTokens positions
 	Slot             int64 // every whole plane of one sequence; 0 if the plan has none
 }

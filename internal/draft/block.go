@@ -67,12 +67,12 @@ func (s *selector) scores(outputs *backend.Outputs, row int, previous int32) []f
 		s.row[token] = ruledOut
 	}
 	s.findCandidates(logits)
-	quant.Decode(b.Predecessor.Stored, s.before, b.Predecessor.StoredRow(int(previous)))
+	quant.Decode(b.Predecessor.Stored, s.before, b.Predecessor.StoredRow(int(previous), nil))
 	for i, gate := range outputs.Hidden[row] {
 		s.before[i] *= gate
 	}
 	for _, token := range s.candidates {
-		quant.Decode(b.Successor.Stored, s.behind, b.Successor.StoredRow(int(token)))
+		quant.Decode(b.Successor.Stored, s.behind, b.Successor.StoredRow(int(token), nil))
 		var fit float32
 		for i, x := range s.before {
 			fit += float32(x * s.behind[i])

@@ -108,11 +108,11 @@ func (t tensor) encode(write func([]byte) error) error {
 // encodeRow reports whether the row's values could be represented.
 func (t tensor) encodeRow(dst []byte, row int, scratch []float32) bool {
 	if t.Type == t.Stored && t.columns == nil {
-		copy(dst, t.StoredRow(row))
+		copy(dst, t.StoredRow(row, nil))
 		return true
 	}
 	values := scratch[:t.Cols]
-	quant.Decode(t.Stored, values, t.StoredRow(row))
+	quant.Decode(t.Stored, values, t.StoredRow(row, nil))
 	if t.columns != nil {
 		values = gather(scratch[t.Cols:], values, t.columns)
 	}

@@ -117,7 +117,7 @@ func dequantize(m *model.Model) *model.Model {
 		}
 		values := make([]float32, w.Rows*w.Cols)
 		for i := range w.Rows {
-			quant.Decode(w.Stored, values[i*w.Cols:][:w.Cols], w.StoredRow(i))
+			quant.Decode(w.Stored, values[i*w.Cols:][:w.Cols], w.StoredRow(i, nil))
 		}
 		*w = backend.Matrix{Name: w.Name, Rows: w.Rows, Cols: w.Cols, Stored: quant.F32, Type: quant.F32, Data: make([]byte, 4*len(values))}
 		quant.Encode(quant.F32, w.Data, values)

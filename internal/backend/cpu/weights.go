@@ -39,10 +39,10 @@ func (c *compiler) needConversion(m *backend.Matrix) {
 // computeRow returns a row in the type that the matrix is computed in.
 func (w *worker) computeRow(m *backend.Matrix, row int) []byte {
 	if m.Type == m.Stored {
-		return m.StoredRow(row)
+		return m.StoredRow(row, nil)
 	}
 	floats, encoded := w.scratch[:m.Cols], w.encoded[:m.Type.RowBytes(m.Cols)]
-	quant.Decode(m.Stored, floats, m.StoredRow(row))
+	quant.Decode(m.Stored, floats, m.StoredRow(row, nil))
 	quant.Encode(m.Type, encoded, floats)
 	return encoded
 }

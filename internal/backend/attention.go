@@ -1,0 +1,78 @@
+package backend
+
+import (
+	"slices"
+
+	"github.com/idem-llm/idem/internal/quant"
+)
+
+// Attention is causal softmax attention scaled by 1/√HeadDim. Query head i reads key head i/(Heads/KVHeads).
+type Attention struct {
+	Q, K, V, Out            Value
+	Heads, KVHeads, HeadDim int
+	Storage                 Storage
+	Plane                   Plane
+	// Window, if positive, is how many positions a row sees, its own included. The keys and values then
+	// lie in a ring of pages inside the slot, and otherwise in a per-token plane.
+	Window int
+	Index  *Index // or nil
+	Mask   Mask   // only in a Draft
+}
+
+// Storage is the type in which keys and values are kept.
+type Storage int
+
+// The storages.
+const (
+	StoreF16 Storage = iota
+	StoreQ8
+)
+
+// Type returns the block format that s rounds to.
+func (s Storage) Type() quant.Type { return [...]quant.Type{quant.F16, quant.Q8_0}[s] }
+
+// Index makes attention sparse. Positions form blocks from 0 on. A row sees the Top complete blocks
+// that score highest, the earlier one on a tie, and the positions after the last complete block.
+//
+// A block's key is the mean of its rows of K, normalised by KeyGain and turned to its first position.
+// Its score is the sum over the heads of Q of max(0, query·key).
+type Index struct {
+	Q, K       Value // Q is normalised and turned already; K is one raw head
+	Block, Top int
+	KeyGain    []float32
+	Eps        float32
+	Freqs      []float64 // and Scale, as in Rotary
+	Scale      float64
+}
+
+// Mask changes which positions a row attends to.
+type Mask struct {
+	First  int  // those before this one are hidden
+	Window int  // if positive, those this far away or further are hidden
+	Ahead  bool // the later rows of its run are seen
+}
+
+// Store writes keys and values to a per-token plane without attending to them. It writes no Value.
+type Store struct {
+	K, V             Value
+	KVHeads, HeadDim int
+	Storage          Storage
+	Plane            Plane
+}
+
+// Operands implements Op.
+func (o Attention) Operands() ([]Value, Value) {
+	if o.Index != nil {
+		return []Value{o.Q, o.K, o.V, o.Index.Q, o.Index.K}, o.Out
+	}
+	return []Value{o.Q, o.K, o.V}, o.Out
+}
+
+// Operands implements Op.
+func (o Store) Operands() ([]Value, Value) { return []Value{o.K, o.V}, None }
+
+func (o Attention) fits(widths []int) bool {
+	own, shared := o.Heads*o.HeadDim, o.KVHeads*o.HeadDim
+	return divides(o.KVHeads, o.Heads) &&
+		slices.Equal([]int{widths[o.Q], widths[o.K], widths[o.V], widths[o.Out]}, []int{own, shared, shared, own})
+}

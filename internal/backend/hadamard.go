@@ -1,0 +1,13 @@
+package backend
+
+// Hadamard applies the normalised Walsh-Hadamard transform to each run of Block columns.
+type Hadamard struct {
+	In, Out   Value
+	Block     int       // a power of two
+	Columns   []int32   // first of all, column i is taken from Columns[i] of In; nil is the identity
+	Signs     []float32 // multiply the whole row before the transform; nil leaves it as it is
+	SignsLast bool      // they multiply it afterwards instead
+}
+
+// Operands implements Op.
+func (o Hadamard) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
