@@ -49,6 +49,8 @@ type Options struct {
 	Logger *slog.Logger // for warnings; nil is silent
 	// Downloading, if set, is called as a file arrives. Its last call for a file has done equal to total.
 	Downloading func(file string, done, total int64)
+	// Loading, if set, is called in the same way as the weights are repacked.
+	Loading func(done, total int64)
 }
 
 // Load makes a model ready to answer. The name is a GGUF file, a Hugging Face folder, OWNER/REPO or
@@ -87,7 +89,7 @@ type prepared struct {
 
 func prepare(ctx context.Context, name string, opts Options) (p *prepared, err error) {
 	p = &prepared{opts: opts.withDefaults(), name: displayName(name)}
-	if p.backend, err = cpu.New(cpu.Options{Threads: opts.Threads, ISA: opts.ISA}); err != nil {
+	if p.backend, err = cpu.New(cpu.Options{Threads: opts.Threads, ISA: opts.ISA, Progress: opts.Loading}); err != nil {
 		return nil, err
 	}
 	client := hub.New()

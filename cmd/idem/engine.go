@@ -22,6 +22,9 @@ import (
 // spareProcs is how many goroutines can run beside the compute workers, which spin and seldom yield.
 const spareProcs = 2
 
+// slowLoadBytes is the size from which a model takes long enough to load for progress to be shown.
+const slowLoadBytes = 1 << 30
+
 // engineFlags are the flags of every command that loads a model.
 type engineFlags struct {
 	opts         idem.Options
@@ -91,6 +94,11 @@ func loadModel(cmd *cobra.Command, name string, opts idem.Options) (*idem.Model,
 	progress := newProgress(cmd.ErrOrStderr())
 	defer progress.stop()
 	opts.Downloading = progress.report
+	opts.Loading = func(done, total int64) {
+		if total >= slowLoadBytes {
+			progress.report("loading", done, total)
+		}
+	}
 	m, err := idem.Load(cmd.Context(), name, opts)
 	if err != nil {
 		return nil, err
