@@ -105,13 +105,13 @@ func (h *planHasher) value(v reflect.Value) {
 			}
 		}
 		h.text("")
-	case v.Type() == reflect.TypeFor[*backend.Draft]():
-		h.value(v.Elem())
 	case v.Type() == reflect.TypeFor[*backend.Matrix]():
 		m, _ := reflect.TypeAssert[*backend.Matrix](v)
 		description := *m
 		description.Data = nil // hashContent covers it
 		h.value(reflect.ValueOf(description))
+	case kind == reflect.Pointer:
+		h.value(v.Elem())
 	default:
 		panic("model: no fingerprint for " + v.Type().String())
 	}

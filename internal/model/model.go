@@ -23,6 +23,8 @@ import (
 type Options struct {
 	// Quantize is one of Quantizations, and applies to matrices stored as floats. Empty leaves them as they are.
 	Quantize string
+	// CacheType is one of CacheTypes: how keys and values are stored, a drafter's too. Empty is f16.
+	CacheType string
 }
 
 // Model is an open model. Its plan's matrices are mapped from its files until Close.
@@ -66,11 +68,16 @@ func Open(path string, opts Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	storage, err := parseCacheType(opts.CacheType)
+	if err != nil {
+		return nil, err
+	}
 	began := time.Now()
 	c, err := openCheckpoint(path)
 	if err != nil {
 		return nil, err
 	}
+	c.config.decoder.Storage = storage
 	m, err := c.build(recipe)
 	if err != nil {
 		_ = c.source.Close() // the first error is the one to tell

@@ -42,7 +42,7 @@ func (a Attention) Apply(b Builder, x backend.Value) backend.Value {
 	}
 	out := b.emit(backend.Attention{
 		Q: q, K: k, V: v, Out: b.newValue(width), Heads: a.Heads, KVHeads: a.KVHeads, HeadDim: a.HeadDim,
-		Plane: b.plane(), Mask: a.Mask,
+		Storage: b.storage, Plane: b.plane(), Mask: a.Mask,
 	})
 	if a.Gated {
 		out = b.gate(backend.Sigmoid, gate, out)

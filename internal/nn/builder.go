@@ -26,9 +26,10 @@ type Builder struct {
 }
 
 type writing struct {
-	plan   backend.Plan
-	planes backend.Plane
-	err    error
+	plan    backend.Plan
+	planes  backend.Plane
+	storage backend.Storage
+	err     error
 }
 
 // source reads each tensor once, so that a matrix which two plans use is packed once.

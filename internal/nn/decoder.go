@@ -15,12 +15,13 @@ type Layers func(i int) (mixer, ffn Block)
 type Decoder struct {
 	Vocab, Width, Layers int
 	Eps                  float32
-	Tied                 bool // the embedding table is also the head
+	Tied                 bool            // the embedding table is also the head
+	Storage              backend.Storage // of all keys and values, a drafter's too
 }
 
 // Plan writes the decoder's plan, and that of a drafter unless it is nil.
 func (d Decoder) Plan(w Weights, layers Layers, drafter Drafter) (*backend.Plan, error) {
-	b := Builder{writing: new(writing), source: newSource(w, d.Eps)}
+	b := Builder{writing: &writing{storage: d.Storage}, source: newSource(w, d.Eps)}
 	t := d.write(b, layers, drafter != nil && drafter.readsLastLayer(d))
 	b.plan.Logits = t.logits
 	if drafter != nil && b.err == nil {

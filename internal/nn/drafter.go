@@ -25,7 +25,7 @@ func (b Builder) attach(d Drafter, target *trunk) {
 	d.context(b, target)
 	b.plan.Ops = prune(&b.plan)
 
-	entry := Builder{writing: &writing{err: b.err}, source: b.source, sharing: true}
+	entry := Builder{writing: &writing{storage: b.storage, err: b.err}, source: b.source, sharing: true}
 	logits, hidden := d.propose(entry, target)
 	entry.plan.Logits = logits
 	b.plan.Draft, b.err = &backend.Draft{Plan: entry.plan, Hidden: hidden}, cmp.Or(b.err, entry.err)
@@ -39,7 +39,7 @@ func prune(p *backend.Plan) []backend.Op {
 		if _, out := op.Operands(); !needed[out] {
 			switch a := op.(type) {
 			case backend.Attention:
-				op = backend.Store{K: a.K, V: a.V, KVHeads: a.KVHeads, HeadDim: a.HeadDim, Plane: a.Plane}
+				op = backend.Store{K: a.K, V: a.V, KVHeads: a.KVHeads, HeadDim: a.HeadDim, Storage: a.Storage, Plane: a.Plane}
 			case backend.Conv, backend.Delta, backend.Shift:
 			default:
 				continue
