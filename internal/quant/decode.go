@@ -47,5 +47,39 @@ func decodeBlock(t Type, dst []float32, block []byte) {
 		decodeOffsetK(dst, block, 5)
 	case Q6_K:
 		decodeQ6K(dst, block)
+	case Q2_K:
+		decodeQ2K(dst, block)
+	case Q3_K:
+		decodeQ3K(dst, block)
+	case IQ4_NL:
+		decodeNibbles(dst, block[2:], &IQ4Levels, loadHalf(block))
+	case IQ4_XS:
+		decodeIQ4XS(dst, block)
+	case IQ3_S:
+		decodeIQ3S(dst, block)
+	case IQ3_XXS:
+		decodeIQ3XXS(dst, block)
+	case IQ2_S:
+		decodeIQ2S(dst, block)
+	case IQ2_XS:
+		decodeIQ2XS(dst, block)
+	case IQ2_XXS:
+		decodeIQ2XXS(dst, block)
+	case IQ1_S:
+		decodeIQ1S(dst, block)
+	case IQ1_M:
+		decodeIQ1M(dst, block)
+	case NVFP4:
+		decodeNVFP4(dst, block)
+	case FP8:
+		decodeFP8(dst, block)
+	case MXFP4:
+		decodeNibbles(dst, block[1:], &E2M1Levels, MXFP4Step(block[0]))
+	case Q1_0:
+		decodeSigns(dst, block)
+	case Q2_0, PQ2_0, TQ2_0:
+		decodePairs(t, dst, block)
+	case TQ1_0, PTQ1_0:
+		decodeTrits(t, dst, block)
 	}
 }

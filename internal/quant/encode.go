@@ -5,11 +5,24 @@ import (
 	"math"
 )
 
+// CanEncode reports whether Encode writes t. The encoders of the ternary types only round, so they
+// suit weights that are ternary already.
+func (t Type) CanEncode() bool {
+	switch t {
+	case F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, Q2_0, PQ2_0, TQ2_0, TQ1_0, PTQ1_0:
+		return true
+	}
+	return false
+}
+
 // Encode writes src, which must be whole blocks, to the start of dst. It allocates nothing and
 // gives the same bytes on every architecture. A block that holds an infinity or a NaN gets a NaN
-// scale, so that the fault stays visible.
+// scale, so that the fault stays visible. It panics unless t.CanEncode.
 func Encode(t Type, dst []byte, src []float32) {
 	t.mustHold(len(src), len(dst))
+	if !t.CanEncode() {
+		panic("quant: no encoder for " + t.String())
+	}
 	switch t {
 	case F32:
 		for i, x := range src {
@@ -33,10 +46,7 @@ func Encode(t Type, dst []byte, src []float32) {
 func encodeBlock(t Type, block []byte, src []float32) {
 	clear(block)
 	if !allFinite(src) {
-		if t == Q6_K {
-			block = block[q6Scale:]
-		}
-		binary.LittleEndian.PutUint16(block, f16NaN)
+		binary.LittleEndian.PutUint16(block[t.geometry().scaleAt:], f16NaN)
 		return
 	}
 	switch t {
@@ -56,6 +66,10 @@ func encodeBlock(t Type, block []byte, src []float32) {
 		encodeOffsetK(block, src, 5)
 	case Q6_K:
 		encodeQ6K(block, src)
+	case Q2_0, PQ2_0, TQ2_0:
+		encodePairs(t, block, src)
+	case TQ1_0, PTQ1_0:
+		encodeTrits(t, block, src)
 	}
 }
 

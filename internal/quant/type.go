@@ -11,17 +11,40 @@ type Type uint32
 
 // The types that idem computes with.
 const (
-	F32  Type = 0
-	F16  Type = 1
-	Q4_0 Type = 2
-	Q4_1 Type = 3
-	Q5_0 Type = 6
-	Q5_1 Type = 7
-	Q8_0 Type = 8
-	Q4_K Type = 12
-	Q5_K Type = 13
-	Q6_K Type = 14
-	BF16 Type = 30
+	F32     Type = 0
+	F16     Type = 1
+	Q4_0    Type = 2
+	Q4_1    Type = 3
+	Q5_0    Type = 6
+	Q5_1    Type = 7
+	Q8_0    Type = 8
+	Q2_K    Type = 10
+	Q3_K    Type = 11
+	Q4_K    Type = 12
+	Q5_K    Type = 13
+	Q6_K    Type = 14
+	IQ2_XXS Type = 16
+	IQ2_XS  Type = 17
+	IQ3_XXS Type = 18
+	IQ1_S   Type = 19
+	IQ4_NL  Type = 20
+	IQ3_S   Type = 21
+	IQ2_S   Type = 22
+	IQ4_XS  Type = 23
+	IQ1_M   Type = 29
+	BF16    Type = 30
+	TQ1_0   Type = 34
+	TQ2_0   Type = 35
+	MXFP4   Type = 39
+	NVFP4   Type = 40
+	Q1_0    Type = 41
+	Q2_0    Type = 42
+	PQ2_0   Type = 142
+	PTQ1_0  Type = 143
+
+	// FP8 is a float32 scale and then 64 E4M3 bytes. Rows of it are assembled from safetensors; its id
+	// is idem's own, and no GGUF may carry it.
+	FP8 Type = 255
 )
 
 const (
@@ -32,30 +55,47 @@ const (
 type geometry struct {
 	name           string
 	weights, bytes int // in one block
+	scaleAt        int // the offset of its scale, where that is one half
 }
 
 var geometries = [...]geometry{
-	F32:  {"F32", 1, 4},
-	F16:  {"F16", 1, 2},
-	BF16: {"BF16", 1, 2},
-	Q4_0: {"Q4_0", smallBlock, 18},
-	Q4_1: {"Q4_1", smallBlock, 20},
-	Q5_0: {"Q5_0", smallBlock, 22},
-	Q5_1: {"Q5_1", smallBlock, 24},
-	Q8_0: {"Q8_0", smallBlock, 34},
-	Q4_K: {"Q4_K", superBlock, 144},
-	Q5_K: {"Q5_K", superBlock, 176},
-	Q6_K: {"Q6_K", superBlock, 210},
+	F32:     {"F32", 1, 4, 0},
+	F16:     {"F16", 1, 2, 0},
+	Q4_0:    {"Q4_0", 32, 18, 0},
+	Q4_1:    {"Q4_1", 32, 20, 0},
+	Q5_0:    {"Q5_0", 32, 22, 0},
+	Q5_1:    {"Q5_1", 32, 24, 0},
+	Q8_0:    {"Q8_0", 32, 34, 0},
+	Q2_K:    {"Q2_K", 256, 84, 80},
+	Q3_K:    {"Q3_K", 256, 110, 108},
+	Q4_K:    {"Q4_K", 256, 144, 0},
+	Q5_K:    {"Q5_K", 256, 176, 0},
+	Q6_K:    {"Q6_K", 256, 210, 208},
+	IQ2_XXS: {"IQ2_XXS", 256, 66, 0},
+	IQ2_XS:  {"IQ2_XS", 256, 74, 0},
+	IQ3_XXS: {"IQ3_XXS", 256, 98, 0},
+	IQ1_S:   {"IQ1_S", 256, 50, 0},
+	IQ4_NL:  {"IQ4_NL", 32, 18, 0},
+	IQ3_S:   {"IQ3_S", 256, 110, 0},
+	IQ2_S:   {"IQ2_S", 256, 82, 0},
+	IQ4_XS:  {"IQ4_XS", 256, 136, 0},
+	IQ1_M:   {"IQ1_M", 256, 56, 0},
+	BF16:    {"BF16", 1, 2, 0},
+	TQ1_0:   {"TQ1_0", 256, 54, 52},
+	TQ2_0:   {"TQ2_0", 256, 66, 64},
+	MXFP4:   {"MXFP4", 32, 17, 0},
+	NVFP4:   {"NVFP4", 64, 36, 0},
+	Q1_0:    {"Q1_0", 128, 18, 0},
+	Q2_0:    {"Q2_0", 64, 18, 0},
+	PQ2_0:   {"PQ2_0", 128, 34, 0},
+	PTQ1_0:  {"PTQ1_0", 128, 28, 26},
+	FP8:     {"FP8", 64, 68, 0},
 }
 
 // unsupportedNames lets an error say what a file holds.
 var unsupportedNames = map[Type]string{
-	4: "Q4_2", 5: "Q4_3", 9: "Q8_1", 10: "Q2_K", 11: "Q3_K", 15: "Q8_K",
-	16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 20: "IQ4_NL", 21: "IQ3_S", 22: "IQ2_S",
-	23: "IQ4_XS", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64", 29: "IQ1_M",
-	31: "Q4_0_4_4", 32: "Q4_0_4_8", 33: "Q4_0_8_8", 34: "TQ1_0", 35: "TQ2_0",
-	36: "IQ4_NL_4_4", 37: "IQ4_NL_4_8", 38: "IQ4_NL_8_8", 39: "MXFP4", 40: "NVFP4",
-	41: "Q1_0", 42: "Q2_0", 142: "PQ2_0", 143: "PTQ1_0",
+	4: "Q4_2", 5: "Q4_3", 9: "Q8_1", 15: "Q8_K", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64",
+	31: "Q4_0_4_4", 32: "Q4_0_4_8", 33: "Q4_0_8_8", 36: "IQ4_NL_4_4", 37: "IQ4_NL_4_8", 38: "IQ4_NL_8_8",
 }
 
 // Supported lists the types that idem computes with, in the order of their ids.
@@ -69,11 +109,13 @@ func Supported() []Type {
 	return types
 }
 
-// SupportedNames spells Supported as one list, for messages.
+// SupportedNames spells the types that a GGUF file may hold as one list, for messages.
 func SupportedNames() string {
 	var names []string
 	for _, t := range Supported() {
-		names = append(names, t.String())
+		if t.InGGUF() {
+			names = append(names, t.String())
+		}
 	}
 	return strings.Join(names, ", ")
 }
@@ -110,8 +152,11 @@ func (t Type) String() string {
 	return fmt.Sprintf("type %d", uint32(t))
 }
 
-// IsSupported reports whether idem computes with t. Only such a type has sizes, Decode and Encode.
+// IsSupported reports whether idem computes with t. Only such a type has sizes and Decode.
 func (t Type) IsSupported() bool { return t.geometry().weights != 0 }
+
+// InGGUF reports whether t is supported and a GGUF file may hold it.
+func (t Type) InGGUF() bool { return t.IsSupported() && t != FP8 }
 
 // IsFloat reports whether t stores each weight as a plain float.
 func (t Type) IsFloat() bool { return t == F32 || t == F16 || t == BF16 }
