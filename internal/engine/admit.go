@@ -16,7 +16,7 @@ const minShared = 16
 // admit starts waiting requests in order. One that waits for another's work lets later ones pass;
 // one that waits for memory does not, or it might never get it.
 func (e *Engine) admit() {
-	for i := 0; i < len(e.waiting) && len(e.running) < e.opts.Memory.Parallel; {
+	for i := 0; i < len(e.waiting) && len(e.running) < min(e.opts.Memory.Parallel, e.width.Rows); {
 		s := e.waiting[i]
 		if l := s.leader; l != nil && l.running && l.pos < s.leaderUntil && l.awaited >= s.leaderUntil {
 			i++

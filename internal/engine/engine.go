@@ -53,6 +53,7 @@ type Engine struct {
 	opts    Options
 	machine machine
 	program backend.Program
+	width   backend.Width
 	writer  *writer // nil without a disk tier
 
 	wake, stopped    chan struct{}
@@ -75,6 +76,7 @@ type Engine struct {
 	pass             pass
 	speculator       speculator
 	upkeep           upkeep
+	saves            []save // oldest first
 	stats            Stats
 }
 
@@ -95,8 +97,15 @@ func start(program backend.Program, opts Options, m machine) (*Engine, error) {
 	}
 	opts.Queue = cmp.Or(opts.Queue, DefaultQueue)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	width, err := backend.WidthOf(program)
+	if err != nil {
+		return nil, err
+	}
+	if width.Rows < plan.Limits.Rows {
+		opts.Log.Info("passes are cut to the backend's batch width", "width", width.Rows, "source", width.Source)
+	}
 	e := &Engine{
-		opts: opts, machine: m, program: program, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
+		opts: opts, machine: m, program: program, width: width, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 		pool: state.NewPool(program, plan.State), sampler: sample.New(opts.Vocab),
 		speculator: speculator{
 			Drafting: opts.Drafting,
@@ -173,6 +182,7 @@ func (e *Engine) loop() {
 	defer close(e.stopped)
 	for {
 		e.takePosted()
+		e.endSaves()
 		if e.changed {
 			e.endCancelled()
 			e.tree.Shrink()

@@ -21,6 +21,8 @@ const (
 	maxStates = 1 << 16
 	// sequenceSlots is what the longest sequence is planned with: its own slot and one snapshot.
 	sequenceSlots = 2
+	// usefulContext is what an agent needs. Experts stay in their files rather than leave less.
+	usefulContext = 16384
 )
 
 // Wants are the user's wishes. A zero field takes its default, but Context is required.
@@ -41,6 +43,8 @@ type MemoryPlan struct {
 	Headroom  int64 // what a default budget leaves to other programs; 0 if the user gave one
 	Reserve   int64
 	State     int64 // shared by pages and slots, running or cached
+	// AllExperts is what the experts would take if they were all repacked, where they do not fit; else 0.
+	AllExperts int64
 
 	Chunk, Parallel int
 	WantedContext   int // Limits.Context is less if it was cut
@@ -67,21 +71,27 @@ func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, err
 		drafts = max(draftRows, m.Parallel)
 	}
 
+	m.Limits = backend.Limits{Rows: m.Chunk + m.Parallel + drafts, Logits: m.Parallel + drafts, Drafts: drafts}
+
 	// Scratch may grow with the context, so each candidate is measured.
 	var err error
 	fits := func(context int) bool {
-		m.Limits = backend.Limits{Rows: m.Chunk + m.Parallel + drafts, Logits: m.Parallel + drafts, Context: context, Drafts: drafts}
+		m.Limits.Context = context
 		footprint, failure := b.Measure(plan, m.Limits)
 		err = cmp.Or(err, failure)
 		m.Footprint, m.State = footprint, m.Budget-m.Reserve-footprint.Weights-footprint.Scratch
 		return err == nil && m.sequenceBytes() <= m.State
 	}
+	if useful := min(w.Context, usefulContext); !fits(useful) && m.Footprint.Experts > 0 {
+		m.AllExperts, m.Limits.Experts = m.Footprint.Experts, 1 // which the backend raises to the least that it can work with
+		if fits(useful) {
+			m.Limits.Experts = m.Footprint.Experts + (m.State-m.sequenceBytes())/4*3
+		}
+	}
 	if !fits(min(w.Context, (maxStates-1)*backend.PageTokens)) {
 		pages := sort.Search(pagesFor(m.Limits.Context), func(i int) bool { return !fits((i + 1) * backend.PageTokens) })
 		if !fits(min(w.Context, max(pages, 1)*backend.PageTokens)) && err == nil {
-			err = fmt.Errorf("the model needs at least %s (%s of weights), but the memory budget is %s; "+
-				"use a smaller quantisation or raise --memory",
-				host.Size(m.Budget-m.State+m.sequenceBytes()), host.Size(m.Footprint.Weights), host.Size(m.Budget))
+			err = m.tooSmall()
 		}
 	}
 	if err != nil {
@@ -92,6 +102,18 @@ func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, err
 		m.Limits.Slots = int(min(m.State/m.Footprint.Slot, maxStates))
 	}
 	return m, nil
+}
+
+// tooSmall says what would fit, for a plan that has no room for its shortest sequence.
+func (m MemoryPlan) tooSmall() error {
+	lack, weights := m.sequenceBytes()-m.State, m.Footprint.Weights
+	remedy := fmt.Sprintf("raise --memory to %dMiB or more", (m.Budget+lack+1<<20-1)>>20)
+	if lack < weights {
+		remedy += fmt.Sprintf(", or use a quantisation with at most %s of weights (%d%% of these)",
+			host.Size(weights-lack), 100*(weights-lack)/weights)
+	}
+	return fmt.Errorf("the model needs at least %s (%s of weights), but the memory budget is %s; %s",
+		host.Size(m.Budget+lack), host.Size(weights), host.Size(m.Budget), remedy)
 }
 
 // DefaultBudget divides the host's or its cgroup's memory into the budget and what is left to other programs.
@@ -121,6 +143,10 @@ func (m MemoryPlan) String() string {
 		s += fmt.Sprintf(", %s per snapshot", host.Size(m.Footprint.Slot))
 	}
 	s += ")"
+	if m.AllExperts > 0 {
+		s += fmt.Sprintf("; %s of the %s of experts are held at a time, and the rest is read from the files as needed",
+			host.Size(m.Footprint.Experts), host.Size(m.AllExperts))
+	}
 	if m.Headroom > 0 {
 		s += fmt.Sprintf("; %s left to other programs", host.Size(m.Headroom))
 	}

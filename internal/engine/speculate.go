@@ -71,7 +71,7 @@ func (e *Engine) speculate() {
 			x.offers, x.bidders = append(x.offers, e.offer(s, most)), append(x.bidders, i)
 		}
 	}
-	x.policy.Choose(x.offers, x.timing.Firm, e.opts.Memory.Limits.Drafts)
+	x.policy.Choose(x.offers, x.timing.Firm, min(e.opts.Memory.Limits.Drafts, e.width.Rows-x.timing.Firm))
 	for i, run := range x.bidders {
 		x.offers[i].Depth = e.reach(p.members[run], x.offers[i].Depth)
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/disk"
 	"github.com/idem-llm/idem/internal/prefix"
 	"github.com/idem-llm/idem/internal/state"
@@ -56,6 +57,9 @@ func (e *Engine) Tree() []TreeNode {
 
 // Memory returns the memory plan.
 func (e *Engine) Memory() MemoryPlan { return e.opts.Memory }
+
+// Width returns the most rows in one pass.
+func (e *Engine) Width() backend.Width { return e.width }
 
 // report publishes the figures, and only then ends streams, so that a caller finds its own request counted.
 func (e *Engine) report() {

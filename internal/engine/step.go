@@ -101,7 +101,7 @@ func (e *Engine) plan() {
 		}
 	}
 	p.grants = append(p.grants[:0], p.wants...)
-	sched.Share(p.grants, p.wants, e.opts.Memory.Chunk, e.stats.Passes)
+	sched.Share(p.grants, p.wants, e.opts.Memory.Chunk, e.width.Rows, e.stats.Passes)
 	for i, s := range e.running {
 		if rows := e.takeSnapshots(s, p.grants[i]); rows > 0 {
 			p.add(s, rows)

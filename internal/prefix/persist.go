@@ -103,6 +103,7 @@ func (t *Tree) write(it *item) {
 		return
 	}
 	it.writing, it.writingN = true, it.n
+	t.counts.WritesBegun++
 	t.pool.Share(it.kind, it.n)
 	t.jobs = append(t.jobs, Job{Op: Write, Entry: it.entry(it.held), Ref: state.Ref{Kind: it.kind, N: it.n}, item: it})
 }
@@ -111,6 +112,7 @@ func (t *Tree) write(it *item) {
 func (t *Tree) Written(j Job, ok bool) {
 	it := j.item
 	it.writing, it.refused = false, !ok
+	t.counts.WritesEnded++
 	t.pool.Drop(j.Ref.Kind, j.Ref.N)
 	switch {
 	case ok && it.void:

@@ -46,6 +46,8 @@ type Tree struct {
 type Counts struct {
 	Snapshots int64
 	Evicted   [2]int64 // by state.Kind
+
+	WritesBegun, WritesEnded int64
 }
 
 type node struct {

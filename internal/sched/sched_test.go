@@ -8,17 +8,18 @@ import (
 func TestShare(t *testing.T) {
 	for name, c := range map[string]struct {
 		wants, grants []int
-		chunk         int
+		chunk, width  int
 		pass          int64
 	}{
-		"a prompt alone":            {[]int{5000}, []int{256}, 256, 0},
-		"the shortest first":        {[]int{5000, 0, 200}, []int{56, 0, 200}, 256, 0},
-		"the oldest in its turn":    {[]int{5000, 0, 200}, []int{256, 0, 0}, 256, 3},
-		"streams shorten the chunk": {[]int{1, 5000, 1}, []int{1, 64, 1}, 256, 0},
-		"streams beyond the chunk":  {[]int{1, 9, 9, 1}, []int{1, 1, 0, 1}, 1, 0},
+		"a prompt alone":            {[]int{5000}, []int{256}, 256, 999, 0},
+		"the shortest first":        {[]int{5000, 0, 200}, []int{56, 0, 200}, 256, 999, 0},
+		"the oldest in its turn":    {[]int{5000, 0, 200}, []int{256, 0, 0}, 256, 999, 3},
+		"streams shorten the chunk": {[]int{1, 5000, 1}, []int{1, 64, 1}, 256, 999, 0},
+		"streams beyond the chunk":  {[]int{1, 9, 9, 1}, []int{1, 1, 0, 1}, 1, 999, 0},
+		"a narrow backend":          {[]int{1, 5000, 1}, []int{1, 14, 1}, 256, 16, 0},
 	} {
 		grants := slices.Clone(c.wants)
-		if Share(grants, c.wants, c.chunk, c.pass); !slices.Equal(grants, c.grants) {
+		if Share(grants, c.wants, c.chunk, c.width, c.pass); !slices.Equal(grants, c.grants) {
 			t.Errorf("%s: got %v, want %v", name, grants, c.grants)
 		}
 	}

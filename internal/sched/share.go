@@ -10,21 +10,23 @@ const (
 )
 
 // Share fills grants with the rows that each sequence runs in pass number pass. wants holds the rows
-// that each could run, oldest first.
+// that each could run, oldest first. The pass has at most width rows, and there are no more sequences than that.
 //
 // A single row always runs. Prompts share chunk rows, the shortest first. While anyone is about to
 // get a token, they share only a quarter of it, which keeps that wait short.
-func Share(grants, wants []int, chunk int, pass int64) {
+func Share(grants, wants []int, chunk, width int, pass int64) {
 	left := chunk
 	for i, want := range wants {
 		grants[i] = 0
 		if want == 1 {
 			grants[i] = 1
+			width--
 		}
 		if want > 0 && want <= briefRows {
 			left = min(chunk, max(chunk/4, briefRows))
 		}
 	}
+	left = min(left, width)
 	for oldest := pass%oldestEvery == oldestEvery-1; left > 0; oldest = false {
 		next := -1
 		for i, want := range wants {
