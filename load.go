@@ -25,7 +25,7 @@ const (
 	reserveBytesPerToken = 256
 )
 
-// Options say how to load a model. Each zero field takes a default. Only Quantize changes the logits.
+// Options say how to load a model. Each zero field takes a default. Only Quantize and CacheType change the logits.
 type Options struct {
 	Threads  int    // by default one for each physical core
 	ISA      string // "purego", "avx2", "avx512" or "neon"; by default the fastest that the CPU has
@@ -36,6 +36,7 @@ type Options struct {
 	Memory   int64  // bytes for everything; by default the host's or its cgroup's, less headroom
 
 	Quantize     string // such as "q8_0" or "q4_0"; applies to weights that are stored as floats
+	CacheType    string // how keys and values are stored: "f16" (the default) or "q8_0"
 	ChatTemplate string // Jinja source that replaces the model's
 
 	// Draft says what guesses tokens ahead, which saves time and never changes an answer: DraftAuto (the
@@ -99,7 +100,7 @@ func prepare(ctx context.Context, name string, opts Options) (p *prepared, err e
 	if p.path, err = client.Resolve(ctx, name); err != nil {
 		return nil, err
 	}
-	if p.files, err = model.Open(p.path, model.Options{Quantize: opts.Quantize}); err != nil {
+	if p.files, err = model.Open(p.path, model.Options{Quantize: opts.Quantize, CacheType: opts.CacheType}); err != nil {
 		return nil, err
 	}
 	if err = p.planDrafting(ctx, client); err != nil {

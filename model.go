@@ -1,6 +1,7 @@
 package idem
 
 import (
+	"context"
 	"log/slog"
 	"slices"
 
@@ -47,6 +48,10 @@ type CacheSpan = engine.TreeNode
 
 // CacheTree describes the prefix cache, parents first. It waits for the current pass.
 func (m *Model) CacheTree() []CacheSpan { return m.engine.Tree() }
+
+// SaveCache writes the whole prefix cache to its folder, and returns when that is done or ctx ends.
+// Requests go on meanwhile. Close saves it too.
+func (m *Model) SaveCache(ctx context.Context) error { return m.engine.Save(ctx) }
 
 // Close ends all requests with ErrClosed, writes the cache to disk and frees the model's memory.
 // Further calls do nothing.

@@ -40,6 +40,7 @@ func (f *engineFlags) register(flags *pflag.FlagSet, parallel int, draft string)
 	flags.IntVar(&f.opts.Context, "context", 0, "most tokens in one sequence (default: the model's, cut to what memory holds)")
 	flags.IntVar(&f.opts.Parallel, "parallel", parallel, "most sequences in one pass")
 	flags.StringVar(&f.opts.Draft, "draft", draft, "what guesses tokens ahead: auto, none, ngram, mtp or a `MODEL`; answers stay the same")
+	flags.StringVar(&f.opts.CacheType, "cache-type", "f16", "`TYPE` of the stored keys and values: "+strings.Join(model.CacheTypes(), " or "))
 	flags.Var(&f.memory, "memory", "budget for everything, such as 6GiB (default: the host's or cgroup's, less headroom)")
 	flags.StringVar(&f.templateFile, "chat-template", "", "Jinja `FILE` that replaces the model's template")
 	f.cacheDisk = disk.DefaultCapacity
