@@ -115,7 +115,7 @@ type timings struct {
 // request is the body of a completion.
 type request map[string]any
 
-const firstWord, words = 1000, 20_000 // ordinary tokens in any vocabulary
+const firstWord, wordCount = 1000, 20_000 // ordinary tokens in any vocabulary
 
 // greedy repeats one word, since a random model's noise need not be UTF-8, on which some servers fail.
 func greedy(prompt []int, generate int) request {
@@ -128,7 +128,7 @@ func greedy(prompt []int, generate int) request {
 func tokens(intN func(int) int, n int) []int {
 	prompt := make([]int, n)
 	for i := range prompt {
-		prompt[i] = firstWord + intN(words)
+		prompt[i] = firstWord + intN(wordCount)
 	}
 	return prompt
 }
