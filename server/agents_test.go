@@ -135,7 +135,7 @@ func TestControlTokensInToolResultsStayText(t *testing.T) {
 
 func TestWaitingIsKeptAliveAndARetryResumes(t *testing.T) {
 	eachDialect(t, idem.Options{}, func(t *testing.T, c client) {
-		c.keepAlive = time.Millisecond
+		c.timeouts.keepAlive = time.Millisecond
 		q := query{limit: 100_000, extra: fields{"ignore_eos": true}, turns: []turn{{role: "user", text: strings.Repeat("1234567 ", 50)}}}
 		resume := c.pauseEngine()
 		waiting := c.open(saying(c.path, "★"+strings.Repeat("7", 4000)), c.body(q, true))

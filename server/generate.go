@@ -64,7 +64,7 @@ func (s *Server) answer(c *call, request *api.Request) error {
 	defer cancel()
 	exchange := &api.Exchange{Model: c.model.Model, Created: time.Now()}
 	var out api.EventWriter
-	stream, err := start(ctx, c.model.Model, request)
+	stream, err := start(ctx, exchange, request)
 	if err != nil {
 		if failure := api.AsError(err); failure.Overflow != nil && request.Stream && request.StreamsOverflow {
 			encoder := request.NewEncoder(exchange)
@@ -75,17 +75,16 @@ func (s *Server) answer(c *call, request *api.Request) error {
 		}
 		return err
 	}
-	exchange.Prompt, exchange.Seed = stream.Prompt, stream.Seed
 	encoder := request.NewEncoder(exchange)
 	if request.Stream {
 		c.beginEvents()
 		encoder.Start(&out)
-		if s.relay(c, stream, encoder, &out) != nil {
+		if c.relay(stream, encoder, &out) != nil {
 			cancel()
 		}
 	}
 	reply, err := stream.Wait()
-	s.record(c, reply, stream.Seed)
+	s.record(c, reply, exchange.Seed)
 
 	if !request.Stream {
 		if err != nil {
@@ -101,17 +100,6 @@ func (s *Server) answer(c *call, request *api.Request) error {
 	return cmp.Or(out.Flush(c), err)
 }
 
-func start(ctx context.Context, model *idem.Model, request *api.Request) (*idem.Stream, error) {
-	switch {
-	case request.Conversation != nil:
-		return model.Chat(ctx, request.Conversation, request.Settings)
-	case request.Tokens != nil:
-		return model.Generate(ctx, request.Tokens, request.Settings)
-	default:
-		return model.Generate(ctx, model.Tokenize(request.Text, true), request.Settings)
-	}
-}
-
 func (c *call) beginEvents() {
 	c.w.Header().Set("Cache-Control", "no-cache")
 	c.w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
@@ -120,15 +108,15 @@ func (c *call) beginEvents() {
 
 // relay passes events on until the stream ends or the client fails. Events that are already waiting
 // share one write.
-func (s *Server) relay(c *call, stream *idem.Stream, encoder api.Encoder, out *api.EventWriter) error {
-	silence := time.NewTimer(s.keepAlive)
+func (c *call) relay(stream progress, encoder api.Encoder, out *api.EventWriter) error {
+	silence := time.NewTimer(c.timeouts.keepAlive)
 	defer silence.Stop()
 	for events := stream.Events(); ; {
 		if !out.Empty() {
 			if err := out.Flush(c); err != nil {
 				return err
 			}
-			silence.Reset(s.keepAlive)
+			silence.Reset(c.timeouts.keepAlive)
 		}
 		select {
 		case <-silence.C:

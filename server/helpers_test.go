@@ -25,12 +25,14 @@ const (
 	chatPath       = "/v1/chat/completions"
 	completionPath = "/v1/completions"
 	hello          = `"messages": [{"role": "user", "content": "hello"}]`
+	short          = `{"prompt": "a", "max_tokens": 2}`
+	endless        = `{"prompt": "a", "max_tokens": -1, "ignore_eos": true, "stream": true, "logprobs": 20}`
 )
 
 // site is a server on loopback with a tiny hybrid model, whose template has tools and reasoning.
 type site struct {
 	*Server
-	t     *testing.T
+	t     testing.TB
 	model *idem.Model
 	url   string
 	log   lockedBuffer
@@ -53,14 +55,14 @@ func (b *lockedBuffer) String() string {
 	return b.text.String()
 }
 
-func newSite(t *testing.T, opts Options, load idem.Options) *site {
+func newSite(t testing.TB, opts Options, load idem.Options) *site {
 	t.Helper()
 	s := newLoadingSite(t, opts, load)
 	s.SetModel(s.model)
 	return s
 }
 
-func newLoadingSite(t *testing.T, opts Options, load idem.Options) *site {
+func newLoadingSite(t testing.TB, opts Options, load idem.Options) *site {
 	t.Helper()
 	template, err := os.ReadFile("../internal/chat/testdata/tags.jinja")
 	if err != nil {
@@ -87,6 +89,15 @@ func newLoadingSite(t *testing.T, opts Options, load idem.Options) *site {
 		listening.Close()
 	})
 	return s
+}
+
+// many returns a JSON array of n items. An item's # becomes its index.
+func many(n int, item string) string {
+	items := make([]string, n)
+	for i := range items {
+		items[i] = strings.ReplaceAll(item, "#", strconv.Itoa(i))
+	}
+	return "[" + strings.Join(items, ",") + "]"
 }
 
 // saying returns a path on which the model writes text.
@@ -182,7 +193,7 @@ func (s *site) awaitLog(text string) string {
 	return s.log.String()
 }
 
-func parse(t *testing.T, text string) (v any) {
+func parse(t testing.TB, text string) (v any) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(text), &v); err != nil {
 		t.Fatalf("%v in %q", err, text)

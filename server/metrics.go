@@ -42,6 +42,7 @@ func newMetrics() *metrics {
 func (m *metrics) watch(model *idem.Model) { m.registry.MustRegister(engineCollector{model}) }
 
 func (m *metrics) serve(c *call) error {
+	c.limitWrite()
 	m.handler.ServeHTTP(c.w, c.r)
 	return nil
 }

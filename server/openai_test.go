@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"reflect"
@@ -78,6 +79,7 @@ func TestFoldedStreamEqualsPlainReply(t *testing.T) {
 	for name, c := range map[string]struct{ path, fields string }{
 		"completion": {completionPath, `"prompt": "abc", "max_tokens": 40, "logprobs": 3`},
 		"echo":       {completionPath, `"prompt": [[5, 6, 7]], "echo": true, "stop": "e"`},
+		"prompts":    {completionPath, `"prompt": ["abc", [5, 6], "d"], "echo": true, "max_tokens": 90`},
 		"chat":       {chatPath, hello + `, "max_tokens": 40, "logprobs": true, "top_logprobs": 2`},
 		"calls":      {saying(chatPath, twoCalls), hello + `, "logprobs": true, ` + editTool},
 	} {
@@ -164,6 +166,24 @@ func TestCompletionFields(t *testing.T) {
 	}
 }
 
+func TestSeveralPromptsGetTheAnswersThatEachWouldAlone(t *testing.T) {
+	s := newSite(t, Options{}, idem.Options{})
+	const shared = `"n": 2, "logits_digest": true, "return_token_ids": true, "echo": true, "ignore_eos": true, "temperature": 2`
+	together := s.ask(completionPath, `{"prompt": ["ab", [7, 8, 9]], `+shared+`}`)
+	prompted := 0
+	for i, prompt := range []string{`"ab"`, `[7, 8, 9]`} {
+		alone := s.ask(completionPath, fmt.Sprintf(`{"prompt": %s, "seed": %.0f, %s}`, prompt, at(together, "seed"), shared))
+		prompted += intAt(alone, "usage.prompt_tokens")
+		for n, want := range at(alone, "choices").([]any) {
+			maps.Copy(want.(map[string]any), fields{"index": float64(2*i + n), "prompt_token_ids": at(alone, "prompt_token_ids")})
+			if got := at(together, fmt.Sprint("choices.", 2*i+n)); !reflect.DeepEqual(got, want) {
+				t.Errorf("got\n%v\nwant\n%v", got, want)
+			}
+		}
+	}
+	expect(t, together, fields{"usage.prompt_tokens": prompted, "usage.completion_tokens": 64, "choices.4": nil})
+}
+
 func TestCacheFieldsAndLog(t *testing.T) {
 	s := newSite(t, Options{}, idem.Options{})
 	for i, step := range []struct {
@@ -211,7 +231,6 @@ func TestUtilityRoutes(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	s := newSite(t, Options{}, idem.Options{Context: 256})
-	many := func(n int, item string) string { return "[" + strings.Repeat(item+",", n-1) + item + "]" }
 	for _, c := range []struct{ path, body, says string }{
 		{chatPath, `{"messages": [`, "not valid JSON"},
 		{chatPath, `[]`, "must be a JSON object"},
@@ -220,21 +239,19 @@ func TestRefusals(t *testing.T) {
 		{chatPath, `{` + hello + `, "temperature": -1}`, "temperature is -1"},
 		{chatPath, `{` + hello + `, "max_tokens": 0}`, `"param":"max_tokens"`},
 		{chatPath, `{` + hello + `, "n": 0}`, `"param":"n"`},
-		{chatPath, `{` + hello + `, "n": 129}`, `"param":"n"`},
-		{chatPath, `{` + hello + `, "top_logprobs": 21}`, `"param":"top_logprobs"`},
-		{chatPath, `{` + hello + `, "stop": ` + many(65, `"a"`) + `}`, `"param":"stop"`},
 		{chatPath, `{` + hello + `, "logit_bias": {"the": 1}}`, `"param":"logit_bias"`},
 		{chatPath, `{` + hello + `, "logit_bias": {"9999": 1}}`, "vocabulary"},
 		{chatPath, `{` + hello + `, "tool_choice": {"type": "web_search"}}`, "hosted tools"},
 		{chatPath, `{` + hello + `, "response_format": {"type": "xml"}}`, `"param":"response_format"`},
-		{chatPath, `{` + hello + `, "tools": ` + many(maxTools+1, `{"function": {"name": "a"}}`) + `}`, "the limit is 1024"},
-		{chatPath, `{` + hello + `, "tools": [` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + `]}`, "nest"},
-		{chatPath, `{"messages": ` + many(maxMessages+1, `{"role": "user"}`) + `}`, "the limit is 20000"},
 		{chatPath, `{"messages": [{"role": "user", "content": 1}]}`, "messages[0].content"},
 		{chatPath, `{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}`, "text only"},
 		{completionPath, `{}`, `"param":"prompt"`},
 		{completionPath, `{"prompt": ""}`, "empty"},
-		{completionPath, `{"prompt": ["a", "b"]}`, "one prompt"},
+		{completionPath, `{"prompt": ["a", 1]}`, "prompt[1] must be"},
+		{completionPath, `{"prompt": ["a", ""]}`, "empty"},
+		{completionPath, `{"prompt": "a", "best_of": 2}`, `"param":"best_of"`},
+		{completionPath, `{"prompt": "a", "echo": true, "logprobs": 1}`, `"param":"echo"`},
+		{completionPath, "{\"prompt\": \"caf\xe9\"}", "not UTF-8"},
 		{completionPath, `{"prompt": [1, 4294967297]}`, "prompt[1]"},
 		{completionPath, `{"prompt": [9999]}`, "vocabulary"},
 		{completionPath, `{"prompt": "a", "suffix": "b"}`, `"param":"suffix"`},

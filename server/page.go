@@ -9,6 +9,7 @@ import (
 
 // page serves the web page's files. They need no key, and hold nothing about this server.
 func page(c *call) error {
+	c.limitWrite()
 	if !web.Serve(c.w, cmp.Or(c.r.PathValue("file"), web.Index)) {
 		return notFound(c)
 	}

@@ -3,11 +3,12 @@ package server
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
+	"runtime/debug"
 	"strconv"
 	"time"
 
@@ -16,6 +17,11 @@ import (
 
 // statusClientClosed is what the log shows, after nginx, for a request whose client went away.
 const statusClientClosed = 499
+
+var (
+	errUnread = errors.New("the client stopped reading")
+	errFault  = errors.New("internal fault")
+)
 
 // route is one path. Its handler returns an error for the client, in the shape that errors gives it.
 type route struct {
@@ -28,27 +34,31 @@ type route struct {
 
 // call is one request on its way through a route.
 type call struct {
-	w       http.ResponseWriter
-	r       *http.Request
-	model   *loadedModel
-	replied bool  // the status has been sent
-	logged  []any // attributes of the request's log line
+	w        http.ResponseWriter
+	r        *http.Request
+	model    *loadedModel
+	timeouts timeouts
+	held     heldBody
+	replied  bool  // the status has been sent
+	logged   []any // attributes of the request's log line
 }
 
 // handler wraps a route in what all have in common: access checks, errors, metrics and the log.
 func (s *Server) handler(rt route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		began := time.Now()
-		c := &call{w: w, r: r, model: s.loaded.Load()}
+		c := &call{w: w, r: r, model: s.loaded.Load(), timeouts: s.timeouts, held: heldBody{ReadCloser: r.Body, total: &s.held}}
+		defer c.held.release()
 		status, level := http.StatusOK, slog.LevelInfo
 		if err := s.run(rt, c); err != nil {
 			failure := api.AsError(err)
-			status = failure.Status
-			switch {
-			case r.Context().Err() != nil || errors.Is(err, errUnread):
-				status = statusClientClosed
-			case !c.replied:
+			if errors.Is(err, context.Canceled) || errors.Is(err, errUnread) {
+				failure = &api.Error{Status: statusClientClosed, Message: "the client closed its side of the connection"}
+			}
+			if status = failure.Status; !c.replied {
 				c.refuse(failure, rt.errors.ErrorBody(failure))
+			} else if errors.Is(err, errFault) {
+				defer panic(http.ErrAbortHandler) // breaks the connection, so that half a stream is not taken for whole
 			}
 			// A refusal's message may quote the request, so only its kind is logged.
 			if status == http.StatusInternalServerError {
@@ -69,9 +79,11 @@ func (s *Server) handler(rt route) http.Handler {
 func (s *Server) run(rt route, c *call) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("internal fault: %v", cause)
+			err = fmt.Errorf("%w: %v", errFault, cause)
+			c.logged = append(c.logged, "stack", string(debug.Stack()))
 		}
 	}()
+	c.limitRead()
 	if err := s.checkSource(c); err != nil {
 		return err
 	}
@@ -123,42 +135,21 @@ func (c *call) begin(status int, contentType string) {
 	c.replied = true
 }
 
-var errUnread = errors.New("the client stopped reading")
+// limitWrite bounds the time that the client has to take what is written next. Deadlines are advice: a
+// writer that has none, such as a recorder, works without them.
+func (c *call) limitWrite() {
+	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(c.timeouts.write))
+}
 
 // Write sends bytes at once, and gives up on a client that does not take them.
 func (c *call) Write(data []byte) (int, error) {
-	// Deadlines are advice: a writer that has none, such as a recorder, works without them.
-	control := http.NewResponseController(c.w)
-	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
-	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	c.limitWrite()
 	n, err := c.w.Write(data)
 	if err == nil {
-		err = control.Flush()
+		err = http.NewResponseController(c.w).Flush()
 	}
 	if err != nil && !errors.Is(err, http.ErrNotSupported) {
 		return n, errUnread
 	}
 	return n, nil
-}
-
-// body reads the request's body, within the limits on its size and time.
-func (c *call) body() ([]byte, error) {
-	tooLarge := &api.Error{
-		Status: http.StatusRequestEntityTooLarge, Code: "request_too_large",
-		Message: fmt.Sprintf("the body is larger than the limit of %d MiB", maxBodyBytes>>20),
-	}
-	if c.r.ContentLength > maxBodyBytes {
-		return nil, tooLarge
-	}
-	control := http.NewResponseController(c.w)
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBodyBytes))
-	if errors.As(err, new(*http.MaxBytesError)) {
-		return nil, tooLarge
-	}
-	if err != nil {
-		return nil, api.Invalid("", "the body could not be read: %v", err)
-	}
-	_ = control.SetReadDeadline(time.Time{}) // left in place, it would cancel a long answer
-	return body, nil
 }

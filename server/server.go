@@ -19,18 +19,23 @@ import (
 // Limits on requests, set well above what agents send.
 const (
 	maxBodyBytes   = 32 << 20
+	maxHeldBytes   = 256 << 20 // of all bodies together
 	maxHeaderBytes = 64 << 10
 	maxMessages    = 20_000
 	maxTools       = 1_024
 )
 
-const (
-	headerTimeout = 30 * time.Second
-	bodyTimeout   = 2 * time.Minute
-	// writeTimeout is how long a client may leave a reply unread before its request is dropped.
-	writeTimeout = time.Minute
-	idleTimeout  = 10 * time.Minute
-)
+// timeouts bound what a client can make the server wait for.
+type timeouts struct {
+	header, body time.Duration // to send each
+	write        time.Duration // to take a piece of a reply
+	idle         time.Duration // between requests on one connection
+	keepAlive    time.Duration // the longest silence of ours in a stream
+}
+
+var defaultTimeouts = timeouts{
+	header: 30 * time.Second, body: 2 * time.Minute, write: time.Minute, idle: 10 * time.Minute, keepAlive: 5 * time.Second,
+}
 
 // Options configure a Server. The zero value suits a server on loopback.
 type Options struct {
@@ -44,12 +49,13 @@ type Options struct {
 
 // Server is an http.Handler. It answers 503 until SetModel, so that it can listen while a model loads.
 type Server struct {
-	opts      Options
-	mux       *http.ServeMux
-	http      *http.Server
-	metrics   *metrics
-	loaded    atomic.Pointer[loadedModel]
-	keepAlive time.Duration // the longest silence in a stream
+	opts     Options
+	mux      *http.ServeMux
+	http     *http.Server
+	metrics  *metrics
+	loaded   atomic.Pointer[loadedModel]
+	held     atomic.Int64 // bytes in the bodies of requests in progress
+	timeouts timeouts
 }
 
 type loadedModel struct {
@@ -62,9 +68,9 @@ func New(opts Options) *Server {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
-	s := &Server{opts: opts, mux: http.NewServeMux(), metrics: newMetrics(), keepAlive: 5 * time.Second}
+	s := &Server{opts: opts, mux: http.NewServeMux(), metrics: newMetrics(), timeouts: defaultTimeouts}
 	s.http = &http.Server{
-		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		Handler: s, ReadHeaderTimeout: s.timeouts.header, IdleTimeout: s.timeouts.idle, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
 	}
 	for _, r := range s.routes() {

@@ -12,13 +12,6 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/api/openai"
-)
-
-const (
-	short   = `{"prompt": "a", "max_tokens": 2}`
-	endless = `{"prompt": "a", "max_tokens": -1, "ignore_eos": true, "stream": true, "logprobs": 20}`
 )
 
 func TestUnavailableWhileLoading(t *testing.T) {
@@ -103,22 +96,9 @@ func TestWarnsOfAnOpenServer(t *testing.T) {
 	}
 }
 
-func TestBodyLimit(t *testing.T) {
-	s := newSite(t, Options{}, idem.Options{})
-	body := strings.Repeat(" ", maxBodyBytes) + short
-	// The second hides its length.
-	for _, reader := range []io.Reader{strings.NewReader(body), io.MultiReader(strings.NewReader(body))} {
-		w := httptest.NewRecorder()
-		s.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "http://localhost"+completionPath, reader))
-		if w.Code != http.StatusRequestEntityTooLarge {
-			t.Errorf("status %d with %s", w.Code, w.Body)
-		}
-	}
-}
-
 func TestWaitingStreamIsKeptAliveAndFullQueueRefuses(t *testing.T) {
 	s := newLoadingSite(t, Options{}, idem.Options{Parallel: 1, Queue: 1})
-	s.keepAlive = time.Millisecond
+	s.timeouts.keepAlive = time.Millisecond
 	s.SetModel(s.model)
 	if r := s.send(completionPath, `{"prompt": "a", "n": 3}`); r.status != http.StatusBadRequest {
 		t.Errorf("more choices than can ever be queued gave %+v", r)
@@ -143,80 +123,4 @@ func TestWaitingStreamIsKeptAliveAndFullQueueRefuses(t *testing.T) {
 	if rest, err := io.ReadAll(events); err != nil || !strings.Contains(string(rest), `"completion_tokens":`) {
 		t.Errorf("the stream went on with %q, %v", rest, err)
 	}
-}
-
-func TestDisconnectCancels(t *testing.T) {
-	s := newSite(t, Options{}, idem.Options{Parallel: 1})
-	response := s.open(completionPath, endless)
-	if _, err := response.Body.Read(make([]byte, 1)); err != nil {
-		t.Fatal(err)
-	}
-	response.Body.Close()
-	s.awaitLog("status=499")
-	s.ask(completionPath, short)
-	if stats := s.model.Stats(); stats.Cancelled != 1 {
-		t.Errorf("%+v", stats)
-	}
-}
-
-// stalledWriter is a client that takes nothing until it is released.
-type stalledWriter struct {
-	*httptest.ResponseRecorder
-	reached, released chan struct{}
-}
-
-func (w stalledWriter) Write([]byte) (int, error) {
-	close(w.reached)
-	<-w.released
-	return 0, io.ErrClosedPipe
-}
-
-func TestStalledClientHoldsUpNobody(t *testing.T) {
-	s := newSite(t, Options{}, idem.Options{})
-	w := stalledWriter{httptest.NewRecorder(), make(chan struct{}), make(chan struct{})}
-	go s.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "http://localhost"+completionPath, strings.NewReader(endless)))
-	<-w.reached
-	expect(t, s.ask(completionPath, `{"prompt": "b", "max_tokens": 300, "ignore_eos": true}`), map[string]any{"usage.completion_tokens": 300})
-	close(w.released)
-	s.awaitLog("status=499")
-}
-
-func TestClosingTheModelTellsStreams(t *testing.T) {
-	s := newSite(t, Options{}, idem.Options{})
-	response := s.open(completionPath, endless)
-	defer response.Body.Close()
-	if err := s.model.Close(); err != nil {
-		t.Fatal(err)
-	}
-	body, err := io.ReadAll(response.Body)
-	if err != nil || !strings.Contains(string(body), `"code":"shutting_down"`) || strings.Contains(string(body), `"finish_reason":"`) {
-		t.Errorf("the stream ended with %q, %v", body[max(len(body)-300, 0):], err)
-	}
-}
-
-// alteredDialect is Completions with a change to each request.
-type alteredDialect struct {
-	openai.Completions
-	alter func(*api.Request)
-}
-
-func (d alteredDialect) Decode(body []byte) (*api.Request, error) {
-	request, err := d.Completions.Decode(body)
-	d.alter(request)
-	return request, err
-}
-
-func TestFurtherDialects(t *testing.T) {
-	s := newSite(t, Options{}, idem.Options{Context: 4})
-	for path, alter := range map[string]func(*api.Request){
-		"/streams-overflow": func(r *api.Request) { r.StreamsOverflow = true },
-		"/panics":           func(*api.Request) { panic("planted") },
-	} {
-		s.mux.Handle(path, s.handler(s.generation(path, alteredDialect{alter: alter})))
-	}
-	if r := s.send("/panics", short); r.status != http.StatusInternalServerError || !strings.Contains(r.body, "server_error") {
-		t.Errorf("a panic gave %+v", r)
-	}
-	chunks := s.chunks("/streams-overflow", `{"prompt": [1, 2, 3, 4], "stream": true}`)
-	expect(t, chunks[0], map[string]any{"error.code": "context_length_exceeded"})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/client"
 	"github.com/idem-llm/idem/internal/replay"
+	"github.com/idem-llm/idem/internal/textfile"
 )
 
 // replayProgressInterval is the least time between two lines of progress.
@@ -105,16 +105,18 @@ func (f *replayFlags) trace(cmd *cobra.Command, args []string) (trace *replay.Tr
 	if err != nil {
 		return nil, err
 	}
-	name, in := "standard input", cmd.InOrStdin()
-	if args[0] != "-" {
-		file, err := os.Open(args[0])
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		name, in = args[0], file
+	var text []byte
+	name := args[0]
+	if name == "-" {
+		name = "standard input"
+		text, err = textfile.Read(cmd.InOrStdin())
+	} else if text, err = textfile.ReadFile(name); err != nil {
+		return nil, err
 	}
-	if trace, err = replay.Read(in); err != nil {
+	if err == nil {
+		trace, err = replay.Parse(text)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return trace, nil

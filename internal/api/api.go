@@ -22,10 +22,8 @@ type Dialect interface {
 
 // Request is a decoded request.
 type Request struct {
-	// The prompt is Conversation if that is set, else Tokens if that is set, else Text.
 	Conversation *idem.Conversation
-	Tokens       []int32
-	Text         string
+	Prompts      []Prompt // raw, instead of a conversation; each gets Settings.Choices answers
 
 	Settings idem.Settings
 	Stream   bool
@@ -36,6 +34,12 @@ type Request struct {
 	Notes []string
 
 	NewEncoder func(*Exchange) Encoder
+}
+
+// Prompt is Tokens if that is set, else Text.
+type Prompt struct {
+	Tokens []int32
+	Text   string
 }
 
 // Encoder words one reply. The server calls either Whole, or Start, then any mix of Event and
@@ -55,7 +59,7 @@ type Encoder interface {
 // Exchange is what is known about a reply before its first token.
 type Exchange struct {
 	Model      *idem.Model
-	Prompt     []int32
+	Prompts    [][]int32 // a conversation has one
 	Seed       int64
 	Created    time.Time
 	promptHash []byte
@@ -69,7 +73,7 @@ func NewID(prefix string) string { return prefix + rand.Text() }
 func (x *Exchange) CallID(prefix string, choice, call int) string {
 	if x.promptHash == nil {
 		hash := sha256.New()
-		_ = binary.Write(hash, binary.LittleEndian, x.Prompt) // a hash takes every write
+		_ = binary.Write(hash, binary.LittleEndian, x.Prompts[0]) // a hash takes every write
 		x.promptHash = hash.Sum(nil)
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%x %d %d %d", x.promptHash, x.Seed, choice, call))

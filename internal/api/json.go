@@ -11,14 +11,23 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/textfile"
 )
+
+// MaxValues bounds the JSON values in a body, since two bytes of it can make a value of a hundred.
+const MaxValues = 1 << 20
 
 // Unmarshal reads a request's body into a struct. Unknown fields are ignored, and a field of the wrong
 // type is refused by name.
 func Unmarshal(body []byte, into any) error {
-	body = bytes.TrimPrefix(body, []byte("\ufeff"))
-	err := json.Unmarshal(body, into)
-	if err == nil {
+	body, err := textfile.Decode(body)
+	if err != nil {
+		return Invalid("", "the body is not valid JSON: %v", err)
+	}
+	if countValues(body) > MaxValues {
+		return Invalid("", "the body has more than %d commas and opening brackets, which is the limit on JSON values", MaxValues)
+	}
+	if err = json.Unmarshal(body, into); err == nil {
 		return nil
 	}
 	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
@@ -31,6 +40,11 @@ func Unmarshal(body []byte, into any) error {
 		param := wirePath(mismatch.Field)
 		return Invalid(param, "%s must be %s, but has %s", param, describe(mismatch.Type), mismatch.Value)
 	}
+}
+
+// countValues also counts inside strings, because the arguments of calls are parsed out of those.
+func countValues(body []byte) int {
+	return bytes.Count(body, []byte(",")) + bytes.Count(body, []byte("[")) + bytes.Count(body, []byte("{"))
 }
 
 // wirePath drops the names of embedded structs, which unlike wire names have a capital, from a path.

@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/idem-llm/idem/internal/textfile"
 )
 
 // Progress is the state of one file's download.
@@ -45,7 +47,7 @@ func New() *Client {
 	home := cmp.Or(envPath("HF_HOME"), below(envPath("XDG_CACHE_HOME"), "huggingface"), below(userHome(), ".cache/huggingface"))
 	token := os.Getenv("HF_TOKEN")
 	if token == "" {
-		saved, _ := os.ReadFile(cmp.Or(envPath("HF_TOKEN_PATH"), below(home, "token"))) // public models need none
+		saved, _ := textfile.ReadFile(cmp.Or(envPath("HF_TOKEN_PATH"), below(home, "token"))) // public models need none
 		token = string(saved)
 	}
 	return &Client{
@@ -228,7 +230,7 @@ func (s *session) fetchVariant(ctx context.Context, commit string, files listing
 		if err := s.fetch(ctx, commit, listing{index}); err != nil {
 			return nil, err
 		}
-		return os.ReadFile(s.cache.snapshot(commit, index.Path))
+		return textfile.ReadFile(s.cache.snapshot(commit, index.Path))
 	})
 	if err != nil {
 		return "", err

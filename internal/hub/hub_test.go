@@ -205,7 +205,7 @@ func TestEnvironment(t *testing.T) {
 	}
 	t.Setenv("HOME", home)
 	t.Setenv("USERPROFILE", home)
-	writeFiles(t, home, map[string]string{"hf/token": "saved\n"})
+	writeFiles(t, home, map[string]string{"hf/token": "\ufeffsaved\r\n"})
 	// Each step adds to those before it.
 	for _, step := range []struct {
 		name, value, cacheDir, token string

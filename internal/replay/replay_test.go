@@ -41,7 +41,7 @@ func TestBuiltinTraceIsSeededAndReadsBack(t *testing.T) {
 			t.Errorf("the trace has no %s", want)
 		}
 	}
-	got, err := Read(strings.NewReader("\ufeff" + strings.ReplaceAll(text, "\n", "\r\n \r\n")))
+	got, err := Parse([]byte(strings.ReplaceAll(text, "\n", "\r\n \r\n")))
 	if err != nil || !reflect.DeepEqual(got, trace) {
 		t.Errorf("it reads back differently: %v", err)
 	}
@@ -69,16 +69,16 @@ func TestBadTracesNameTheLine(t *testing.T) {
 		header + hello + `{"agent":"a","keep":2,"max_tokens":1}`:           "line 3: keep is 2, but the history has 1",
 		header + hello + `{"agent":"a","replace":{"1":{}},"max_tokens":1}`: "line 3: replace names message 1",
 	} {
-		if _, err := Read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}
 }
 
-func FuzzRead(f *testing.F) {
+func FuzzParse(f *testing.F) {
 	f.Add(header + hello + `{"agent":"a","keep":1,"replace":{"0":{"role":"user"}},"max_tokens":1}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		trace, err := Read(strings.NewReader(text))
+		trace, err := Parse([]byte(text))
 		if err != nil {
 			return
 		}
@@ -133,7 +133,7 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func TestRecomputationIsCounted(t *testing.T) {
 	const more = `"append":[{"role":"assistant"},{"role":"user"}],"max_tokens":1}` + "\n"
-	trace, err := Read(strings.NewReader(`{"idem_trace":1,"system":"S"}` + "\n" + hello + // 200 tokens
+	trace, err := Parse([]byte(`{"idem_trace":1,"system":"S"}` + "\n" + hello + // 200 tokens
 		`{"agent":"a",` + more + // 400, of which 200 could be reused
 		`{"agent":"a",` + more + // 600, 400
 		`{"agent":"a","replace":{"3":{"role":"assistant"}},` + more + // 800, 400

@@ -11,17 +11,11 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/idem-llm/idem/internal/client"
 )
 
-const (
-	// Version is the trace format that this release reads and writes.
-	Version      = 1
-	maxLineBytes = 64 << 20
-)
+// Version is the trace format that this release reads and writes.
+const Version = 1
 
 // Trace is the turns of some agents. A turn holds only what changed, so a trace grows with the
 // conversations and not with their square.
@@ -89,20 +83,16 @@ func (t *Turn) check(length int) (int, error) {
 	return length, nil
 }
 
-// Read reads a trace in JSON Lines, as editors and shells save them. Its errors name the line.
-func Read(r io.Reader) (*Trace, error) {
-	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
-	lines.Buffer(nil, maxLineBytes)
-	trace, lengths, number := &Trace{}, map[string]int{}, 1
-	for ; lines.Scan(); number++ {
-		if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {
+// Parse reads a trace in JSON Lines. Its errors name the line.
+func Parse(text []byte) (*Trace, error) {
+	trace, lengths, number := &Trace{}, map[string]int{}, 0
+	for line := range bytes.Lines(text) {
+		number++
+		if line = bytes.TrimSpace(line); len(line) > 0 {
 			if err := trace.add(line, lengths); err != nil {
 				return nil, fmt.Errorf("line %d: %w", number, err)
 			}
 		}
-	}
-	if err := lines.Err(); err != nil {
-		return nil, fmt.Errorf("line %d: %w", number, err)
 	}
 	if len(trace.Turns) == 0 {
 		return nil, errors.New("the trace has no turns")
@@ -151,7 +141,7 @@ func decode(line []byte, into any) error {
 	return nil
 }
 
-// Write writes the trace as Read takes it.
+// Write writes the trace as Parse takes it.
 func (t *Trace) Write(w io.Writer) error {
 	out := bufio.NewWriter(w)
 	encoder := json.NewEncoder(out)

@@ -13,7 +13,7 @@ func send(w *api.EventWriter, name string, fields object) {
 // Start implements api.Encoder. What the cache holds is not known yet, so End restates the usage.
 func (e *encoder) Start(w *api.EventWriter) {
 	m := e.emptyMessage()
-	m.Usage.Input = len(e.Prompt)
+	m.Usage.Input = len(e.Prompts[0])
 	send(w, "message_start", object{"message": m})
 }
 

@@ -51,7 +51,7 @@ func (e *chatEncoder) Whole(reply *idem.Reply) any {
 		for index, call := range whole.ToolCalls {
 			m.ToolCalls = append(m.ToolCalls, e.call(i, index, call))
 		}
-		choices[i] = finished(e.withTokens(choice{Message: m}, whole.Tokens), i, whole)
+		choices[i] = e.finished(e.withTokens(choice{Message: m}, whole.Tokens), i, whole)
 	}
 	body := e.summed(e.chunk(choices...), reply.Usage)
 	body.Object = "chat.completion"

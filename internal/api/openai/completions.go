@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"unicode/utf8"
@@ -57,71 +58,90 @@ func (Completions) Decode(body []byte) (*api.Request, error) {
 		}
 		request.Settings.Logprobs, request.Settings.TopLogprobs = true, *wire.Logprobs
 	}
-	if request.Text, request.Tokens, err = decodePrompt(wire.Prompt); err != nil {
+	if request.Prompts, err = decodePrompts(wire.Prompt, request.Settings.Choices); err != nil {
 		return nil, err
 	}
 	request.NewEncoder = func(x *api.Exchange) api.Encoder { return newCompletionEncoder(x, &wire, request) }
 	return request, nil
 }
 
-func decodePrompt(v idem.JSON) (text string, tokens []int32, err error) {
-	if items := v.Items(); len(items) > 0 && (items[0].Kind() == jsonv.String || items[0].Kind() == jsonv.Array) {
-		if len(items) > 1 {
-			return "", nil, api.Invalid("prompt", "a request takes one prompt; send several requests at once to have them batched")
-		}
-		v = items[0]
+// decodePrompts reads one prompt or a list of them, each of which gets so many choices.
+func decodePrompts(v idem.JSON, choices int) ([]api.Prompt, error) {
+	items := v.Items()
+	if len(items) == 0 || items[0].Kind() != jsonv.String && items[0].Kind() != jsonv.Array {
+		prompt, err := decodePrompt(v, "prompt")
+		return []api.Prompt{prompt}, err
 	}
+	if len(items)*choices > idem.MaxChoices {
+		return nil, api.Invalid("prompt", "%d prompts with n = %d make %d choices, but the limit is %d",
+			len(items), choices, len(items)*choices, idem.MaxChoices)
+	}
+	prompts := make([]api.Prompt, len(items))
+	for i, item := range items {
+		var err error
+		if prompts[i], err = decodePrompt(item, fmt.Sprintf("prompt[%d]", i)); err != nil {
+			return nil, err
+		}
+	}
+	return prompts, nil
+}
+
+func decodePrompt(v idem.JSON, path string) (api.Prompt, error) {
 	if v.Kind() == jsonv.String {
-		return v.Str(), nil, nil
+		return api.Prompt{Text: v.Str()}, nil
 	}
 	if v.Kind() != jsonv.Array {
-		return "", nil, api.Invalid("prompt", "prompt must be a string or an array of token ids")
+		return api.Prompt{}, api.Invalid("prompt", "%s must be a string or an array of token ids", path)
 	}
-	tokens = make([]int32, len(v.Items()))
+	tokens := make([]int32, len(v.Items()))
 	for i, item := range v.Items() {
 		id, ok := item.Int()
 		if !ok || id < 0 || id > math.MaxInt32 {
-			return "", nil, api.Invalid("prompt", "prompt[%d] is not a token id", i)
+			return api.Prompt{}, api.Invalid("prompt", "%s[%d] is not a token id", path, i)
 		}
 		tokens[i] = int32(id)
 	}
-	return "", tokens, nil
+	return api.Prompt{Tokens: tokens}, nil
 }
 
 type completionEncoder struct {
 	encoder
-	echo    string
-	offsets []int // for each choice, the characters of the tokens reported so far
+	echoes  []string // for each prompt, what precedes its answers
+	offsets []int    // for each choice, the characters of the tokens reported so far
 }
 
 func newCompletionEncoder(x *api.Exchange, wire *completionRequest, request *api.Request) *completionEncoder {
 	e := &completionEncoder{
 		encoder: newEncoder(x, &wire.commonFields, &request.Settings, "cmpl-", "text_completion", choice{Text: new("")}),
-		offsets: make([]int, request.Settings.Choices),
+		echoes:  make([]string, len(request.Prompts)),
+		offsets: make([]int, len(request.Prompts)*request.Settings.Choices),
 	}
 	if wire.Echo {
-		e.echo = request.Text + x.Model.Detokenize(request.Tokens)
+		for i, prompt := range request.Prompts {
+			e.echoes[i] = prompt.Text + x.Model.Detokenize(prompt.Tokens)
+		}
 	}
 	return e
 }
+
+func (e *completionEncoder) echo(choice int) string { return e.echoes[choice/e.settings.Choices] }
 
 // Whole implements api.Encoder.
 func (e *completionEncoder) Whole(reply *idem.Reply) any {
 	choices := make([]choice, len(reply.Choices))
 	for i := range choices {
 		whole := &reply.Choices[i]
-		choices[i] = finished(e.choice(i, e.echo+whole.Text, whole.Tokens), i, whole)
+		choices[i] = e.finished(e.choice(i, e.echo(i)+whole.Text, whole.Tokens), i, whole)
 	}
 	return e.summed(e.chunk(choices...), reply.Usage)
 }
 
 // Start implements api.Encoder.
 func (e *completionEncoder) Start(w *api.EventWriter) {
-	if e.echo == "" {
-		return
-	}
-	for i := range e.settings.Choices {
-		w.Send("", e.chunk(e.choice(i, e.echo, nil)))
+	for i := range e.offsets {
+		if echo := e.echo(i); echo != "" {
+			w.Send("", e.chunk(e.choice(i, echo, nil)))
+		}
 	}
 }
 

@@ -25,14 +25,15 @@ type envelope struct {
 
 // choice has one of Text, Message and Delta.
 type choice struct {
-	Index        int      `json:"index"`
-	Text         *string  `json:"text,omitempty"`
-	Message      *message `json:"message,omitempty"`
-	Delta        *delta   `json:"delta,omitempty"`
-	Logprobs     any      `json:"logprobs"`
-	FinishReason *string  `json:"finish_reason"`
-	TokenIDs     []int32  `json:"token_ids,omitempty"`
-	LogitsDigest string   `json:"logits_digest,omitempty"`
+	Index          int      `json:"index"`
+	Text           *string  `json:"text,omitempty"`
+	Message        *message `json:"message,omitempty"`
+	Delta          *delta   `json:"delta,omitempty"`
+	Logprobs       any      `json:"logprobs"`
+	FinishReason   *string  `json:"finish_reason"`
+	TokenIDs       []int32  `json:"token_ids,omitempty"`
+	PromptTokenIDs []int32  `json:"prompt_token_ids,omitempty"` // where a request has several prompts
+	LogitsDigest   string   `json:"logits_digest,omitempty"`
 }
 
 type usage struct {
@@ -71,14 +72,17 @@ func (e *encoder) summed(chunk *envelope, u idem.Usage) *envelope {
 	chunk.Seed, chunk.Timings = &e.Seed, api.NewTimings(u)
 	chunk.Usage = &usage{PromptTokens: u.PromptTokens, CompletionTokens: u.GeneratedTokens, TotalTokens: u.PromptTokens + u.GeneratedTokens}
 	chunk.Usage.PromptDetails.CachedTokens = u.CachedTokens
-	if e.fields.ReturnTokenIDs {
-		chunk.PromptTokenIDs = e.Prompt
+	if e.fields.ReturnTokenIDs && len(e.Prompts) == 1 {
+		chunk.PromptTokenIDs = e.Prompts[0]
 	}
 	return chunk
 }
 
-func finished(c choice, index int, whole *idem.Choice) choice {
+func (e *encoder) finished(c choice, index int, whole *idem.Choice) choice {
 	c.Index, c.FinishReason, c.LogitsDigest = index, new(string(whole.Finish)), whole.Digest
+	if e.fields.ReturnTokenIDs && len(e.Prompts) > 1 {
+		c.PromptTokenIDs = e.Prompts[index/e.settings.Choices]
+	}
 	return c
 }
 
@@ -89,7 +93,7 @@ func (e *encoder) KeepAlive(w *api.EventWriter) { w.Send("", e.chunk(e.blank)) }
 func (e *encoder) End(w *api.EventWriter, reply *idem.Reply) {
 	var chunks []*envelope
 	for i := range reply.Choices {
-		chunks = append(chunks, e.chunk(finished(e.blank, i, &reply.Choices[i])))
+		chunks = append(chunks, e.chunk(e.finished(e.blank, i, &reply.Choices[i])))
 	}
 	// Only a client that asked for it can be trusted with a chunk that has no choices.
 	if e.fields.StreamOptions.IncludeUsage {
