@@ -25,6 +25,9 @@ func main() {
 	ctx, cancel := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // a closed terminal is a stop like any other, except under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	go func() {
 		<-signals
 		cancel()
@@ -71,6 +74,7 @@ func newRoot() *cobra.Command {
 	}
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newRun(), newServe(), newPull(), newInspect(), newConvert(), newBench(), newVerify(), newReplay(), newCache(), newLaunch())
+	completeFlags(root)
 	return root
 }
 

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -53,13 +54,17 @@ func (f *serveFlags) serve(cmd *cobra.Command, name string) error {
 	if err := atLeast("queue", f.engine.opts.Queue, 1); err != nil {
 		return err
 	}
+	// A script whose variable is unset must not start an open server.
+	if cmd.Flags().Changed("api-key") && strings.TrimSpace(f.server.APIKey) == "" {
+		return errors.New("--api-key is empty; give a key, or leave the flag out")
+	}
 	ctx, log := cmd.Context(), newLogger(cmd.ErrOrStderr())
 	// Listening comes first, so that a taken port fails at once and /health can tell of the loading.
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.host, strconv.Itoa(int(f.port))))
 	if err != nil {
 		return fmt.Errorf("%w; choose another --host or --port", err)
 	}
-	f.server.APIKey = cmp.Or(f.server.APIKey, os.Getenv("IDEM_API_KEY"))
+	f.server.APIKey = strings.TrimSpace(cmp.Or(f.server.APIKey, os.Getenv("IDEM_API_KEY"))) // as HTTP trims a header
 	f.server.AllowHosts = append(f.server.AllowHosts, f.host)
 	f.server.Logger = log
 	srv := server.New(f.server)
@@ -82,6 +87,11 @@ func (f *serveFlags) serve(cmd *cobra.Command, name string) error {
 	case err = <-failed:
 	case <-ctx.Done():
 		log.Info("stopping; a second signal exits at once", "drain", f.drain)
+		shutdown(ctx, srv, 0) // takes no more requests
+		// The cache comes first, since whoever sent the signal may not wait for the drain.
+		if err = model.SaveCache(context.WithoutCancel(ctx)); err == nil {
+			log.Info("saved the cache")
+		}
 		shutdown(ctx, srv, f.drain)
 	}
 	err = errors.Join(err, model.Close())

@@ -14,6 +14,8 @@ const (
 	// roughly one step of building an automaton.
 	maxWork  = 4 << 20
 	nodeWork = 64
+	// maxTotalWork bounds the schemas that share a Total.
+	maxTotalWork = 4 * maxWork
 
 	maxWarnings = 32
 )
@@ -25,6 +27,17 @@ type Options struct {
 	Strict bool
 	// Object admits only objects, as for the arguments of a tool.
 	Object bool
+	// Total, if set, bounds the work of all strict schemas that are given it, such as those of one request.
+	Total *Total
+}
+
+// Total is the work that some schemas have taken. It is not safe for concurrent use.
+type Total struct{ work int }
+
+// exceededBy adds a schema's work.
+func (t *Total) exceededBy(work int) bool {
+	t.work += work
+	return t.work > maxTotalWork
 }
 
 // Schema returns a rule for JSON texts that are valid under a JSON Schema, with
@@ -70,6 +83,8 @@ func compile(schema jsonv.Value, opts Options, build func(*compiler, []*node) Ru
 	switch {
 	case c.work.left < 0:
 		err = errors.New("the schema is too large or too complex to enforce")
+	case opts.Strict && opts.Total != nil && opts.Total.exceededBy(maxWork-c.work.left):
+		err = errors.New("the strict schemas together are too large or too complex to enforce")
 	case opts.Strict && len(c.warnings) > 0:
 		err = errors.New(c.warnings[0])
 	case !prune(rule):

@@ -200,6 +200,35 @@ func TestHopelessSchemasFallBackToAnyObject(t *testing.T) {
 	}
 }
 
+func TestStrictSchemasShareOneLimit(t *testing.T) {
+	schema, total := must(jsonv.Parse(`{"pattern":"a[ab]{6}$"}`)), new(Total)
+	if _, _, err := Schema(schema, Options{Strict: true, Total: total}); err != nil || total.work == 0 {
+		t.Fatalf("%d steps, %v", total.work, err)
+	}
+	total.work = maxTotalWork - total.work + 1
+	if _, _, err := Schema(schema, Options{Strict: true, Total: total}); err == nil || !strings.Contains(err.Error(), "together") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSizeLimits(t *testing.T) {
+	properties := func(n int) string {
+		var members []string
+		for i := range n {
+			members = append(members, fmt.Sprintf(`"p%d":{}`, i))
+		}
+		return `{"properties":{` + strings.Join(members, ",") + `}}`
+	}
+	pattern := func(n int) string { return `{"pattern":"[` + strings.Repeat("a", n-2) + `]"}` }
+	for limit, schema := range map[int]func(int) string{maxProperties: properties, maxPatternLength: pattern} {
+		for n, refused := range map[int]bool{limit: false, limit + 1: true} {
+			if _, _, err := Schema(must(jsonv.Parse(schema(n))), Options{Strict: true}); (err != nil) != refused {
+				t.Errorf("%.20s of size %d: got %v", schema(n), n, err)
+			}
+		}
+	}
+}
+
 var xmlTags = Tags{Open: "<parameter=", AfterKey: ">\n", Close: "\n</parameter>\n", End: "</function>"}
 
 func TestParameters(t *testing.T) {
