@@ -56,6 +56,12 @@ func kinds(stages []*stage) string {
 	return strings.Join(names, "+")
 }
 
+// keepsMatches reports whether a Split makes each match a piece. The supported patterns match
+// every character, so nothing lies between two matches.
+func (s *stage) keepsMatches() bool {
+	return s.Behavior == "Isolated" && !s.Invert || s.Behavior == "Removed" && s.Invert
+}
+
 // onByDefault reads an option that is true unless the file says otherwise.
 func onByDefault(option *bool) bool { return option == nil || *option }
 
@@ -74,7 +80,7 @@ func describeByteLevel(spec *Spec, normalizers, pres []*stage) error {
 	case kind == "ByteLevel":
 	case kind == "Digits+ByteLevel" && pres[0].IndividualDigits:
 		cutDigits = true
-	case kind == "Split+ByteLevel" && pres[0].Behavior == "Isolated" && !pres[0].Invert:
+	case kind == "Split+ByteLevel" && pres[0].keepsMatches():
 		pattern, splits = pres[0].Pattern.Regex, true
 	default:
 		return fmt.Errorf("unsupported pre-tokenizer %q", kind)
@@ -83,12 +89,15 @@ func describeByteLevel(spec *Spec, normalizers, pres []*stage) error {
 		return errors.New("unsupported setting of add_prefix_space or use_regex in the ByteLevel pre-tokenizer")
 	}
 	for _, pre := range preTokenizers {
-		if pre.pattern == pattern && pre.cutDigits == cutDigits {
+		// Where a pattern has two names, a GGUF needs the one that implies the same merging.
+		if pre.pattern == pattern && pre.cutDigits == cutDigits && (spec.Pre == "" || pre.implied == *spec.stated) {
 			spec.Pre = pre.names[0]
-			return nil
 		}
 	}
-	return fmt.Errorf("unsupported pre-tokenizer pattern %#q", pattern)
+	if spec.Pre == "" {
+		return fmt.Errorf("unsupported pre-tokenizer pattern %#q", pattern)
+	}
+	return nil
 }
 
 func describeSentencePiece(spec *Spec, normalizers, pres []*stage) error {

@@ -19,9 +19,10 @@ type preTokenizer struct {
 }
 
 const (
-	gpt2Pattern  = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
-	patternStart = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?`
-	patternEnd   = `+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	gpt2Pattern   = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
+	patternStart  = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?`
+	patternEnd    = `+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	llama3Pattern = patternStart + `\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]` + patternEnd
 )
 
 var preTokenizers = []preTokenizer{
@@ -38,8 +39,13 @@ var preTokenizers = []preTokenizer{
 	},
 	{
 		names:       []string{"llama-bpe", "llama3", "llama-v3"},
-		pattern:     patternStart + `\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]` + patternEnd,
+		pattern:     llama3Pattern,
 		implied:     rules{ignoreMerges: true},
+		pieceLength: func(text string) int { return llamaPiece(text, letter, 3) },
+	},
+	{
+		names:       []string{"dbrx"},
+		pattern:     llama3Pattern,
 		pieceLength: func(text string) int { return llamaPiece(text, letter, 3) },
 	},
 	{

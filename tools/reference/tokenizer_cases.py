@@ -37,6 +37,7 @@ SPLITS = {
     "qwen35": QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}"),
     "llama-bpe": QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|"),
 }
+SPLITS["dbrx"] = SPLITS["llama-bpe"]
 CONTROLS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
 
 
@@ -77,6 +78,8 @@ def byte_level(name: str) -> Any:
     steps = [pre_tokenizers.ByteLevel(add_prefix_space=False)]
     if name == "smollm":
         steps.insert(0, pre_tokenizers.Digits(individual_digits=True))
+    elif name == "dbrx":
+        steps = [pre_tokenizers.Split(Regex(SPLITS[name]), "removed", invert=True), bytes_only]
     elif name in SPLITS:
         steps = [pre_tokenizers.Split(Regex(SPLITS[name]), "isolated"), bytes_only]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
