@@ -9,8 +9,8 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from make_fixtures import VOCABULARY, write_json
-from tiny_specs import Spec, delta, sizes
+from make_fixtures import write_json
+from tiny_specs import VOCABULARY, Spec, delta, sizes
 
 ROOT = Path(__file__).resolve().parents[2] / "testdata" / "drafters"
 WIDTH, MASK = 32, 320
@@ -27,7 +27,7 @@ def new_mtp(target_config: Any) -> Any:
     """Returns a head whose parameters have the names that follow `mtp.` in a checkpoint."""
     config = copy.deepcopy(target_config)
     config.num_hidden_layers, config.layer_types = 1, ["full_attention"]
-    head = transformers.Qwen3_5TextModel(config)
+    head = transformers.AutoModel.from_config(config)
     head.embed_tokens = None
     head.fc = torch.nn.Linear(2 * WIDTH, WIDTH, bias=False)
     head.pre_fc_norm_embedding, head.pre_fc_norm_hidden = copy.deepcopy(head.norm), copy.deepcopy(head.norm)

@@ -21,7 +21,9 @@ import drafters
 import tiny_gguf
 import tiny_tokenizer
 from drafters import MASK, ROOT, WIDTH
-from make_fixtures import VOCABULARY, random_tensors, write_json, write_settings, write_weights
+from make_fixtures import write_folder, write_json
+from tiny_specs import VOCABULARY
+from tiny_weights import random_tensors
 
 LAYERS = 5
 SPEC = drafters.hybrid("target", LAYERS)
@@ -87,20 +89,11 @@ def randomise(model: Any, rng: Any, gain: float) -> Any:
 
 def write_target(rng: Any) -> tuple[Any, Any]:
     folder, tokenizer = ROOT / SPEC.name, tiny_tokenizer.train(SPEC.pre_tokenizer)
-    folder.mkdir(parents=True, exist_ok=True)
     tensors = random_tensors(SPEC, rng)
     head = randomise(drafters.new_mtp(transformers.Qwen3_5TextConfig(**SPEC.config, vocab_size=VOCABULARY)), rng, 0)
-    write_weights(folder, SPEC, tensors | drafters.stored(head, "mtp."))
-    write_settings(folder, SPEC, tokenizer)
-    names = {"fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm"}
-    names["norm"] = "shared_head_norm"
-    for name, t in drafters.stored(head).items():
-        if name.startswith("layers.0."):
-            tensors[name.replace("layers.0.", f"model.layers.{LAYERS}.")] = t
-        else:
-            tensors[f"blk.{LAYERS}.nextn.{names[name.removesuffix('.weight')]}.weight"] = t
-    longer = replace(SPEC, config=SPEC.config | {"num_hidden_layers": LAYERS + 1})
-    tiny_gguf.write(ROOT / f"{SPEC.name}.gguf", longer, tensors, tokenizer, mtp_layers=1)
+    tensors |= drafters.stored(head, "mtp.")
+    write_folder(folder, SPEC, tensors, tokenizer)
+    tiny_gguf.write(ROOT / f"{SPEC.name}.gguf", SPEC, tensors, tokenizer)
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64), head
 
 
@@ -159,12 +152,19 @@ def block_draft(model: Any, target: Any, tokens: Any, depth: int) -> tuple[Any, 
     return path, torch.zeros(1, depth, VOCABULARY).scatter(-1, candidates, odds).log()
 
 
-def record(name: str, tokens: Any, draft: Callable[[Any, int], tuple[Any, Any]]) -> None:
+def record(path: Path, tokens: Any, draft: Callable[[Any, int], tuple[Any, Any]], cases: list[tuple[int, int]]) -> None:
     data = np.array([len(tokens), *tokens], "<i4").tobytes()
-    for length, depth in CASES:
-        path, rows = draft(torch.from_numpy(tokens[:length])[None], depth)
-        data += np.array([length, depth, *path[0]], "<i4").tobytes() + rows.numpy().astype("<f4").tobytes()
-    (ROOT / f"{name}.drafts").write_bytes(data)
+    for length, depth in cases:
+        guesses, rows = draft(torch.from_numpy(tokens[:length])[None], depth)
+        data += np.array([length, depth, *guesses[0]], "<i4").tobytes() + rows.numpy().astype("<f4").tobytes()
+    path.write_bytes(data)
+
+
+def write_block_drafter(name: str, config: dict[str, Any], target: Any, tokens: Any, rng: Any) -> None:
+    model = randomise(drafters.new_dflash(config), rng, 1)
+    drafters.write_dflash(ROOT / name, config, model)
+    write_gguf(ROOT / f"{name}.gguf", config, model)
+    record(ROOT / f"{name}.drafts", tokens, partial(block_draft, model, target), CASES)
 
 
 def main() -> None:
@@ -174,12 +174,9 @@ def main() -> None:
     rng = np.random.default_rng(WIDTH)
     target, head = write_target(rng)
     tokens = rng.integers(0, VOCABULARY, CASES[-1][0])
-    record(SPEC.name, tokens, partial(mtp_draft, head, target))
+    record(ROOT / f"{SPEC.name}.drafts", tokens, partial(mtp_draft, head, target), CASES)
     for name, config in CONFIGS.items():
-        model = randomise(drafters.new_dflash(config), rng, 1)
-        drafters.write_dflash(ROOT / name, config, model)
-        write_gguf(ROOT / f"{name}.gguf", config, model)
-        record(name, tokens, partial(block_draft, model, target))
+        write_block_drafter(name, config, target, tokens, rng)
     write_json(ROOT / "dflash2-speculators.json", speculators_layout(CONFIGS["dflash2"]))
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+VOCABULARY = 323  # a few rows have no token, as in real models
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -15,10 +17,21 @@ class Spec:
     multimodal: bool = False
     template_file: str = "tokenizer_config.json"
     sampling: dict[str, Any] = field(default_factory=dict)
+    positions: int = 70  # past the first page
+    fused_experts: bool = False  # in the trunk; an MTP head stores them one by one
+    mtp: bool = False
 
     @property
     def hybrid(self) -> bool:
-        return self.architecture == "qwen35"
+        return self.architecture in ("qwen35", "qwen35moe", "qwen4exp")
+
+    @property
+    def streams(self) -> bool:
+        return self.architecture == "qwen4exp"
+
+    @property
+    def ripple(self) -> bool:
+        return self.architecture == "ricursive"
 
     @property
     def head_dim(self) -> int:

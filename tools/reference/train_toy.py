@@ -14,7 +14,8 @@ from torch.nn.functional import cross_entropy
 
 import drafters
 import tiny_tokenizer
-from make_fixtures import VOCABULARY, write_json, write_settings, write_weights
+from make_fixtures import write_json, write_settings, write_weights
+from tiny_specs import VOCABULARY
 
 LETTERS, WORDS, LENGTH, DEPTH = range(64, 90), 20, 32, 7
 SPEC = drafters.hybrid("toy", 2)
