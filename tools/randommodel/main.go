@@ -1,0 +1,51 @@
+// Command randommodel writes a GGUF with the sizes of a large model and seeded random weights, for
+// measuring speed and memory. What the model writes is noise.
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/idem-llm/idem/internal/weights/gguf"
+)
+
+func main() {
+	names := strings.Join(slices.Sorted(maps.Keys(shapes)), ", ")
+	name := flag.String("shape", "", "one of "+names)
+	layers := flag.Int("layers", 0, "how many layers to write; 0 for all")
+	rows := flag.Int("rows", 0, "rows of the embedding and the head, which outweigh a few layers; 0 for the model's own")
+	types := flag.String("type", "q4_k_m", "the type of every matrix, or the mix q4_k_m")
+	vocabulary := flag.String("vocabulary", "", "a GGUF with a byte-level BPE vocabulary, which is padded to the model's size")
+	output := flag.String("o", "", "the file to write")
+	flag.Parse()
+	s, ok := shapes[*name]
+	err := errors.New("give -o, -vocabulary, and a -shape of " + names)
+	if ok && *output != "" && *vocabulary != "" && flag.NArg() == 0 {
+		s.layers, s.vocabulary = cmp.Or(*layers, s.layers), cmp.Or(*rows, s.vocabulary)
+		err = write(*output, s, *types, *vocabulary)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "randommodel:", err)
+		os.Exit(1)
+	}
+}
+
+func write(path string, s shape, types, vocabulary string) error {
+	if s.layers < 0 {
+		return errors.New("-layers cannot be negative")
+	}
+	f, err := describe(s, types)
+	if err != nil {
+		return err
+	}
+	if err := f.addTokenizer(vocabulary); err != nil {
+		return err
+	}
+	return gguf.Write(path, &f.metadata, f.tensors)
+}
