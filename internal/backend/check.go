@@ -78,6 +78,16 @@ func needsEveryRow(op Op) bool {
 	return false
 }
 
+// writer returns the op that writes v.
+func (p *Plan) writer(v Value) Op {
+	for _, op := range p.Ops {
+		if _, out := op.Operands(); out == v {
+			return op
+		}
+	}
+	return nil
+}
+
 func divides(a, b int) bool { return a > 0 && b > 0 && b%a == 0 }
 
 func (p *Plan) fits(op Op) bool {
@@ -90,22 +100,22 @@ func (p *Plan) fits(op Op) bool {
 	case Embed:
 		return width == op.Table.Cols
 	case Norm:
-		return reads(width) && divides(len(op.Gain), width)
+		return reads(width) && divides(len(op.Gain), width) && (op.Streams <= 1 || len(op.Gain) == width && divides(op.Streams, width))
 	case Linear:
 		return reads(op.Weight.Cols) && width == op.Weight.Rows && (op.Bias == nil || len(op.Bias) == width)
 	case Rotary:
 		return reads(width) && divides(op.HeadDim, width) && len(op.Freqs) > 0 && 2*len(op.Freqs) <= op.HeadDim
-	case Attention:
-		return op.fits(p.Widths)
 	case Conv:
-		return reads(width) && op.Taps > 0 && len(op.Kernel) == width*op.Taps
+		return reads(width) && op.Taps > 0 && op.Skip >= 0 && len(op.Kernel) == width*op.Taps
 	case Delta:
 		heads := op.ValueHeads
 		return reads(2*op.KeyHeads*op.KeyDim+width, heads, heads) && width == heads*op.ValueDim &&
 			op.KeyDim > 0 && divides(op.KeyHeads, heads) && len(op.Decay) == heads && len(op.AlphaBias) == heads
-	case Gate, Add:
+	case Gate:
+		return p.Widths[op.In] == width && divides(p.Widths[op.Gate], width)
+	case Add:
 		return reads(width, width)
-	case Pick, Shift, Scale:
+	case Pick, Shift, Scale, Activate:
 		return reads(width)
 	case Recall:
 		return true
@@ -117,6 +127,12 @@ func (p *Plan) fits(op Op) bool {
 	case DynamicConv:
 		return p.Widths[op.In] == width && op.Taps > 0 && len(op.Base) == op.Taps*width && divides(op.Group, width) &&
 			op.Offset >= 0 && op.Offset+op.Taps*width/op.Group <= p.Widths[op.Corrections]
+	case Exchange:
+		return op.fitsShare(p.Widths)
+	case interface{ fits(widths []int) bool }:
+		return op.fits(p.Widths)
+	case interface{ fitsIn(*Plan) bool }:
+		return op.fitsIn(p)
 	}
 	return false
 }

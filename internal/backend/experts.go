@@ -1,5 +1,7 @@
 package backend
 
+import "slices"
+
 // Route chooses each row's experts. It takes the softmax of In and keeps the Top largest, the lower
 // index on a tie. A row of Out has the chosen experts' numbers, rising, and then their weights.
 type Route struct {
@@ -11,9 +13,9 @@ type Route struct {
 // Experts runs the experts that a Route chose, each of them Down·(SiLU(Gate·In) ⊙ Up·In). A row of Out
 // has their results end to end, in the route's order.
 type Experts struct {
-	In, Routes, Out Value
-	// Experts has one entry for each number. An entry without matrices is another rank's, and its part
-	// of Out is left undefined.
+	In, Routes, Out Value // Routes is a Route's Out
+	// Experts has one entry for each number, all of one shape. An entry without matrices is another
+	// rank's, and its part of Out is left undefined.
 	Experts []Expert
 }
 
@@ -31,3 +33,28 @@ func (o Experts) Operands() ([]Value, Value) { return []Value{o.In, o.Routes}, o
 
 // Operands implements Op.
 func (o Mix) Operands() ([]Value, Value) { return []Value{o.In, o.Routes}, o.Out }
+
+// Matrices lists an expert's weights.
+func (e Expert) Matrices() [3]*Matrix { return [3]*Matrix{e.Gate, e.Up, e.Down} }
+
+func (o Route) fits(widths []int) bool { return o.Top <= widths[o.In] && widths[o.Out] == 2*o.Top }
+
+func (o Experts) fitsIn(p *Plan) bool {
+	route, ok := p.writer(o.Routes).(Route)
+	if !ok || len(o.Experts) != p.Widths[route.In] || !divides(route.Top, p.Widths[o.Out]) {
+		return false
+	}
+	in, hidden, out := p.Widths[o.In], 0, p.Widths[o.Out]/route.Top
+	has := func(m *Matrix, rows, cols int) bool { return m != nil && m.Rows == rows && m.Cols == cols }
+	return !slices.ContainsFunc(o.Experts, func(e Expert) bool {
+		if hidden == 0 && e.Gate != nil {
+			hidden = e.Gate.Rows
+		}
+		return e != Expert{} && (hidden < 1 || !has(e.Gate, hidden, in) || !has(e.Up, hidden, in) || !has(e.Down, out, hidden))
+	})
+}
+
+func (o Mix) fitsIn(p *Plan) bool {
+	route, ok := p.writer(o.Routes).(Route)
+	return ok && p.Widths[o.In] == route.Top*p.Widths[o.Out]
+}

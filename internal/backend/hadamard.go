@@ -1,5 +1,7 @@
 package backend
 
+import "slices"
+
 // Hadamard applies the normalised Walsh-Hadamard transform to each run of Block columns.
 type Hadamard struct {
 	In, Out   Value
@@ -11,3 +13,11 @@ type Hadamard struct {
 
 // Operands implements Op.
 func (o Hadamard) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
+
+func (o Hadamard) fits(widths []int) bool {
+	width := widths[o.Out]
+	outside := func(column int32) bool { return column < 0 || int(column) >= width }
+	return widths[o.In] == width && divides(o.Block, width) && o.Block&(o.Block-1) == 0 &&
+		(o.Signs == nil || len(o.Signs) == width) &&
+		(o.Columns == nil || len(o.Columns) == width && !slices.ContainsFunc(o.Columns, outside))
+}

@@ -36,3 +36,27 @@ func (o Affinity) Operands() ([]Value, Value) { return []Value{o.A, o.B}, o.Out 
 
 // Operands implements Op.
 func (o NGram) Operands() ([]Value, Value) { return nil, o.Out }
+
+func (o Mean) fits(widths []int) bool { return divides(widths[o.Out], widths[o.In]) }
+
+func (o Affinity) fits(widths []int) bool {
+	return widths[o.A] == widths[o.B] && divides(widths[o.Out], widths[o.A])
+}
+
+func (o NGram) fits(widths []int) bool {
+	heads, rows := len(o.Sizes), int64(0)
+	if !divides(len(o.Multipliers)-1, heads) || len(o.Offsets) != heads {
+		return false
+	}
+	for _, shard := range o.Table {
+		if rows += int64(shard.Rows); heads*shard.Cols != widths[o.Out] {
+			return false
+		}
+	}
+	for head, size := range o.Sizes {
+		if offset := o.Offsets[head]; size < 1 || offset < 0 || size > rows-offset {
+			return false
+		}
+	}
+	return true
+}

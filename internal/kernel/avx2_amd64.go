@@ -10,14 +10,19 @@ func avx2Routines() *routines {
 	r.scale = avx2Scale
 	r.scaleByGain = avx2ScaleByGain
 	r.blend = avx2Blend
+	r.clamp = avx2Clamp
 	r.gateSiLU = avx2GateSiLU
 	r.gateSigmoid = avx2GateSigmoid
 	r.rotate = avx2Rotate
 	r.convolve = avx2Convolve
-	r.sumSquares = avx2SumSquares
+	r.dot = avx2Dot
 	r.max = avx2Max
 	r.expSum = avx2ExpSum
 	r.toF16 = avx2ToF16
+	r.nearButterflies = avx2NearButterflies
+	r.farButterflies = avx2FarButterflies
+	r.mulNarrowOne = avx2MulNarrowOne
+	r.mulNarrowFour = avx2MulNarrowFour
 	r.mulDense[denseF32][0] = avx2MulF32x1
 	r.mulDense[denseF32][1] = avx2MulF32x2
 	r.mulDense[denseF32][2] = avx2MulF32x3
@@ -64,6 +69,9 @@ func avx2ScaleByGain(dst *float32, x *float32, gain *float32, n int, factor floa
 func avx2Blend(dst *float32, x *float32, n int, keep float32, take float32)
 
 //go:noescape
+func avx2Clamp(dst *float32, x *float32, n int, low float32, high float32)
+
+//go:noescape
 func avx2GateSiLU(dst *float32, gate *float32, x *float32, n int)
 
 //go:noescape
@@ -76,7 +84,7 @@ func avx2Rotate(low *float32, high *float32, cos *float32, sin *float32, n int)
 func avx2Convolve(dst *float32, x0 *float32, x1 *float32, x2 *float32, x3 *float32, taps *float32, n int)
 
 //go:noescape
-func avx2SumSquares(x *float32, n int) float32
+func avx2Dot(x *float32, y *float32, n int) float32
 
 //go:noescape
 func avx2Max(x *float32, n int) float32
@@ -86,6 +94,18 @@ func avx2ExpSum(x *float32, n int, shift float32) float32
 
 //go:noescape
 func avx2ToF16(dst *uint16, x *float32, n int)
+
+//go:noescape
+func avx2NearButterflies(x *float32, signs *float32, n int)
+
+//go:noescape
+func avx2FarButterflies(x *float32, groups int, halfBytes int)
+
+//go:noescape
+func avx2MulNarrowOne(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
+
+//go:noescape
+func avx2MulNarrowFour(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
 
 //go:noescape
 func avx2MulF32x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)

@@ -105,6 +105,31 @@ done1:
 	VZEROUPPER
 	RET
 
+// func avx2Clamp(dst *float32, x *float32, n int, low float32, high float32)
+TEXT ·avx2Clamp(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), BX
+	MOVQ n+16(FP), CX
+	VBROADCASTSS low+24(FP), Y0
+	VBROADCASTSS high+28(FP), Y1
+	CMPQ CX, $8
+	JLT done1
+
+loop1:
+	VMOVUPS 0(BX), Y2
+	VMINPS Y2, Y1, Y2
+	VMAXPS Y2, Y0, Y2
+	VMOVUPS Y2, 0(AX)
+	ADDQ $32, AX
+	ADDQ $32, BX
+	ADDQ $-8, CX
+	CMPQ CX, $8
+	JGE loop1
+
+done1:
+	VZEROUPPER
+	RET
+
 // func avx2GateSiLU(dst *float32, gate *float32, x *float32, n int)
 TEXT ·avx2GateSiLU(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), AX
@@ -342,34 +367,39 @@ done1:
 	VZEROUPPER
 	RET
 
-// func avx2SumSquares(x *float32, n int) float32
-TEXT ·avx2SumSquares(SB), NOSPLIT, $0-20
+// func avx2Dot(x *float32, y *float32, n int) float32
+TEXT ·avx2Dot(SB), NOSPLIT, $0-28
 	MOVQ x+0(FP), AX
-	MOVQ n+8(FP), BX
-	VMOVUPS constants<>+384(SB), Y0
+	MOVQ y+8(FP), BX
+	MOVQ n+16(FP), CX
 	VMOVUPS constants<>+384(SB), Y1
-	CMPQ BX, $16
+	VMOVUPS constants<>+384(SB), Y2
+	CMPQ CX, $16
 	JLT done1
 
 loop1:
-	VMOVUPS 0(AX), Y2
-	VFMADD231PS Y2, Y2, Y0
-	VMOVUPS 32(AX), Y2
-	VFMADD231PS Y2, Y2, Y1
+	VMOVUPS 0(AX), Y3
+	VMOVUPS 0(BX), Y0
+	ADDQ $32, BX
+	VFMADD231PS Y0, Y3, Y1
+	VMOVUPS 32(AX), Y3
+	VMOVUPS 0(BX), Y0
+	ADDQ $32, BX
+	VFMADD231PS Y0, Y3, Y2
 	ADDQ $64, AX
-	ADDQ $-16, BX
-	CMPQ BX, $16
+	ADDQ $-16, CX
+	CMPQ CX, $16
 	JGE loop1
 
 done1:
-	VADDPS Y1, Y0, Y0
-	VPERM2F128 $1, Y0, Y0, Y13
-	VADDPS Y13, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y13
-	VADDPS Y13, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y13
-	VADDPS Y13, Y0, Y0
-	VMOVSS X0, ret+16(FP)
+	VADDPS Y2, Y1, Y1
+	VPERM2F128 $1, Y1, Y1, Y13
+	VADDPS Y13, Y1, Y1
+	VPERMILPS $0x4e, Y1, Y13
+	VADDPS Y13, Y1, Y1
+	VPERMILPS $0xb1, Y1, Y13
+	VADDPS Y13, Y1, Y1
+	VMOVSS X1, ret+24(FP)
 	VZEROUPPER
 	RET
 
@@ -502,6 +532,180 @@ loop1:
 	JGE loop1
 
 done1:
+	VZEROUPPER
+	RET
+
+// func avx2NearButterflies(x *float32, signs *float32, n int)
+TEXT ·avx2NearButterflies(SB), NOSPLIT, $0-24
+	MOVQ x+0(FP), AX
+	MOVQ signs+8(FP), BX
+	MOVQ n+16(FP), CX
+	VMOVUPS 0(BX), Y3
+	VMOVUPS 64(BX), Y4
+	VMOVUPS 128(BX), Y5
+	CMPQ CX, $16
+	JLT done1
+
+loop1:
+	VMOVUPS 0(AX), Y0
+	VPERMILPS $0xb1, Y0, Y2
+	VFMADD231PS Y3, Y0, Y2
+	VPERMILPS $0x4e, Y2, Y0
+	VFMADD231PS Y4, Y2, Y0
+	VPERM2F128 $1, Y0, Y0, Y2
+	VFMADD231PS Y5, Y0, Y2
+	VMOVUPS 32(AX), Y1
+	VPERMILPS $0xb1, Y1, Y0
+	VFMADD231PS Y3, Y1, Y0
+	VPERMILPS $0x4e, Y0, Y1
+	VFMADD231PS Y4, Y0, Y1
+	VPERM2F128 $1, Y1, Y1, Y0
+	VFMADD231PS Y5, Y1, Y0
+	VADDPS Y0, Y2, Y1
+	VSUBPS Y0, Y2, Y0
+	VMOVUPS Y1, 0(AX)
+	VMOVUPS Y0, 32(AX)
+	ADDQ $64, AX
+	ADDQ $-16, CX
+	CMPQ CX, $16
+	JGE loop1
+
+done1:
+	VZEROUPPER
+	RET
+
+// func avx2FarButterflies(x *float32, groups int, halfBytes int)
+TEXT ·avx2FarButterflies(SB), NOSPLIT, $0-24
+	MOVQ x+0(FP), AX
+	MOVQ groups+8(FP), BX
+	MOVQ halfBytes+16(FP), CX
+	CMPQ BX, $1
+	JLT done1
+
+loop1:
+	MOVQ AX, DX
+	ADDQ CX, DX
+	MOVQ CX, SI
+	CMPQ SI, $32
+	JLT done2
+
+loop2:
+	VMOVUPS 0(AX), Y0
+	VMOVUPS 0(DX), Y1
+	VADDPS Y1, Y0, Y2
+	VSUBPS Y1, Y0, Y1
+	VMOVUPS Y2, 0(AX)
+	VMOVUPS Y1, 0(DX)
+	ADDQ $32, AX
+	ADDQ $32, DX
+	ADDQ $-32, SI
+	CMPQ SI, $32
+	JGE loop2
+
+done2:
+	MOVQ DX, AX
+	ADDQ $-1, BX
+	CMPQ BX, $1
+	JGE loop1
+
+done1:
+	VZEROUPPER
+	RET
+
+// func avx2MulNarrowOne(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
+TEXT ·avx2MulNarrowOne(SB), NOSPLIT, $0-56
+	MOVQ out+0(FP), AX
+	MOVQ outStride+8(FP), BX
+	MOVQ x+16(FP), CX
+	MOVQ xStride+24(FP), DX
+	MOVQ weights+32(FP), SI
+	MOVQ stride+40(FP), DI
+	MOVQ depth+48(FP), R8
+	VPXOR Y3, Y3, Y3
+	VPXOR Y4, Y4, Y4
+	CMPQ R8, $1
+	JLT done1
+
+loop1:
+	VMOVUPS 0(SI), Y0
+	VMOVUPS 32(SI), Y1
+	MOVQ CX, R9
+	VBROADCASTSS 0(R9), Y2
+	ADDQ DX, R9
+	VFMADD231PS Y2, Y0, Y3
+	VFMADD231PS Y2, Y1, Y4
+	ADDQ $4, CX
+	ADDQ DI, SI
+	ADDQ $-1, R8
+	CMPQ R8, $1
+	JGE loop1
+
+done1:
+	VMOVUPS Y3, 0(AX)
+	VMOVUPS Y4, 32(AX)
+	ADDQ BX, AX
+	VZEROUPPER
+	RET
+
+// func avx2MulNarrowFour(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
+TEXT ·avx2MulNarrowFour(SB), NOSPLIT, $0-56
+	MOVQ out+0(FP), AX
+	MOVQ outStride+8(FP), BX
+	MOVQ x+16(FP), CX
+	MOVQ xStride+24(FP), DX
+	MOVQ weights+32(FP), SI
+	MOVQ stride+40(FP), DI
+	MOVQ depth+48(FP), R8
+	VPXOR Y3, Y3, Y3
+	VPXOR Y4, Y4, Y4
+	VPXOR Y5, Y5, Y5
+	VPXOR Y6, Y6, Y6
+	VPXOR Y7, Y7, Y7
+	VPXOR Y8, Y8, Y8
+	VPXOR Y9, Y9, Y9
+	VPXOR Y10, Y10, Y10
+	CMPQ R8, $1
+	JLT done1
+
+loop1:
+	VMOVUPS 0(SI), Y0
+	VMOVUPS 32(SI), Y1
+	MOVQ CX, R9
+	VBROADCASTSS 0(R9), Y2
+	ADDQ DX, R9
+	VFMADD231PS Y2, Y0, Y3
+	VFMADD231PS Y2, Y1, Y4
+	VBROADCASTSS 0(R9), Y2
+	ADDQ DX, R9
+	VFMADD231PS Y2, Y0, Y5
+	VFMADD231PS Y2, Y1, Y6
+	VBROADCASTSS 0(R9), Y2
+	ADDQ DX, R9
+	VFMADD231PS Y2, Y0, Y7
+	VFMADD231PS Y2, Y1, Y8
+	VBROADCASTSS 0(R9), Y2
+	ADDQ DX, R9
+	VFMADD231PS Y2, Y0, Y9
+	VFMADD231PS Y2, Y1, Y10
+	ADDQ $4, CX
+	ADDQ DI, SI
+	ADDQ $-1, R8
+	CMPQ R8, $1
+	JGE loop1
+
+done1:
+	VMOVUPS Y3, 0(AX)
+	VMOVUPS Y4, 32(AX)
+	ADDQ BX, AX
+	VMOVUPS Y5, 0(AX)
+	VMOVUPS Y6, 32(AX)
+	ADDQ BX, AX
+	VMOVUPS Y7, 0(AX)
+	VMOVUPS Y8, 32(AX)
+	ADDQ BX, AX
+	VMOVUPS Y9, 0(AX)
+	VMOVUPS Y10, 32(AX)
+	ADDQ BX, AX
 	VZEROUPPER
 	RET
 

@@ -10,14 +10,19 @@ func avx512Routines() *routines {
 	r.scale = avx512Scale
 	r.scaleByGain = avx512ScaleByGain
 	r.blend = avx512Blend
+	r.clamp = avx512Clamp
 	r.gateSiLU = avx512GateSiLU
 	r.gateSigmoid = avx512GateSigmoid
 	r.rotate = avx512Rotate
 	r.convolve = avx512Convolve
-	r.sumSquares = avx512SumSquares
+	r.dot = avx512Dot
 	r.max = avx512Max
 	r.expSum = avx512ExpSum
 	r.toF16 = avx512ToF16
+	r.nearButterflies = avx512NearButterflies
+	r.farButterflies = avx512FarButterflies
+	r.mulNarrowOne = avx512MulNarrowOne
+	r.mulNarrowFour = avx512MulNarrowFour
 	r.mulDense[denseF32][0] = avx512MulF32x1
 	r.mulDense[denseF32][1] = avx512MulF32x2
 	r.mulDense[denseF32][2] = avx512MulF32x3
@@ -64,6 +69,9 @@ func avx512ScaleByGain(dst *float32, x *float32, gain *float32, n int, factor fl
 func avx512Blend(dst *float32, x *float32, n int, keep float32, take float32)
 
 //go:noescape
+func avx512Clamp(dst *float32, x *float32, n int, low float32, high float32)
+
+//go:noescape
 func avx512GateSiLU(dst *float32, gate *float32, x *float32, n int)
 
 //go:noescape
@@ -76,7 +84,7 @@ func avx512Rotate(low *float32, high *float32, cos *float32, sin *float32, n int
 func avx512Convolve(dst *float32, x0 *float32, x1 *float32, x2 *float32, x3 *float32, taps *float32, n int)
 
 //go:noescape
-func avx512SumSquares(x *float32, n int) float32
+func avx512Dot(x *float32, y *float32, n int) float32
 
 //go:noescape
 func avx512Max(x *float32, n int) float32
@@ -86,6 +94,18 @@ func avx512ExpSum(x *float32, n int, shift float32) float32
 
 //go:noescape
 func avx512ToF16(dst *uint16, x *float32, n int)
+
+//go:noescape
+func avx512NearButterflies(x *float32, signs *float32, n int)
+
+//go:noescape
+func avx512FarButterflies(x *float32, groups int, halfBytes int)
+
+//go:noescape
+func avx512MulNarrowOne(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
+
+//go:noescape
+func avx512MulNarrowFour(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
 
 //go:noescape
 func avx512MulF32x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)

@@ -105,6 +105,31 @@ done1:
 	VZEROUPPER
 	RET
 
+// func avx512Clamp(dst *float32, x *float32, n int, low float32, high float32)
+TEXT ·avx512Clamp(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), BX
+	MOVQ n+16(FP), CX
+	VBROADCASTSS low+24(FP), Z0
+	VBROADCASTSS high+28(FP), Z1
+	CMPQ CX, $16
+	JLT done1
+
+loop1:
+	VMOVUPS 0(BX), Z2
+	VMINPS Z2, Z1, Z2
+	VMAXPS Z2, Z0, Z2
+	VMOVUPS Z2, 0(AX)
+	ADDQ $64, AX
+	ADDQ $64, BX
+	ADDQ $-16, CX
+	CMPQ CX, $16
+	JGE loop1
+
+done1:
+	VZEROUPPER
+	RET
+
 // func avx512GateSiLU(dst *float32, gate *float32, x *float32, n int)
 TEXT ·avx512GateSiLU(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), AX
@@ -304,32 +329,35 @@ done1:
 	VZEROUPPER
 	RET
 
-// func avx512SumSquares(x *float32, n int) float32
-TEXT ·avx512SumSquares(SB), NOSPLIT, $0-20
+// func avx512Dot(x *float32, y *float32, n int) float32
+TEXT ·avx512Dot(SB), NOSPLIT, $0-28
 	MOVQ x+0(FP), AX
-	MOVQ n+8(FP), BX
-	VMOVUPS constants<>+768(SB), Z0
-	CMPQ BX, $16
+	MOVQ y+8(FP), BX
+	MOVQ n+16(FP), CX
+	VMOVUPS constants<>+768(SB), Z1
+	CMPQ CX, $16
 	JLT done1
 
 loop1:
-	VMOVUPS 0(AX), Z1
-	VFMADD231PS Z1, Z1, Z0
+	VMOVUPS 0(AX), Z2
+	VMOVUPS 0(BX), Z0
+	ADDQ $64, BX
+	VFMADD231PS Z0, Z2, Z1
 	ADDQ $64, AX
-	ADDQ $-16, BX
-	CMPQ BX, $16
+	ADDQ $-16, CX
+	CMPQ CX, $16
 	JGE loop1
 
 done1:
-	VSHUFF32X4 $0x4e, Z0, Z0, Z29
-	VADDPS Z29, Z0, Z0
-	VSHUFF32X4 $0xb1, Z0, Z0, Z29
-	VADDPS Z29, Z0, Z0
-	VPERMILPS $0x4e, Z0, Z29
-	VADDPS Z29, Z0, Z0
-	VPERMILPS $0xb1, Z0, Z29
-	VADDPS Z29, Z0, Z0
-	VMOVSS X0, ret+16(FP)
+	VSHUFF32X4 $0x4e, Z1, Z1, Z29
+	VADDPS Z29, Z1, Z1
+	VSHUFF32X4 $0xb1, Z1, Z1, Z29
+	VADDPS Z29, Z1, Z1
+	VPERMILPS $0x4e, Z1, Z29
+	VADDPS Z29, Z1, Z1
+	VPERMILPS $0xb1, Z1, Z29
+	VADDPS Z29, Z1, Z1
+	VMOVSS X1, ret+24(FP)
 	VZEROUPPER
 	RET
 
@@ -436,6 +464,156 @@ loop1:
 	JGE loop1
 
 done1:
+	VZEROUPPER
+	RET
+
+// func avx512NearButterflies(x *float32, signs *float32, n int)
+TEXT ·avx512NearButterflies(SB), NOSPLIT, $0-24
+	MOVQ x+0(FP), AX
+	MOVQ signs+8(FP), BX
+	MOVQ n+16(FP), CX
+	VMOVUPS 0(BX), Z2
+	VMOVUPS 64(BX), Z3
+	VMOVUPS 128(BX), Z4
+	VMOVUPS 192(BX), Z5
+	CMPQ CX, $16
+	JLT done1
+
+loop1:
+	VMOVUPS 0(AX), Z0
+	VPERMILPS $0xb1, Z0, Z1
+	VFMADD231PS Z2, Z0, Z1
+	VPERMILPS $0x4e, Z1, Z0
+	VFMADD231PS Z3, Z1, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VFMADD231PS Z4, Z0, Z1
+	VSHUFF32X4 $0x4e, Z1, Z1, Z0
+	VFMADD231PS Z5, Z1, Z0
+	VMOVUPS Z0, 0(AX)
+	ADDQ $64, AX
+	ADDQ $-16, CX
+	CMPQ CX, $16
+	JGE loop1
+
+done1:
+	VZEROUPPER
+	RET
+
+// func avx512FarButterflies(x *float32, groups int, halfBytes int)
+TEXT ·avx512FarButterflies(SB), NOSPLIT, $0-24
+	MOVQ x+0(FP), AX
+	MOVQ groups+8(FP), BX
+	MOVQ halfBytes+16(FP), CX
+	CMPQ BX, $1
+	JLT done1
+
+loop1:
+	MOVQ AX, DX
+	ADDQ CX, DX
+	MOVQ CX, SI
+	CMPQ SI, $64
+	JLT done2
+
+loop2:
+	VMOVUPS 0(AX), Z0
+	VMOVUPS 0(DX), Z1
+	VADDPS Z1, Z0, Z2
+	VSUBPS Z1, Z0, Z1
+	VMOVUPS Z2, 0(AX)
+	VMOVUPS Z1, 0(DX)
+	ADDQ $64, AX
+	ADDQ $64, DX
+	ADDQ $-64, SI
+	CMPQ SI, $64
+	JGE loop2
+
+done2:
+	MOVQ DX, AX
+	ADDQ $-1, BX
+	CMPQ BX, $1
+	JGE loop1
+
+done1:
+	VZEROUPPER
+	RET
+
+// func avx512MulNarrowOne(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
+TEXT ·avx512MulNarrowOne(SB), NOSPLIT, $0-56
+	MOVQ out+0(FP), AX
+	MOVQ outStride+8(FP), BX
+	MOVQ x+16(FP), CX
+	MOVQ xStride+24(FP), DX
+	MOVQ weights+32(FP), SI
+	MOVQ stride+40(FP), DI
+	MOVQ depth+48(FP), R8
+	VPXORD Z2, Z2, Z2
+	CMPQ R8, $1
+	JLT done1
+
+loop1:
+	VMOVUPS 0(SI), Z0
+	MOVQ CX, R9
+	VBROADCASTSS 0(R9), Z1
+	ADDQ DX, R9
+	VFMADD231PS Z1, Z0, Z2
+	ADDQ $4, CX
+	ADDQ DI, SI
+	ADDQ $-1, R8
+	CMPQ R8, $1
+	JGE loop1
+
+done1:
+	VMOVUPS Z2, 0(AX)
+	ADDQ BX, AX
+	VZEROUPPER
+	RET
+
+// func avx512MulNarrowFour(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
+TEXT ·avx512MulNarrowFour(SB), NOSPLIT, $0-56
+	MOVQ out+0(FP), AX
+	MOVQ outStride+8(FP), BX
+	MOVQ x+16(FP), CX
+	MOVQ xStride+24(FP), DX
+	MOVQ weights+32(FP), SI
+	MOVQ stride+40(FP), DI
+	MOVQ depth+48(FP), R8
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	VPXORD Z5, Z5, Z5
+	CMPQ R8, $1
+	JLT done1
+
+loop1:
+	VMOVUPS 0(SI), Z0
+	MOVQ CX, R9
+	VBROADCASTSS 0(R9), Z1
+	ADDQ DX, R9
+	VFMADD231PS Z1, Z0, Z2
+	VBROADCASTSS 0(R9), Z1
+	ADDQ DX, R9
+	VFMADD231PS Z1, Z0, Z3
+	VBROADCASTSS 0(R9), Z1
+	ADDQ DX, R9
+	VFMADD231PS Z1, Z0, Z4
+	VBROADCASTSS 0(R9), Z1
+	ADDQ DX, R9
+	VFMADD231PS Z1, Z0, Z5
+	ADDQ $4, CX
+	ADDQ DI, SI
+	ADDQ $-1, R8
+	CMPQ R8, $1
+	JGE loop1
+
+done1:
+	VMOVUPS Z2, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Z3, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Z4, 0(AX)
+	ADDQ BX, AX
+	VMOVUPS Z5, 0(AX)
+	ADDQ BX, AX
 	VZEROUPPER
 	RET
 

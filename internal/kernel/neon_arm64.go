@@ -10,14 +10,19 @@ func neonRoutines() *routines {
 	r.scale = neonScale
 	r.scaleByGain = neonScaleByGain
 	r.blend = neonBlend
+	r.clamp = neonClamp
 	r.gateSiLU = neonGateSiLU
 	r.gateSigmoid = neonGateSigmoid
 	r.rotate = neonRotate
 	r.convolve = neonConvolve
-	r.sumSquares = neonSumSquares
+	r.dot = neonDot
 	r.max = neonMax
 	r.expSum = neonExpSum
 	r.toF16 = neonToF16
+	r.nearButterflies = neonNearButterflies
+	r.farButterflies = neonFarButterflies
+	r.mulNarrowOne = neonMulNarrowOne
+	r.mulNarrowFour = neonMulNarrowFour
 	r.mulDense[denseF32][0] = neonMulF32x1
 	r.mulDense[denseF32][1] = neonMulF32x2
 	r.mulDense[denseF32][2] = neonMulF32x3
@@ -64,6 +69,9 @@ func neonScaleByGain(dst *float32, x *float32, gain *float32, n int, factor floa
 func neonBlend(dst *float32, x *float32, n int, keep float32, take float32)
 
 //go:noescape
+func neonClamp(dst *float32, x *float32, n int, low float32, high float32)
+
+//go:noescape
 func neonGateSiLU(dst *float32, gate *float32, x *float32, n int)
 
 //go:noescape
@@ -76,7 +84,7 @@ func neonRotate(low *float32, high *float32, cos *float32, sin *float32, n int)
 func neonConvolve(dst *float32, x0 *float32, x1 *float32, x2 *float32, x3 *float32, taps *float32, n int)
 
 //go:noescape
-func neonSumSquares(x *float32, n int) float32
+func neonDot(x *float32, y *float32, n int) float32
 
 //go:noescape
 func neonMax(x *float32, n int) float32
@@ -86,6 +94,18 @@ func neonExpSum(x *float32, n int, shift float32) float32
 
 //go:noescape
 func neonToF16(dst *uint16, x *float32, n int)
+
+//go:noescape
+func neonNearButterflies(x *float32, signs *float32, n int)
+
+//go:noescape
+func neonFarButterflies(x *float32, groups int, halfBytes int)
+
+//go:noescape
+func neonMulNarrowOne(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
+
+//go:noescape
+func neonMulNarrowFour(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
 
 //go:noescape
 func neonMulF32x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)

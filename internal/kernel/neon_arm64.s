@@ -105,6 +105,36 @@ loop1:
 done1:
 	RET
 
+// func neonClamp(dst *float32, x *float32, n int, low float32, high float32)
+TEXT ·neonClamp(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD n+16(FP), R2
+	FMOVS low+24(FP), F0
+	VDUP V0.S[0], V0.S4
+	FMOVS high+28(FP), F1
+	VDUP V1.S[0], V1.S4
+	CMP $4, R2
+	BLT done1
+
+loop1:
+	FMOVQ 0(R1), F2
+	WORD $0x6ea1e45e // FCMGT [V30 V2 V1]
+	WORD $0x6e621c3e // BSL [V30 V1 V2]
+	VMOV V30.B16, V2.B16
+	WORD $0x6ea2e41e // FCMGT [V30 V0 V2]
+	WORD $0x6e621c1e // BSL [V30 V0 V2]
+	VMOV V30.B16, V2.B16
+	FMOVQ F2, 0(R0)
+	ADD $16, R0
+	ADD $16, R1
+	ADD $-4, R2
+	CMP $4, R2
+	BGE loop1
+
+done1:
+	RET
+
 // func neonGateSiLU(dst *float32, gate *float32, x *float32, n int)
 TEXT ·neonGateSiLU(SB), NOSPLIT, $0-32
 	MOVW $0x42a00000, R15
@@ -570,42 +600,51 @@ loop1:
 done1:
 	RET
 
-// func neonSumSquares(x *float32, n int) float32
-TEXT ·neonSumSquares(SB), NOSPLIT, $0-20
+// func neonDot(x *float32, y *float32, n int) float32
+TEXT ·neonDot(SB), NOSPLIT, $0-28
 	MOVW $0x00000000, R15
 	VDUP R15, V29.S4
 	MOVD x+0(FP), R0
-	MOVD n+8(FP), R1
-	VMOV V29.B16, V0.B16
+	MOVD y+8(FP), R1
+	MOVD n+16(FP), R2
 	VMOV V29.B16, V1.B16
 	VMOV V29.B16, V2.B16
 	VMOV V29.B16, V3.B16
-	CMP $16, R1
+	VMOV V29.B16, V4.B16
+	CMP $16, R2
 	BLT done1
 
 loop1:
-	FMOVQ 0(R0), F4
-	WORD $0x4e24cc80 // FMLA [V0 V4 V4]
-	FMOVQ 16(R0), F4
-	WORD $0x4e24cc81 // FMLA [V1 V4 V4]
-	FMOVQ 32(R0), F4
-	WORD $0x4e24cc82 // FMLA [V2 V4 V4]
-	FMOVQ 48(R0), F4
-	WORD $0x4e24cc83 // FMLA [V3 V4 V4]
+	FMOVQ 0(R0), F5
+	FMOVQ 0(R1), F0
+	ADD $16, R1
+	WORD $0x4e20cca1 // FMLA [V1 V5 V0]
+	FMOVQ 16(R0), F5
+	FMOVQ 0(R1), F0
+	ADD $16, R1
+	WORD $0x4e20cca2 // FMLA [V2 V5 V0]
+	FMOVQ 32(R0), F5
+	FMOVQ 0(R1), F0
+	ADD $16, R1
+	WORD $0x4e20cca3 // FMLA [V3 V5 V0]
+	FMOVQ 48(R0), F5
+	FMOVQ 0(R1), F0
+	ADD $16, R1
+	WORD $0x4e20cca4 // FMLA [V4 V5 V0]
 	ADD $64, R0
-	ADD $-16, R1
-	CMP $16, R1
+	ADD $-16, R2
+	CMP $16, R2
 	BGE loop1
 
 done1:
-	WORD $0x4e22d400 // FADD [V0 V0 V2]
 	WORD $0x4e23d421 // FADD [V1 V1 V3]
-	WORD $0x4e21d400 // FADD [V0 V0 V1]
-	VEXT $8, V0.B16, V0.B16, V31.B16
-	WORD $0x4e3fd400 // FADD [V0 V0 V31]
-	VREV64 V0.S4, V31.S4
-	WORD $0x4e3fd400 // FADD [V0 V0 V31]
-	FMOVS F0, ret+16(FP)
+	WORD $0x4e24d442 // FADD [V2 V2 V4]
+	WORD $0x4e22d421 // FADD [V1 V1 V2]
+	VEXT $8, V1.B16, V1.B16, V31.B16
+	WORD $0x4e3fd421 // FADD [V1 V1 V31]
+	VREV64 V1.S4, V31.S4
+	WORD $0x4e3fd421 // FADD [V1 V1 V31]
+	FMOVS F1, ret+24(FP)
 	RET
 
 // func neonMax(x *float32, n int) float32
@@ -903,6 +942,228 @@ loop1:
 	BGE loop1
 
 done1:
+	RET
+
+// func neonNearButterflies(x *float32, signs *float32, n int)
+TEXT ·neonNearButterflies(SB), NOSPLIT, $0-24
+	MOVD x+0(FP), R0
+	MOVD signs+8(FP), R1
+	MOVD n+16(FP), R2
+	FMOVQ 0(R1), F5
+	FMOVQ 64(R1), F6
+	CMP $16, R2
+	BLT done1
+
+loop1:
+	FMOVQ 0(R0), F0
+	VREV64 V0.S4, V4.S4
+	WORD $0x4e25cc04 // FMLA [V4 V0 V5]
+	VEXT $8, V4.B16, V4.B16, V0.B16
+	WORD $0x4e26cc80 // FMLA [V0 V4 V6]
+	FMOVQ 16(R0), F1
+	VREV64 V1.S4, V4.S4
+	WORD $0x4e25cc24 // FMLA [V4 V1 V5]
+	VEXT $8, V4.B16, V4.B16, V1.B16
+	WORD $0x4e26cc81 // FMLA [V1 V4 V6]
+	FMOVQ 32(R0), F2
+	VREV64 V2.S4, V4.S4
+	WORD $0x4e25cc44 // FMLA [V4 V2 V5]
+	VEXT $8, V4.B16, V4.B16, V2.B16
+	WORD $0x4e26cc82 // FMLA [V2 V4 V6]
+	FMOVQ 48(R0), F3
+	VREV64 V3.S4, V4.S4
+	WORD $0x4e25cc64 // FMLA [V4 V3 V5]
+	VEXT $8, V4.B16, V4.B16, V3.B16
+	WORD $0x4e26cc83 // FMLA [V3 V4 V6]
+	WORD $0x4e21d404 // FADD [V4 V0 V1]
+	WORD $0x4ea1d401 // FSUB [V1 V0 V1]
+	WORD $0x4e23d440 // FADD [V0 V2 V3]
+	WORD $0x4ea3d443 // FSUB [V3 V2 V3]
+	WORD $0x4e20d482 // FADD [V2 V4 V0]
+	WORD $0x4ea0d480 // FSUB [V0 V4 V0]
+	WORD $0x4e23d424 // FADD [V4 V1 V3]
+	WORD $0x4ea3d423 // FSUB [V3 V1 V3]
+	FMOVQ F2, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F0, 32(R0)
+	FMOVQ F3, 48(R0)
+	ADD $64, R0
+	ADD $-16, R2
+	CMP $16, R2
+	BGE loop1
+
+done1:
+	RET
+
+// func neonFarButterflies(x *float32, groups int, halfBytes int)
+TEXT ·neonFarButterflies(SB), NOSPLIT, $0-24
+	MOVD x+0(FP), R0
+	MOVD groups+8(FP), R1
+	MOVD halfBytes+16(FP), R2
+	CMP $1, R1
+	BLT done1
+
+loop1:
+	MOVD R0, R3
+	ADD R2, R3
+	MOVD R2, R4
+	CMP $16, R4
+	BLT done2
+
+loop2:
+	FMOVQ 0(R0), F0
+	FMOVQ 0(R3), F1
+	WORD $0x4e21d402 // FADD [V2 V0 V1]
+	WORD $0x4ea1d401 // FSUB [V1 V0 V1]
+	FMOVQ F2, 0(R0)
+	FMOVQ F1, 0(R3)
+	ADD $16, R0
+	ADD $16, R3
+	ADD $-16, R4
+	CMP $16, R4
+	BGE loop2
+
+done2:
+	MOVD R3, R0
+	ADD $-1, R1
+	CMP $1, R1
+	BGE loop1
+
+done1:
+	RET
+
+// func neonMulNarrowOne(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
+TEXT ·neonMulNarrowOne(SB), NOSPLIT, $0-56
+	MOVD out+0(FP), R0
+	MOVD outStride+8(FP), R1
+	MOVD x+16(FP), R2
+	MOVD xStride+24(FP), R3
+	MOVD weights+32(FP), R4
+	MOVD stride+40(FP), R5
+	MOVD depth+48(FP), R6
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	CMP $1, R6
+	BLT done1
+
+loop1:
+	FMOVQ 0(R4), F0
+	FMOVQ 16(R4), F1
+	FMOVQ 32(R4), F2
+	FMOVQ 48(R4), F3
+	MOVD R2, R7
+	FMOVS 0(R7), F4
+	VDUP V4.S[0], V4.S4
+	ADD R3, R7
+	WORD $0x4e24cc05 // FMLA [V5 V0 V4]
+	WORD $0x4e24cc26 // FMLA [V6 V1 V4]
+	WORD $0x4e24cc47 // FMLA [V7 V2 V4]
+	WORD $0x4e24cc68 // FMLA [V8 V3 V4]
+	ADD $4, R2
+	ADD R5, R4
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop1
+
+done1:
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 16(R0)
+	FMOVQ F7, 32(R0)
+	FMOVQ F8, 48(R0)
+	ADD R1, R0
+	RET
+
+// func neonMulNarrowFour(out *float32, outStride int, x *float32, xStride int, weights *float32, stride int, depth int)
+TEXT ·neonMulNarrowFour(SB), NOSPLIT, $0-56
+	MOVD out+0(FP), R0
+	MOVD outStride+8(FP), R1
+	MOVD x+16(FP), R2
+	MOVD xStride+24(FP), R3
+	MOVD weights+32(FP), R4
+	MOVD stride+40(FP), R5
+	MOVD depth+48(FP), R6
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	VMOVI $0, V20.B16
+	CMP $1, R6
+	BLT done1
+
+loop1:
+	FMOVQ 0(R4), F0
+	FMOVQ 16(R4), F1
+	FMOVQ 32(R4), F2
+	FMOVQ 48(R4), F3
+	MOVD R2, R7
+	FMOVS 0(R7), F4
+	VDUP V4.S[0], V4.S4
+	ADD R3, R7
+	WORD $0x4e24cc05 // FMLA [V5 V0 V4]
+	WORD $0x4e24cc26 // FMLA [V6 V1 V4]
+	WORD $0x4e24cc47 // FMLA [V7 V2 V4]
+	WORD $0x4e24cc68 // FMLA [V8 V3 V4]
+	FMOVS 0(R7), F4
+	VDUP V4.S[0], V4.S4
+	ADD R3, R7
+	WORD $0x4e24cc09 // FMLA [V9 V0 V4]
+	WORD $0x4e24cc2a // FMLA [V10 V1 V4]
+	WORD $0x4e24cc4b // FMLA [V11 V2 V4]
+	WORD $0x4e24cc6c // FMLA [V12 V3 V4]
+	FMOVS 0(R7), F4
+	VDUP V4.S[0], V4.S4
+	ADD R3, R7
+	WORD $0x4e24cc0d // FMLA [V13 V0 V4]
+	WORD $0x4e24cc2e // FMLA [V14 V1 V4]
+	WORD $0x4e24cc4f // FMLA [V15 V2 V4]
+	WORD $0x4e24cc70 // FMLA [V16 V3 V4]
+	FMOVS 0(R7), F4
+	VDUP V4.S[0], V4.S4
+	ADD R3, R7
+	WORD $0x4e24cc11 // FMLA [V17 V0 V4]
+	WORD $0x4e24cc32 // FMLA [V18 V1 V4]
+	WORD $0x4e24cc53 // FMLA [V19 V2 V4]
+	WORD $0x4e24cc74 // FMLA [V20 V3 V4]
+	ADD $4, R2
+	ADD R5, R4
+	ADD $-1, R6
+	CMP $1, R6
+	BGE loop1
+
+done1:
+	FMOVQ F5, 0(R0)
+	FMOVQ F6, 16(R0)
+	FMOVQ F7, 32(R0)
+	FMOVQ F8, 48(R0)
+	ADD R1, R0
+	FMOVQ F9, 0(R0)
+	FMOVQ F10, 16(R0)
+	FMOVQ F11, 32(R0)
+	FMOVQ F12, 48(R0)
+	ADD R1, R0
+	FMOVQ F13, 0(R0)
+	FMOVQ F14, 16(R0)
+	FMOVQ F15, 32(R0)
+	FMOVQ F16, 48(R0)
+	ADD R1, R0
+	FMOVQ F17, 0(R0)
+	FMOVQ F18, 16(R0)
+	FMOVQ F19, 32(R0)
+	FMOVQ F20, 48(R0)
+	ADD R1, R0
 	RET
 
 // func neonMulF32x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)

@@ -7,6 +7,24 @@ import (
 	"github.com/idem-llm/idem/internal/quant"
 )
 
+// rowRoutines are the generated functions that work along a row.
+type rowRoutines struct {
+	add, gateSiLU, gateSigmoid  func(dst, a, b *float32, n int)
+	scale                       func(dst, x *float32, n int, factor float32)
+	scaleByGain                 func(dst, x, gain *float32, n int, factor float32)
+	blend                       func(dst, x *float32, n int, keep, take float32)
+	clamp                       func(dst, x *float32, n int, low, high float32)
+	rotate                      func(low, high, cos, sin *float32, n int)
+	convolve                    func(dst, x0, x1, x2, x3, taps *float32, n int)
+	dot                         func(x, y *float32, n int) float32
+	max                         func(x *float32, n int) float32
+	expSum                      func(x *float32, n int, shift float32) float32
+	toF16                       func(dst *uint16, x *float32, n int)
+	nearButterflies             func(x, signs *float32, n int)
+	farButterflies              func(x *float32, groups, halfBytes int)
+	mulNarrowOne, mulNarrowFour func(out *float32, outStride int, x *float32, xStride int, weights *float32, stride, depth int)
+}
+
 // Add writes a + b.
 func (s *Set) Add(dst, a, b []float32) {
 	a, b = a[:len(dst)], b[:len(dst)]
@@ -40,6 +58,18 @@ func (s *Set) Blend(dst, x []float32, keep, take float32) {
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = fma(x[i], take, float32(dst[i]*keep))
+	}
+}
+
+// Clamp writes x, cut to a range. NaN stays.
+func (s *Set) Clamp(dst, x []float32, low, high float32) {
+	x = x[:len(dst)]
+	n := s.vectorPart(len(dst))
+	if n > 0 {
+		s.simd.clamp(&dst[0], &x[0], n, low, high)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = greater(low, lesser(high, x[i]))
 	}
 }
 
@@ -96,24 +126,31 @@ func (s *Set) ToF16(dst []uint16, x []float32) {
 // folds reports whether the assembly can take a whole sum of n values; a sum is never split.
 func (s *Set) folds(n int) bool { return n > 0 && s.vectorPart(n) == n }
 
-func (s *Set) sumSquares(x []float32) float32 {
+// Dot is the sum of x ⊙ y.
+func (s *Set) Dot(x, y []float32) float32 {
+	y = y[:len(x)]
 	if s.folds(len(x)) {
-		return s.simd.sumSquares(&x[0], len(x))
+		return s.simd.dot(&x[0], &y[0], len(x))
 	}
 	var sums lanes
 	for i, v := range x {
-		sums[i%len(sums)] = fma(v, v, sums[i%len(sums)])
+		sums[i%len(sums)] = fma(v, y[i], sums[i%len(sums)])
 	}
 	return sums.fold(plus)
 }
 
 // InverseLength is 1/√(Σx² + eps).
-func (s *Set) InverseLength(x []float32, eps float32) float32 { return 1 / sqrt(s.sumSquares(x)+eps) }
+func (s *Set) InverseLength(x []float32, eps float32) float32 { return 1 / sqrt(s.Dot(x, x)+eps) }
 
 // Norm writes x/√(mean(x²) + eps)·gain.
 func (s *Set) Norm(dst, x, gain []float32, eps float32) {
+	x = x[:len(gain)]
+	s.ScaleByGain(dst, x, gain, 1/sqrt(s.Dot(x, x)/float32(len(x))+eps))
+}
+
+// ScaleByGain writes x·factor·gain.
+func (s *Set) ScaleByGain(dst, x, gain []float32, factor float32) {
 	dst, x = dst[:len(gain)], x[:len(gain)]
-	factor := 1 / sqrt(s.sumSquares(x)/float32(len(x))+eps)
 	n := s.vectorPart(len(x))
 	if n > 0 {
 		s.simd.scaleByGain(&dst[0], &x[0], &gain[0], n, factor)

@@ -23,18 +23,10 @@ type Set struct {
 
 // routines are the generated functions. Their strides are in bytes.
 type routines struct {
-	add, gateSiLU, gateSigmoid func(dst, a, b *float32, n int)
-	scale                      func(dst, x *float32, n int, factor float32)
-	scaleByGain                func(dst, x, gain *float32, n int, factor float32)
-	blend                      func(dst, x *float32, n int, keep, take float32)
-	rotate                     func(low, high, cos, sin *float32, n int)
-	convolve                   func(dst, x0, x1, x2, x3, taps *float32, n int)
-	sumSquares, max            func(x *float32, n int) float32
-	expSum                     func(x *float32, n int, shift float32) float32
-	toF16                      func(dst *uint16, x *float32, n int)
-	quantise                   func(dst *byte, dstStride int, src *float32, blocks int)
-	delta                      func(state, steps, v *float32, vStride int, out *float32, outStride, keyDim, tokens int)
-	peakInt8, peakFloat        func(products int)
+	rowRoutines
+	quantise            func(dst *byte, dstStride int, src *float32, blocks int)
+	delta               func(state, steps, v *float32, vStride int, out *float32, outStride, keyDim, tokens int)
+	peakInt8, peakFloat func(products int)
 
 	mulQuant [len(layout.Quants)]func(out *float32, outStride int, x *byte, xStride int, weights *byte, groups, rows int)
 	mulDense [denseFormats][layout.DenseRows]func(

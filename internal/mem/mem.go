@@ -38,6 +38,13 @@ func (r *Region) Release(part []byte) {
 	}
 }
 
+// Expect asks the system to start reading a part of a mapped file, and does not wait for it.
+func Expect(part []byte) {
+	start := unsafe.Pointer(unsafe.SliceData(part))
+	before := int(uintptr(start) % uintptr(os.Getpagesize()))
+	readAhead(unsafe.Slice((*byte)(unsafe.Add(start, -before)), before+len(part)))
+}
+
 // Close frees the region. A nil region is already free.
 func (r *Region) Close() error {
 	if r == nil || r.whole == nil {
@@ -48,8 +55,13 @@ func (r *Region) Close() error {
 	return free(whole)
 }
 
-// As views suitably aligned bytes as numbers.
-func As[T float32 | uint16](b []byte) []T {
+// Bytes is the inverse of As.
+func Bytes(x []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(x))), 4*len(x))
+}
+
+// As views suitably aligned bytes as numbers, or arrays of them.
+func As[T any](b []byte) []T {
 	var zero T
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(zero)))
 }

@@ -25,6 +25,8 @@ type value struct {
 	floats, codes *buffer
 }
 
+func newValue(width int) *value { return &value{width: width, stride: paddedStride(width)} }
+
 // paddedStride has room for whole panels, and one more cache line so that rows fall into different sets.
 func paddedStride(width int) int { return roundUp(width, layout.DensePanel) + cacheLine/4 }
 
@@ -36,6 +38,31 @@ func (v *value) row(i int) []float32 { return v.rows().Row(i, v.width) }
 
 func (p *pass) quantised(v *value) kernel.Quantised {
 	return kernel.NewQuantised(v.codes.bytes, p.rowCount(v))
+}
+
+// forms tells in which of its two forms some products read a value.
+type forms struct{ floats, codes bool }
+
+func (f *forms) add(m *packedMatrix) {
+	f.codes = f.codes || m.IsQuantised()
+	f.floats = f.floats || !m.IsQuantised()
+}
+
+// operand is the input of a product. Only the form that the weights take need be there.
+type operand struct {
+	floats kernel.Rows
+	codes  kernel.Quantised
+}
+
+// operand returns v, which has so many rows in this pass, from a later row on.
+func (v *value) operand(rows, from int) (x operand) {
+	if v.floats != nil {
+		x.floats = v.rows().From(from, 0)
+	}
+	if v.codes != nil {
+		x.codes = kernel.NewQuantised(v.codes.bytes, rows).From(from, 0)
+	}
+	return x
 }
 
 // place gives each buffer the lowest offset that is free for its whole life, and returns their extent.
@@ -70,6 +97,11 @@ func (c *carver) floats(n int) []float32 {
 		return nil
 	}
 	return c.memory[from:c.used:c.used][:n]
+}
+
+func (c *carver) bytes(n int) []byte {
+	b := mem.Bytes(c.floats(ceilDiv(n, 4)))
+	return b[:min(n, len(b))]
 }
 
 func (c *carver) rows(rows, stride int) kernel.Rows {

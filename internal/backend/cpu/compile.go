@@ -12,10 +12,12 @@ import (
 // compiler turns ops into stages and sizes the memory that they need.
 type compiler struct {
 	*program
-	packing map[*backend.Matrix]*packedMatrix
-	mapped  map[*backend.Matrix]bool
-	planes  map[backend.Plane]planePlace
-	err     error
+	packing    map[*backend.Matrix]*packedMatrix
+	experts    map[backend.Expert]*expert
+	allExperts []*expert // in the order of their use
+	mapped     map[*backend.Matrix]bool
+	planes     map[backend.Plane]planePlace
+	err        error
 
 	// The entry that is being compiled.
 	*entry
@@ -27,7 +29,8 @@ type compiler struct {
 
 // layOut builds a program that has no memory yet.
 func (b *Backend) layOut(plan *backend.Plan, limits backend.Limits) (*program, error) {
-	if limits.Rows < 1 || limits.Logits < 1 || limits.Context < 1 || limits.Pages < 0 || limits.Slots < 0 || limits.Drafts < 0 {
+	if limits.Rows < 1 || limits.Logits < 1 || limits.Context < 1 || limits.Pages < 0 || limits.Slots < 0 || limits.Drafts < 0 ||
+		limits.Experts < 0 {
 		return nil, fmt.Errorf("limits %+v leave no room for a pass", limits)
 	}
 	if err := plan.Check(); err != nil {
@@ -36,17 +39,14 @@ func (b *Backend) layOut(plan *backend.Plan, limits backend.Limits) (*program, e
 	c := &compiler{
 		program: &program{Options: b.options, kernels: b.kernels, limits: limits, vocab: math.MaxInt32},
 		packing: map[*backend.Matrix]*packedMatrix{}, mapped: map[*backend.Matrix]bool{}, planes: map[backend.Plane]planePlace{},
+		experts: map[backend.Expert]*expert{},
 	}
 	ops := plan.Ops
 	if plan.Draft != nil {
 		ops = slices.Concat(ops, plan.Draft.Ops)
 	}
-	for _, op := range ops { // the weights lie in the order of their use
-		if linear, ok := op.(backend.Linear); ok {
-			if err := c.addMatrix(linear.Weight); err != nil {
-				return nil, err
-			}
-		}
+	if err := c.addWeights(ops); err != nil {
+		return nil, err
 	}
 	c.compileEntry(&c.main, plan, backend.None)
 	if plan.Draft != nil {
@@ -84,7 +84,7 @@ func (c *compiler) compileEntry(e *entry, plan *backend.Plan, hidden backend.Val
 func (c *compiler) survey() {
 	c.values, c.readers = nil, make([][]backend.Op, len(c.plan.Widths))
 	for _, width := range c.plan.Widths {
-		c.values = append(c.values, &value{width: width, stride: paddedStride(width)})
+		c.values = append(c.values, newValue(width))
 	}
 	for _, op := range c.plan.Ops {
 		in, out := op.Operands()
@@ -121,6 +121,22 @@ func (c *compiler) compile(op backend.Op) {
 		c.conv(op)
 	case backend.Delta:
 		c.delta(op)
+	case backend.Route:
+		c.route(op)
+	case backend.Experts:
+		c.compileExperts(op)
+	case backend.Mix:
+		c.mix(op)
+	case backend.Hadamard:
+		c.hadamard(op)
+	case backend.Activate:
+		c.activate(op)
+	case backend.Mean:
+		c.mean(op)
+	case backend.Affinity:
+		c.affinity(op)
+	case backend.NGram:
+		c.ngram(op)
 	case backend.Store:
 		c.store(op)
 	case backend.Shift:
@@ -163,11 +179,20 @@ func (c *compiler) maxRows(v *value) int {
 // use declares that the stage that is being built reads or writes the floats of some values.
 func (c *compiler) use(values ...*value) {
 	for _, v := range values {
-		c.keep(&v.floats, 4*c.maxRows(v)*v.stride)
+		c.useForms(v, forms{floats: true}, c.maxRows(v))
 	}
 }
 
-func (c *compiler) useCodes(v *value) { c.keep(&v.codes, kernel.QuantisedBytes(c.maxRows(v), v.width)) }
+func (c *compiler) useCodes(v *value) { c.useForms(v, forms{codes: true}, c.maxRows(v)) }
+
+func (c *compiler) useForms(v *value, f forms, rows int) {
+	if f.floats {
+		c.keep(&v.floats, 4*rows*v.stride)
+	}
+	if f.codes {
+		c.keep(&v.codes, kernel.QuantisedBytes(rows, v.width))
+	}
+}
 
 // dumpStage shows one op's output. Standing between two ops, it also keeps them from sharing a stage.
 type dumpStage struct {

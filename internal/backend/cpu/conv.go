@@ -10,7 +10,8 @@ import (
 type convStage struct {
 	wholePlane
 	in, out  *value
-	held     int // earlier rows that an output reads
+	held     int // earlier rows that an output reaches back over
+	dilation int
 	channels int // of one task
 	filter   func(dst []float32, inputs [][]float32, channel int)
 	log      draftLog
@@ -18,20 +19,22 @@ type convStage struct {
 
 func (c *compiler) conv(op backend.Conv) {
 	k, packed := c.kernels, kernel.PackTaps(op.Kernel, op.Taps)
-	c.addConv(op.Plane, op.In, op.Out, op.Taps-1, func(dst []float32, inputs [][]float32, channel int) {
+	c.addConv(op.Plane, c.values[op.In], c.values[op.Out], op.Taps, op.Skip+1, func(dst []float32, inputs [][]float32, channel int) {
 		k.Convolve(dst, inputs, packed[channel*op.Taps:])
 	})
 }
 
-func (c *compiler) shift(op backend.Shift) {
-	c.addConv(op.Plane, op.In, op.Out, 1, func(dst []float32, inputs [][]float32, _ int) { copy(dst, inputs[0]) })
+func (c *compiler) shift(op backend.Shift) { c.addShift(op.Plane, c.values[op.In], c.values[op.Out]) }
+
+func (c *compiler) addShift(plane backend.Plane, in, out *value) {
+	c.addConv(plane, in, out, 2, 1, func(dst []float32, inputs [][]float32, _ int) { copy(dst, inputs[0]) })
 }
 
-func (c *compiler) addConv(plane backend.Plane, in, out backend.Value, held int, filter func([]float32, [][]float32, int)) {
-	s := &convStage{in: c.values[in], out: c.values[out], held: held, filter: filter}
+func (c *compiler) addConv(plane backend.Plane, in, out *value, taps, dilation int, filter func([]float32, [][]float32, int)) {
+	s := &convStage{in: in, out: out, held: (taps - 1) * dilation, dilation: dilation, filter: filter}
 	// Rows come from far away, so strips are as long as leaves each thread two.
 	s.channels = roundUp(ceilDiv(s.in.width, 2*c.Threads), layout.Lanes)
-	s.wholePlane = c.addWholePlane(plane, held*s.in.width)
+	s.wholePlane = c.addWholePlane(plane, s.held*s.in.width)
 	c.stages = append(c.stages, s)
 	c.use(s.in, s.out)
 	s.log = c.addLog(s, s.in.width)
@@ -78,7 +81,7 @@ func (s *convStage) task(w *worker, i int) {
 	}
 	for t := range r.Tokens {
 		w.inputs = w.inputs[:0]
-		for n := t - s.held; n <= t; n++ {
+		for n := t - s.held; n <= t; n += s.dilation {
 			w.inputs = append(w.inputs, strip.input(n))
 		}
 		s.filter(s.out.rows().From(r.firstRow+t, strip.channel).Data[:strip.width], w.inputs, strip.channel)

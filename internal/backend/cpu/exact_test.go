@@ -24,16 +24,23 @@ var (
 	oddShape   = shape{width: 50, heads: 6, kvHeads: 2, headDim: 70, pairs: 19, keyDim: 11, valueDim: 39, taps: 3}
 )
 
+var testLimits = backend.Limits{
+	Rows: sequences * maxChunk, Logits: sequences * maxChunk, Context: longRow, Pages: sequences * testPages, Slots: 2 * sequences,
+	Drafts: sequences * maxDrafts,
+}
+
 func compileForTest(t *testing.T, plan *backend.Plan, options Options) backend.Program {
+	t.Helper()
+	return compileWithLimits(t, plan, options, testLimits)
+}
+
+func compileWithLimits(t *testing.T, plan *backend.Plan, options Options, limits backend.Limits) backend.Program {
 	t.Helper()
 	b, err := New(options)
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := b.Compile(plan, backend.Limits{
-		Rows: sequences * maxChunk, Logits: sequences * maxChunk, Context: longRow, Pages: sequences * testPages, Slots: 2 * sequences,
-		Drafts: sequences * maxDrafts,
-	})
+	p, err := b.Compile(plan, limits)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -34,13 +34,13 @@ type linearStage struct {
 }
 
 type product struct {
-	weight *kernel.Matrix
+	weight *packedMatrix
 	bias   []float32
 	out    *value
 }
 
 func (c *compiler) linear(op backend.Linear) {
-	in, out, weight := c.values[op.In], c.values[op.Out], c.packing[op.Weight].Matrix
+	in, out, weight := c.values[op.In], c.values[op.Out], c.packing[op.Weight]
 	if weight.IsQuantised() {
 		c.quantise(in)
 	}
@@ -70,11 +70,7 @@ func (s *linearStage) task(_ *worker, i int) {
 	weight, bias := products[0].weight, products[0].bias
 	column := panel * weight.PanelWidth()
 	out := products[0].out.rows().From(row, column)
-	if weight.IsQuantised() {
-		s.kernels.MulQuantised(out, s.quantised(s.in).From(row, 0), rows, weight, panel)
-	} else {
-		s.kernels.MulFloat(out, s.in.rows().From(row, 0), rows, weight, panel)
-	}
+	s.multiply(out, s.in.operand(s.rows, row), rows, weight, panel)
 	for r := 0; bias != nil && r < rows; r++ {
 		sums := out.Row(r, min(weight.PanelWidth(), len(bias)-column))
 		s.kernels.Add(sums, sums, bias[column:])
@@ -83,12 +79,14 @@ func (s *linearStage) task(_ *worker, i int) {
 
 // gatedStage is the first half of a quantised MLP. A panel of outputs is also one block of the next
 // product's input, so a task takes it from the two products to int8 without leaving the cache.
+// Where another op comes between, it stops at the floats.
 type gatedStage struct {
 	*program
 	tiling
 	in, out  *value
-	gate, up *kernel.Matrix
-	activate func(dst, gate, x []float32)
+	gate, up *packedMatrix
+	gating   gating
+	toCodes  bool // only one quantised product reads out
 }
 
 // fuseGatedLinear returns how many of the first ops it has compiled into a gatedStage.
@@ -100,19 +98,21 @@ func (c *compiler) fuseGatedLinear(ops []backend.Op) int {
 	gate, up := ops[0].(backend.Linear), ops[1].(backend.Linear)
 	mix, ok := ops[2].(backend.Gate)
 	if !ok || mix.Gate != gate.Out || mix.In != up.Out || gate.In != up.In || gate.Bias != nil || up.Bias != nil ||
-		len(c.readers[gate.Out]) != 1 || len(c.readers[up.Out]) != 1 || len(c.readers[mix.Out]) != 1 ||
-		!c.isQuantisedLinear(c.readers[mix.Out][0]) || slices.Contains([]backend.Value{gate.Out, up.Out, mix.Out}, c.plan.Logits) {
+		gate.Weight.Rows != up.Weight.Rows ||
+		len(c.readers[gate.Out]) != 1 || len(c.readers[up.Out]) != 1 ||
+		slices.Contains([]backend.Value{gate.Out, up.Out, mix.Out}, c.plan.Logits) {
 		return 0
 	}
 	s := &gatedStage{
 		program: c.program, in: c.values[gate.In], out: c.values[mix.Out],
-		gate: c.packing[gate.Weight].Matrix, up: c.packing[up.Weight].Matrix, activate: c.activation(mix.Activation),
+		gate: c.packing[gate.Weight], up: c.packing[up.Weight], gating: c.gating(mix),
 	}
 	s.panels = s.gate.Panels()
+	s.toCodes = len(c.readers[mix.Out]) == 1 && c.isQuantisedLinear(c.readers[mix.Out][0])
 	c.quantise(s.in)
 	c.stages = append(c.stages, s)
 	c.useCodes(s.in)
-	c.useCodes(s.out)
+	c.useForms(s.out, forms{floats: !s.toCodes, codes: s.toCodes}, c.maxRows(s.out))
 	c.needScratch(func(scratch *carver) { s.carve(scratch, blockRows) })
 	return length
 }
@@ -131,9 +131,15 @@ func (s *gatedStage) prepare() int { return s.divide(s.rowCount(s.in)) }
 func (s *gatedStage) task(w *worker, i int) {
 	row, rows, panel := s.tile(i)
 	gate, up := s.carve(&carver{memory: w.scratch}, rows)
-	x := s.quantised(s.in).From(row, 0)
-	s.kernels.MulQuantised(gate, x, rows, s.gate, panel)
-	s.kernels.MulQuantised(up, x, rows, s.up, panel)
-	s.activate(gate.Data, gate.Data, up.Data)
-	s.kernels.QuantiseBlock(s.quantised(s.out).From(row, panel*layout.QuantPanel), gate.Data)
+	x, column := s.in.operand(s.rows, row), panel*layout.QuantPanel
+	s.multiply(gate, x, rows, s.gate, panel)
+	s.multiply(up, x, rows, s.up, panel)
+	s.gating.apply(gate.Data, s.gating.cutGate(gate.Data, gate.Data), s.gating.cutInput(up.Data, up.Data))
+	if s.toCodes {
+		s.kernels.QuantiseBlock(s.quantised(s.out).From(row, column), gate.Data)
+		return
+	}
+	for r := range rows {
+		copy(s.out.row(row + r)[column:], gate.Row(r, layout.QuantPanel))
+	}
 }

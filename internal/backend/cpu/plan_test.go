@@ -46,7 +46,11 @@ func (p *planner) matrix(rows, cols int) *backend.Matrix {
 		t = quant.F16
 	}
 	data := make([]byte, rows*t.RowBytes(cols))
-	quant.Encode(t, data, p.uniform(rows*cols, 0, 0.2))
+	if t.CanEncode() {
+		quant.Encode(t, data, p.uniform(rows*cols, 0, 0.2))
+	} else {
+		quant.Random(t, data, 0.1, p.random)
+	}
 	return &backend.Matrix{Name: "test", Rows: rows, Cols: cols, Stored: t, Type: t, Data: data}
 }
 

@@ -17,10 +17,13 @@ type program struct {
 	main, draft        entry
 	vocab, recallWidth int
 	replaying          replayJob
-	packed             []*packedMatrix
+	packed             []*packedMatrix // at load
+	grouping           grouping
+	cache              expertCache
+	packer             packer // for the cache
 
 	// Sizes in bytes.
-	packedBytes, mappedBytes, bufferBytes, workerBytes, encodedBytes, pageBytes, slotBytes int
+	packedBytes, expertBytes, mappedBytes, bufferBytes, workerBytes, encodedBytes, pageBytes, slotBytes int
 
 	weights, scratch, pages, slots *mem.Region
 	pool                           *pool
@@ -43,11 +46,21 @@ type stage interface {
 	prepare() int
 }
 
+// driver is a stage that runs its jobs itself.
+type driver interface{ drive() error }
+
+func (p *program) perform(s stage) error {
+	if d, ok := s.(driver); ok {
+		return d.drive()
+	}
+	return p.pool.run(s, s.prepare())
+}
+
 func (p *program) Limits() backend.Limits { return p.limits }
 
 func (p *program) Footprint() backend.Footprint {
 	return backend.Footprint{
-		Weights: int64(p.packedBytes + p.mappedBytes), Scratch: int64(p.scratchBytes()),
+		Weights: int64(p.packedBytes + p.expertBytes + p.mappedBytes), Experts: int64(p.expertBytes), Scratch: int64(p.scratchBytes()),
 		Page: int64(p.pageBytes), Slot: int64(p.slotBytes),
 	}
 }
@@ -59,7 +72,7 @@ func (p *program) allocate() error {
 		region **mem.Region
 		size   int
 	}{
-		{&p.weights, p.packedBytes}, {&p.scratch, p.scratchBytes()},
+		{&p.weights, p.packedBytes + p.expertBytes}, {&p.scratch, p.scratchBytes()},
 		{&p.pages, p.limits.Pages * p.pageBytes}, {&p.slots, p.limits.Slots * p.slotBytes},
 	} {
 		var err error
@@ -110,9 +123,11 @@ func (p *program) Run(batch *backend.Batch, outputs *backend.Outputs) error {
 	e := &p.main
 	if batch.Draft {
 		e = &p.draft
+	} else {
+		p.cache.pass++
 	}
 	for _, s := range e.stages {
-		if err := p.pool.run(s, s.prepare()); err != nil {
+		if err := p.perform(s); err != nil {
 			return err
 		}
 	}

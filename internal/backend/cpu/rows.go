@@ -37,49 +37,55 @@ func (c *compiler) eachRow(step func(w *worker, row int), out *value, in ...*val
 }
 
 func (c *compiler) embed(op backend.Embed) {
-	p, out, table := c.program, c.values[op.Out], op.Table
-	p.vocab = min(p.vocab, table.Rows)
-	if head := c.packing[table]; head != nil {
-		c.eachRow(func(_ *worker, row int) { head.DecodeRow(out.row(row), int(p.tokens[row])) }, out)
-		return
+	p, out, read := c.program, c.values[op.Out], c.rowReader(op.Table)
+	p.vocab = min(p.vocab, op.Table.Rows)
+	c.eachRow(func(w *worker, row int) { read(w, out.row(row), int(p.tokens[row])) }, out)
+}
+
+// rowReader returns a function that decodes a row of a table: from the packed head, if the two are tied.
+func (c *compiler) rowReader(table *backend.Matrix) func(w *worker, dst []float32, row int) {
+	p := c.program
+	if head := c.packing[table]; head != nil && !head.narrow {
+		return func(_ *worker, dst []float32, row int) {
+			head.DecodeRow(dst, row)
+			p.applyScale(dst, table)
+		}
 	}
 	if !c.mapped[table] {
 		c.mapped[table] = true
 		p.mappedBytes += len(table.Data)
 	}
 	c.needConversion(table)
-	c.eachRow(func(w *worker, row int) {
-		quant.Decode(table.Type, out.row(row), w.computeRow(table, int(p.tokens[row])))
-	}, out)
+	return func(w *worker, dst []float32, row int) { p.lookUp(w, dst, table, row) }
+}
+
+// lookUp decodes a row of a table that stays in its file.
+func (p *program) lookUp(w *worker, dst []float32, table *backend.Matrix, row int) {
+	quant.Decode(table.Type, dst, computeRow(&carver{memory: w.scratch}, table, row))
+	p.applyScale(dst, table)
+}
+
+// applyScale multiplies values that came from m's weights by its Scale.
+func (p *program) applyScale(x []float32, m *backend.Matrix) {
+	if m.Scale != 0 {
+		p.kernels.Scale(x, x, m.Scale)
+	}
 }
 
 func (c *compiler) norm(op backend.Norm) {
 	k, in, out := c.kernels, c.values[op.In], c.values[op.Out]
+	size := len(op.Gain) / max(op.Streams, 1)
 	c.eachRow(func(_ *worker, row int) {
 		dst, x := out.row(row), in.row(row)
-		for at := 0; at < len(x); at += len(op.Gain) {
-			k.Norm(dst[at:], x[at:], op.Gain, op.Eps)
+		for at := 0; at < len(x); at += size {
+			k.Norm(dst[at:], x[at:], op.Gain[at%len(op.Gain):][:size], op.Eps)
 		}
 	}, out, in)
 }
 
-func (p *program) activation(a backend.Activation) func(dst, gate, x []float32) {
-	if a == backend.Sigmoid {
-		return p.kernels.GateSigmoid
-	}
-	return p.kernels.GateSiLU
-}
-
-func (c *compiler) combine(apply func(dst, a, b []float32), out, a, b *value) {
-	c.eachRow(func(_ *worker, row int) { apply(out.row(row), a.row(row), b.row(row)) }, out, a, b)
-}
-
-func (c *compiler) gate(op backend.Gate) {
-	c.combine(c.activation(op.Activation), c.values[op.Out], c.values[op.Gate], c.values[op.In])
-}
-
 func (c *compiler) add(op backend.Add) {
-	c.combine(c.kernels.Add, c.values[op.Out], c.values[op.A], c.values[op.B])
+	k, out, a, b := c.kernels, c.values[op.Out], c.values[op.A], c.values[op.B]
+	c.eachRow(func(_ *worker, row int) { k.Add(out.row(row), a.row(row), b.row(row)) }, out, a, b)
 }
 
 func (c *compiler) pick(op backend.Pick) {
@@ -111,7 +117,7 @@ func (c *compiler) anglesFor(op backend.Rotary) *value {
 		}
 	}
 	p, pairs := c.program, len(op.Freqs)
-	table := &value{width: 2 * pairs, stride: paddedStride(2 * pairs)}
+	table := newValue(2 * pairs)
 	c.angles = append(c.angles, angleTable{op.Freqs, op.Scale, table})
 	c.eachRow(func(_ *worker, row int) {
 		dst := table.row(row)

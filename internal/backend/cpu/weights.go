@@ -1,87 +1,135 @@
 package cpu
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/mem"
 	"github.com/idem-llm/idem/internal/quant"
 )
 
+// packedMatrix is a matrix in the layout that products read.
 type packedMatrix struct {
 	*kernel.Matrix
 	source *backend.Matrix
+	size   int           // of Data
+	narrow bool          // Data is for kernel.MulNarrow, since a panel would be mostly padding
+	half   *packedMatrix // takes its place if the weights allow; or nil
+}
+
+func (c *compiler) newPackedMatrix(source *backend.Matrix) (*packedMatrix, error) {
+	panels, err := kernel.NewMatrix(source.Type, source.Rows, source.Cols)
+	if err != nil {
+		return nil, fmt.Errorf("tensor %s: %w", source.Name, err)
+	}
+	m := &packedMatrix{Matrix: panels, source: source, size: panels.Bytes()}
+	if m.narrow = source.Type.IsFloat() && m.Rows <= kernel.NarrowRows; m.narrow {
+		m.size = roundUp(4*kernel.NarrowSize(m.Rows, m.Cols), cacheLine)
+	}
+	c.needScratch(m.carvePacking)
+	return m, nil
+}
+
+// addWeights lays out the matrices of ops in the order of their use.
+func (c *compiler) addWeights(ops []backend.Op) (err error) {
+	for _, op := range ops {
+		switch op := op.(type) {
+		case backend.Linear:
+			err = c.addMatrix(op.Weight)
+		case backend.Experts:
+			err = c.addExperts(op)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	c.placeExperts()
+	return nil
 }
 
 func (c *compiler) addMatrix(source *backend.Matrix) error {
 	if c.packing[source] != nil {
 		return nil
 	}
-	m, err := kernel.NewMatrix(source.Type, source.Rows, source.Cols)
+	m, err := c.newPackedMatrix(source)
 	if err != nil {
-		return fmt.Errorf("tensor %s: %w", source.Name, err)
+		return err
 	}
-	c.packing[source] = &packedMatrix{m, source}
-	c.packed = append(c.packed, c.packing[source])
-	c.packedBytes += m.Bytes()
-	c.needConversion(source)
+	c.packing[source], c.packed = m, append(c.packed, m)
+	c.packedBytes += m.size
+	if m.half = m.halved(); m.half != nil {
+		c.needScratch(m.half.carvePacking)
+	}
 	return nil
+}
+
+// halved returns the BF16 form of a small F32 matrix, or nil. Converters widen routers from BF16, and a
+// product widens BF16 exactly, so where no bit is lost half the bytes give the same results.
+func (m *packedMatrix) halved() *packedMatrix {
+	const mostBytes = 16 << 20 // it is read once more, and all at once
+	source := *m.source
+	if source.Stored != quant.F32 || source.Type != quant.F32 || source.Assemble != nil || m.narrow || len(source.Data) > mostBytes {
+		return nil
+	}
+	source.Type = quant.BF16
+	panels, _ := kernel.NewMatrix(source.Type, m.Rows, m.Cols) // floats may have any shape
+	return &packedMatrix{Matrix: panels, source: &source, size: panels.Bytes()}
+}
+
+func isWidenedBF16(floats []byte) bool {
+	for ; len(floats) >= 4; floats = floats[4:] {
+		if binary.LittleEndian.Uint16(floats) != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// multiply writes the product of x and one panel of m to the first columns of out.
+func (p *program) multiply(out kernel.Rows, x operand, rows int, m *packedMatrix, panel int) {
+	switch {
+	case m.IsQuantised():
+		p.kernels.MulQuantised(out, x.codes, rows, m.Matrix, panel)
+	case m.narrow:
+		p.kernels.MulNarrow(out, x.floats, rows, mem.As[float32](m.Data), m.Rows, m.Cols)
+	default:
+		p.kernels.MulFloat(out, x.floats, rows, m.Matrix, panel)
+	}
+	for row := 0; m.source.Scale != 0 && row < rows; row++ {
+		p.applyScale(out.Row(row, m.PanelWidth()), m.source)
+	}
+}
+
+// conversion is the room that a row takes on its way from the file, where it needs any.
+type conversion struct {
+	stored, encoded []byte
+	floats          []float32
+}
+
+func carveConversion(scratch *carver, m *backend.Matrix) (room conversion) {
+	if m.Assemble != nil {
+		room.stored = scratch.bytes(m.Stored.RowBytes(m.Cols))
+	}
+	if m.Type != m.Stored {
+		room.floats, room.encoded = scratch.floats(m.Cols), scratch.bytes(m.Type.RowBytes(m.Cols))
+	}
+	return room
 }
 
 // needConversion makes room in each worker for computeRow.
 func (c *compiler) needConversion(m *backend.Matrix) {
-	if m.Type != m.Stored {
-		c.needScratch(func(s *carver) { s.floats(m.Cols) })
-		c.encodedBytes = max(c.encodedBytes, m.Type.RowBytes(m.Cols))
-	}
+	c.needScratch(func(scratch *carver) { carveConversion(scratch, m) })
 }
 
 // computeRow returns a row in the type that the matrix is computed in.
-func (w *worker) computeRow(m *backend.Matrix, row int) []byte {
+func computeRow(scratch *carver, m *backend.Matrix, row int) []byte {
+	room := carveConversion(scratch, m)
 	if m.Type == m.Stored {
-		return m.StoredRow(row, nil)
+		return m.StoredRow(row, room.stored)
 	}
-	floats, encoded := w.scratch[:m.Cols], w.encoded[:m.Type.RowBytes(m.Cols)]
-	quant.Decode(m.Stored, floats, m.StoredRow(row, nil))
-	quant.Encode(m.Type, encoded, floats)
-	return encoded
-}
-
-// packJob repacks consecutive panels of a matrix.
-type packJob struct {
-	*packedMatrix
-	firstPanel int
-}
-
-func (j packJob) task(w *worker, i int) {
-	first := (j.firstPanel + i) * j.PanelWidth()
-	for row := first; row < min(first+j.PanelWidth(), j.Rows); row++ {
-		j.PackRow(row, w.computeRow(j.source, row))
-	}
-}
-
-// packStep bounds how much of a file is resident beside its repacked copy.
-const packStep = 8 << 20
-
-func (p *program) packWeights() error {
-	offset := 0
-	for _, m := range p.packed {
-		m.Data = p.weights.Bytes[offset:][:m.Bytes()]
-		panelBytes := m.Bytes() / m.Panels()
-		step := max(packStep/(m.PanelWidth()*m.source.Stored.RowBytes(m.Cols)), p.Threads)
-		for panel := 0; panel < m.Panels(); panel += step {
-			count := min(step, m.Panels()-panel)
-			if err := p.pool.run(packJob{m, panel}, count); err != nil {
-				return fmt.Errorf("tensor %s: %w", m.source.Name, err)
-			}
-			if m.source.Release != nil {
-				m.source.Release(m.source.Data)
-			}
-			offset += count * panelBytes
-			if p.Progress != nil {
-				p.Progress(int64(offset), int64(p.packedBytes))
-			}
-		}
-	}
-	return nil
+	quant.Decode(m.Stored, room.floats, m.StoredRow(row, room.stored))
+	quant.Encode(m.Type, room.encoded, room.floats)
+	return room.encoded
 }

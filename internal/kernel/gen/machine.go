@@ -91,6 +91,8 @@ type machine interface {
 	shift(dst, v vec, left int)
 	toFloat(dst, v vec)
 	toInt(dst, v vec)
+	// swapLanes gives lane i of dst the lane i xor distance of v.
+	swapLanes(dst, v vec, distance int)
 	// fold combines the upper half of v's lanes with the lower, down to one, left in every lane.
 	fold(o op, v vec)
 

@@ -181,9 +181,13 @@ func (n *neon) shift(dst, v vec, left int) {
 	n.emit("VSHL $%d, %s.S4, %s.S4", left, v, dst)
 }
 
+func (n *neon) swapLanes(dst, v vec, distance int) {
+	n.emit(map[int]string{1: "VREV64 %s.S4, %s.S4", 2: "VEXT $8, %[1]s.B16, %[1]s.B16, %[2]s.B16"}[distance], v, dst)
+}
+
 func (n *neon) fold(o op, v vec) {
-	for _, swap := range []string{"VEXT $8, %[1]s.B16, %[1]s.B16, %[2]s.B16", "VREV64 %s.S4, %s.S4"} {
-		n.emit(swap, v, neonScratch)
+	for distance := n.lanes() / 2; distance > 0; distance /= 2 {
+		n.swapLanes(neonScratch, v, distance)
 		n.do(o, v, v, neonScratch)
 	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"math/bits"
 	"strings"
 
 	"github.com/idem-llm/idem/internal/kernel/layout"
@@ -26,14 +27,18 @@ func rowKernels() []kernel {
 		define("Scale", "dst x", "factor", func(w writer, a arguments) { scale(w, a, false) }),
 		define("ScaleByGain", "dst x gain", "factor", func(w writer, a arguments) { scale(w, a, true) }),
 		define("Blend", "dst x", "keep take", blend),
+		define("Clamp", "dst x", "low high", clamp),
 		define("GateSiLU", "dst gate x", "", func(w writer, a arguments) { gate(w, a, true) }),
 		define("GateSigmoid", "dst gate x", "", func(w writer, a arguments) { gate(w, a, false) }),
 		define("Rotate", "low high cos sin", "", rotate),
 		define("Convolve", "dst x0 x1 x2 x3 taps", "", convolve),
-		returning(define("SumSquares", "x", "", sumSquares)),
+		returning(define("Dot", "x y", "", dotRows)),
 		returning(define("Max", "x", "", maximum)),
 		returning(define("ExpSum", "x", "shift", expSum)),
 		{name: "ToF16", field: "toF16", params: "dst *uint16, x *float32, n int", body: toF16},
+		define("NearButterflies", "x signs", "", nearButterflies),
+		{name: "FarButterflies", field: "farButterflies", params: "x *float32, groups int, halfBytes int", body: farButterflies},
+		narrowKernel("One", 1), narrowKernel("Four", 4),
 	}
 }
 
@@ -81,6 +86,16 @@ func blend(w writer, a arguments) {
 		w.do(mul, total, total, a.vec["keep"])
 		w.fma(total, x, a.vec["take"])
 		w.store(a.at("dst"), total)
+	})
+}
+
+func clamp(w writer, a arguments) {
+	x := w.vec()
+	along(w, a, "dst x", w.lanes(), func() {
+		w.load(x, a.at("x"))
+		w.do(lesser, x, a.vec["high"], x)
+		w.do(greater, x, a.vec["low"], x)
+		w.store(a.at("dst"), x)
 	})
 }
 
@@ -186,8 +201,13 @@ func foldRow(w writer, a arguments, o op, start float32, step func(lane, x vec, 
 	w.result(a.frame["ret"], lanes[0])
 }
 
-func sumSquares(w writer, a arguments) {
-	foldRow(w, a, add, 0, func(lane, x vec, _ addr) { w.fma(lane, x, x) })
+func dotRows(w writer, a arguments) {
+	y := w.vec()
+	foldRow(w, a, add, 0, func(lane, x vec, _ addr) {
+		w.load(y, a.at("y"))
+		w.advance(a.reg["y"], w.vectorBytes())
+		w.fma(lane, x, y)
+	})
 }
 
 func maximum(w writer, a arguments) {
@@ -214,5 +234,62 @@ func toF16(w writer, a arguments) {
 		w.do(greater, x, low, x)
 		w.storeF16(a.at("dst"), x)
 		w.advance(a.reg["dst"], 2*w.lanes())
+	})
+}
+
+// butterfly writes a + b to sum and a - b to b.
+func butterfly(w writer, sum, a, b vec) {
+	w.do(add, sum, a, b)
+	w.do(sub, b, a, b)
+}
+
+// nearButterflies makes the rounds of a Hadamard transform that stay within layout.Lanes values.
+func nearButterflies(w writer, a arguments) {
+	values, spare := w.vecs(layout.Lanes/w.lanes()), w.vec()
+	signs := w.vecs(bits.Len(uint(w.lanes())) - 1)
+	for round, v := range signs {
+		w.load(v, a.at("signs").plus(4*layout.Lanes*round))
+	}
+	along(w, a, "x", layout.Lanes, func() {
+		for i := range values {
+			w.load(values[i], a.at("x").plus(i*w.vectorBytes()))
+			for round, sign := range signs {
+				w.swapLanes(spare, values[i], 1<<round)
+				w.fma(spare, values[i], sign) // a product with ±1 is exact
+				values[i], spare = spare, values[i]
+			}
+		}
+		for distance := 1; distance < len(values); distance *= 2 {
+			for i := range values {
+				if i&distance == 0 {
+					butterfly(w, spare, values[i], values[i+distance])
+					values[i], spare = spare, values[i]
+				}
+			}
+		}
+		for i, v := range values {
+			w.store(a.at("x").plus(i*w.vectorBytes()), v)
+		}
+	})
+}
+
+// farButterflies makes one later round: it pairs the two halves of each group.
+func farButterflies(w writer, a arguments) {
+	low, high, left := a.reg["x"], w.reg(), w.reg()
+	x, y, sum := w.vec(), w.vec(), w.vec()
+	w.loop(a.reg["groups"], 1, func() {
+		w.copyReg(high, low)
+		w.advanceBy(high, a.reg["halfBytes"])
+		w.copyReg(left, a.reg["halfBytes"])
+		w.loop(left, w.vectorBytes(), func() {
+			w.load(x, low.at(0))
+			w.load(y, high.at(0))
+			butterfly(w, sum, x, y)
+			w.store(low.at(0), sum)
+			w.store(high.at(0), y)
+			w.advance(low, w.vectorBytes())
+			w.advance(high, w.vectorBytes())
+		})
+		w.copyReg(low, high)
 	})
 }

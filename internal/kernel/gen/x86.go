@@ -159,13 +159,16 @@ func (x *x86) shift(dst, v vec, left int) {
 	x.emit("VPSLLD $%d, %s, %s", left, v, dst)
 }
 
+func (x *x86) swapLanes(dst, v vec, distance int) {
+	x.emit(map[int]string{
+		1: "VPERMILPS $0xb1, %s, %s", 2: "VPERMILPS $0x4e, %s, %s",
+		4: x.pick("VPERM2F128 $1", "VSHUFF32X4 $0xb1") + ", %[1]s, %[1]s, %[2]s", 8: "VSHUFF32X4 $0x4e, %[1]s, %[1]s, %[2]s",
+	}[distance], v, dst)
+}
+
 func (x *x86) fold(o op, v vec) {
-	swaps := []string{"VPERM2F128 $1, %[1]s, %[1]s, %[2]s"}
-	if x.wide {
-		swaps = []string{"VSHUFF32X4 $0x4e, %[1]s, %[1]s, %[2]s", "VSHUFF32X4 $0xb1, %[1]s, %[1]s, %[2]s"}
-	}
-	for _, swap := range append(swaps, "VPERMILPS $0x4e, %s, %s", "VPERMILPS $0xb1, %s, %s") {
-		x.emit(swap, v, x.scratch[0])
+	for distance := x.lanes() / 2; distance > 0; distance /= 2 {
+		x.swapLanes(x.scratch[0], v, distance)
 		x.do(o, v, v, x.scratch[0])
 	}
 }

@@ -1,0 +1,198 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/kernel/layout"
+)
+
+// grouping sorts a pass's choices by expert, so that each expert's weights are read once. A choice is
+// one place in one row's route: row·top + place.
+type grouping struct {
+	choices  []int32
+	counts   []int32 // of each expert
+	groups   []expertGroup
+	wave     []expertGroup // those that are running, whose weights are in memory
+	gathered []int         // for each worker, the first choice of the group whose inputs its scratch holds
+}
+
+// expertGroup is some choices of one expert, no more than blockRows.
+type expertGroup struct {
+	*expert
+	first, rows int // in the sorted choices
+}
+
+// expertsStage is two jobs, each with a task for every strip of columns of every group: its own, up to
+// the hidden rows, and then a downJob. Strips spread even one row's few experts over many threads.
+type expertsStage struct {
+	*program
+	in, routes, out *value
+	experts         []*expert // nil for another rank's
+	top             int
+	hidden          *value // a row for each choice, in the sorted order
+	strip           int    // the widest panel
+	inForms         forms
+}
+
+func (c *compiler) compileExperts(op backend.Experts) {
+	s := &expertsStage{program: c.program, in: c.values[op.In], routes: c.values[op.Routes], out: c.values[op.Out]}
+	s.top, s.hidden, s.strip = s.routes.width/2, newValue(0), layout.QuantPanel
+	var hidden forms
+	for _, source := range op.Experts {
+		e := c.experts[source]
+		if s.experts = append(s.experts, e); e == nil {
+			continue
+		}
+		s.hidden.width, s.hidden.stride = e.gate.Rows, paddedStride(e.gate.Rows)
+		s.strip = max(s.strip, e.gate.PanelWidth(), e.up.PanelWidth(), e.down.PanelWidth())
+		s.inForms.add(e.gate)
+		s.inForms.add(e.up)
+		hidden.add(e.down)
+	}
+	if s.inForms.codes {
+		c.quantise(s.in)
+	}
+	c.stages = append(c.stages, s)
+	c.use(s.routes, s.out)
+	choices := c.maxRows(s.in) * s.top
+	c.useForms(s.in, s.inForms, c.maxRows(s.in))
+	c.useForms(s.hidden, hidden, choices)
+	c.needScratch(func(scratch *carver) { s.carve(scratch, blockRows) })
+
+	g := &c.grouping
+	g.choices, g.counts = slices.Grow(g.choices, choices), slices.Grow(g.counts, len(op.Experts))
+	g.groups = slices.Grow(g.groups, len(op.Experts)+choices/blockRows)
+	g.gathered = make([]int, c.Threads)
+}
+
+// drive runs the groups in as few waves as memory allows: one, unless experts are cached.
+func (s *expertsStage) drive() error {
+	for rest := s.group(); len(rest) > 0; rest = rest[len(s.grouping.wave):] {
+		ready, err := s.loadExperts(rest)
+		if err != nil {
+			return err
+		}
+		s.grouping.wave = rest[:ready]
+		if err := s.pool.run(s, s.prepare()); err != nil {
+			return err
+		}
+		if err := s.pool.run(downJob{s}, ready*downJob{s}.strips()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// group sorts the choices by counting them.
+func (s *expertsStage) group() []expertGroup {
+	g, rows := &s.grouping, s.rowCount(s.in)
+	counts, choices, groups := g.counts[:len(s.experts)], g.choices[:rows*s.top], g.groups
+	clear(counts)
+	for row := range rows {
+		for _, number := range s.routes.row(row)[:s.top] {
+			counts[int(number)]++
+		}
+	}
+	first := 0
+	for number, e := range s.experts {
+		count := int(counts[number])
+		for i, blocks := 0, ceilDiv(count, blockRows); e != nil && i < blocks; i++ {
+			from, to := part(count, blocks, i)
+			groups = append(groups, expertGroup{e, first + from, to - from})
+		}
+		counts[number] = int32(first) // from here on, where its next choice goes
+		first += count
+	}
+	for row := range rows {
+		for place, number := range s.routes.row(row)[:s.top] {
+			choices[counts[int(number)]] = int32(row*s.top + place)
+			counts[int(number)]++
+		}
+	}
+	return groups
+}
+
+func (s *expertsStage) choicesOf(g *expertGroup) []int32 {
+	return s.grouping.choices[g.first : g.first+g.rows]
+}
+
+func (s *expertsStage) hiddenRows(g *expertGroup) operand {
+	return s.hidden.operand(s.rowCount(s.in)*s.top, g.first)
+}
+
+func (s *expertsStage) carve(scratch *carver, rows int) (in operand, gate, up kernel.Rows) {
+	gate, up = scratch.rows(rows, s.strip), scratch.rows(rows, s.strip)
+	if s.inForms.floats {
+		in.floats = scratch.rows(rows, s.in.stride)
+	}
+	if s.inForms.codes {
+		in.codes = kernel.NewQuantised(scratch.bytes(kernel.QuantisedBytes(rows, s.in.width)), rows)
+	}
+	return in, gate, up
+}
+
+func (s *expertsStage) strips() int { return ceilDiv(s.hidden.width, s.strip) }
+
+func (s *expertsStage) prepare() int {
+	for i := range s.grouping.gathered {
+		s.grouping.gathered[i] = -1
+	}
+	return len(s.grouping.wave) * s.strips()
+}
+
+func (s *expertsStage) task(w *worker, i int) {
+	g, column := &s.grouping.wave[i/s.strips()], i%s.strips()*s.strip
+	in, gate, up := s.carve(&carver{memory: w.scratch}, g.rows)
+	if held := &s.grouping.gathered[w.index]; *held != g.first {
+		*held = g.first
+		s.gather(in, g)
+	}
+	s.multiplyStrip(gate, in, g, g.gate, column)
+	s.multiplyStrip(up, in, g, g.up, column)
+	s.kernels.GateSiLU(gate.Data, gate.Data, up.Data)
+	hidden, width := s.hiddenRows(g), min(s.strip, s.hidden.width-column)
+	for row := range g.rows {
+		if g.down.IsQuantised() {
+			s.kernels.QuantiseRow(hidden.codes.From(row, column), gate.Row(row, width))
+		} else {
+			copy(hidden.floats.From(row, column).Data, gate.Row(row, width))
+		}
+	}
+}
+
+// gather brings a group's inputs together.
+func (s *expertsStage) gather(dst operand, g *expertGroup) {
+	for i, choice := range s.choicesOf(g) {
+		row := int(choice) / s.top
+		if g.gate.IsQuantised() || g.up.IsQuantised() {
+			dst.codes.From(i, 0).CopyRow(s.quantised(s.in).From(row, 0), s.in.width)
+		}
+		if !g.gate.IsQuantised() || !g.up.IsQuantised() {
+			copy(dst.floats.Row(i, s.in.width), s.in.row(row))
+		}
+	}
+}
+
+func (s *expertsStage) multiplyStrip(out kernel.Rows, x operand, g *expertGroup, m *packedMatrix, column int) {
+	for at := 0; at < min(s.strip, m.Rows-column); at += m.PanelWidth() {
+		s.multiply(out.From(0, at), x, g.rows, m, (column+at)/m.PanelWidth())
+	}
+}
+
+// downJob takes the hidden rows to their places in the output.
+type downJob struct{ *expertsStage }
+
+func (j downJob) width() int  { return j.out.width / j.top }
+func (j downJob) strips() int { return ceilDiv(j.width(), j.strip) }
+
+func (j downJob) task(w *worker, i int) {
+	g, column := &j.grouping.wave[i/j.strips()], i%j.strips()*j.strip
+	results := kernel.Rows{Data: w.scratch, Stride: j.strip}
+	j.multiplyStrip(results, j.hiddenRows(g), g, g.down, column)
+	for n, choice := range j.choicesOf(g) {
+		row, place := int(choice)/j.top, int(choice)%j.top
+		copy(j.out.row(row)[place*j.width():][column:j.width()], results.Row(n, j.strip))
+	}
+}
