@@ -10,6 +10,7 @@ const (
 	maxLayers  = 1 << 10
 	maxHeads   = 1 << 10
 	maxHeadDim = 1 << 12
+	maxExperts = 1 << 12
 	maxTaps    = 1 << 6
 	maxWidth   = 1 << 22
 	maxContext = 1 << 26
@@ -26,18 +27,37 @@ type config struct {
 	decoder   nn.Decoder
 	attention nn.Attention
 	mlp       nn.MLP
-	// Hybrids only.
+	// Only some families have the rest.
+	mixture nn.Mixture
 	delta   nn.GatedDelta
-	attends []bool // of each layer
+	full    []bool    // whether each layer has full attention, and neither a window nor the delta rule
+	clamps  []float32 // of each layer's MLP
 }
 
-// attendsEvery returns the attends of a model in which each interval-th layer has attention.
-func attendsEvery(interval, layers int) []bool {
-	attends := make([]bool, layers)
-	for i := range attends {
-		attends[i] = (i+1)%interval == 0
+// ffn returns the block that follows each layer's mixer.
+func (c *config) ffn() nn.Block {
+	if c.family.mixture {
+		return c.mixture
 	}
-	return attends
+	return c.mlp
+}
+
+// fullEvery returns config.full for a model in which each interval-th layer is full.
+func fullEvery(interval, layers int) []bool {
+	full := make([]bool, layers)
+	for i := range full {
+		full[i] = (i+1)%interval == 0
+	}
+	return full
+}
+
+// readHidden reads the MLP's width, which a mixture has no use for and need not state.
+func (c *config) readHidden(f fields, key string) {
+	if c.family.mixture {
+		c.mlp.Hidden = f.or(0).whole(key, 0, maxWidth)
+	} else {
+		c.mlp.Hidden = f.count(key, maxWidth)
+	}
 }
 
 // checkRotaryDim refuses a number of turned features that does not make pairs within a head.

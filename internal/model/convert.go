@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/quant"
 	"github.com/idem-llm/idem/internal/weights/gguf"
 )
@@ -39,8 +40,10 @@ func (m *Model) Convert(ctx context.Context, path string, progress func(done, to
 	var done, total int64
 	specs := make([]gguf.TensorSpec, len(tensors))
 	for i, t := range tensors {
-		total += t.size()
-		specs[i] = gguf.TensorSpec{Name: t.Name, Type: t.Type, Shape: t.shape, Data: func(w io.Writer) error {
+		for _, part := range t.parts {
+			total += matrixBytes(part)
+		}
+		specs[i] = gguf.TensorSpec{Name: t.name, Type: t.parts[0].Type, Shape: t.shape, Data: func(w io.Writer) error {
 			return t.encode(func(data []byte) error {
 				if _, err := w.Write(data); err != nil {
 					return err
@@ -67,7 +70,7 @@ func (m *Model) labelTypes(metadata *gguf.Metadata) error {
 		}
 		return nil
 	}
-	for _, t := range m.loader.tensors {
+	for _, t := range m.loader.mapped() {
 		if !t.Stored.IsFloat() {
 			return fmt.Errorf("tensor %s is already %v; convert to %s from the model's float weights", t.Name, t.Stored, r.name)
 		}
@@ -79,51 +82,50 @@ func (m *Model) labelTypes(metadata *gguf.Metadata) error {
 // encode passes the tensor's bytes to write, some rows at a time.
 func (t tensor) encode(write func([]byte) error) error {
 	const rowsPerTask = 16
-	rowBytes, batch := t.Type.RowBytes(t.Cols), min(max(batchWeights/t.Cols, 1), t.Rows)
-	buffer := make([]byte, batch*rowBytes)
-	for first := 0; first < t.Rows; first += batch {
-		rows := min(batch, t.Rows-first)
-		var broken atomic.Bool
-		inParallel((rows+rowsPerTask-1)/rowsPerTask, func(task int) {
-			scratch := make([]float32, 2*t.Cols)
-			for i := task * rowsPerTask; i < min((task+1)*rowsPerTask, rows); i++ {
-				if !t.encodeRow(buffer[i*rowBytes:][:rowBytes], first+i, scratch) {
-					broken.Store(true)
+	var buffer []byte
+	for _, m := range t.parts {
+		rowBytes, batch := m.Type.RowBytes(m.Cols), min(max(batchWeights/m.Cols, 1), m.Rows)
+		buffer = slices.Grow(buffer[:0], batch*rowBytes)
+		for first := 0; first < m.Rows; first += batch {
+			rows := min(batch, m.Rows-first)
+			var broken atomic.Bool
+			inParallel((rows+rowsPerTask-1)/rowsPerTask, func(task int) {
+				room, values := make([]byte, m.Stored.RowBytes(m.Cols)), make([]float32, m.Cols)
+				for i := task * rowsPerTask; i < min((task+1)*rowsPerTask, rows); i++ {
+					if !encodeRow(m, buffer[i*rowBytes:(i+1)*rowBytes], m.StoredRow(first+i, room), values) {
+						broken.Store(true)
+					}
 				}
+			})
+			if broken.Load() {
+				return fmt.Errorf("tensor %s has a value that is not finite or too large for %v", m.Name, m.Type)
 			}
-		})
-		if broken.Load() {
-			return fmt.Errorf("tensor %s has a value that is not finite or too large for %v", t.Name, t.Type)
+			if err := write(buffer[:rows*rowBytes]); err != nil {
+				return err
+			}
+			if stored := len(m.Data) / m.Rows; m.Release != nil { // a table may be larger than memory
+				m.Release(m.Data[max(first-batch, 0)*stored : (first+rows)*stored])
+			}
 		}
-		if err := write(buffer[:rows*rowBytes]); err != nil {
-			return err
-		}
-	}
-	if t.Release != nil {
-		t.Release(t.Data)
 	}
 	return nil
 }
 
 // encodeRow reports whether the row's values could be represented.
-func (t tensor) encodeRow(dst []byte, row int, scratch []float32) bool {
-	if t.Type == t.Stored && t.columns == nil {
-		copy(dst, t.StoredRow(row, nil))
+func encodeRow(m *backend.Matrix, dst, stored []byte, values []float32) bool {
+	if m.Type == m.Stored {
+		copy(dst, stored)
 		return true
 	}
-	values := scratch[:t.Cols]
-	quant.Decode(t.Stored, values, t.StoredRow(row, nil))
-	if t.columns != nil {
-		values = gather(scratch[t.Cols:], values, t.columns)
-	}
+	quant.Decode(m.Stored, values, stored)
 	limit := float32(maxHalf) // also the largest scale of a block
-	if t.Type == quant.F32 || t.Type == quant.BF16 {
+	if m.Type == quant.F32 || m.Type == quant.BF16 {
 		limit = math.MaxFloat32
 	}
 	if !within(values, limit) {
 		return false
 	}
-	quant.Encode(t.Type, dst, values)
+	quant.Encode(m.Type, dst, values)
 	return true
 }
 

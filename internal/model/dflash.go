@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/nn"
 	"github.com/idem-llm/idem/internal/weights/gguf"
 	"github.com/idem-llm/idem/internal/weights/safetensors"
@@ -52,7 +53,7 @@ func (m *Model) openDFlash(path string) (*Drafter, error) {
 		}
 		return nil, err
 	}
-	d.files = settledBefore(statFiles(c.source.Files()), began)
+	d.files = c.settledFiles(began)
 	return d, nil
 }
 
@@ -76,7 +77,7 @@ func (c *dflashCheckpoint) openFolder() error {
 	if err != nil {
 		return err
 	}
-	c.source, c.format = source, dflashFolder{folderFormat{config: &c.config}, top.has(speculatorsType)}
+	c.source, c.format = source, dflashFolder{folderFormat{config: &c.config, file: source}, top.has(speculatorsType)}
 	return nil
 }
 
@@ -119,6 +120,11 @@ func (c *dflashCheckpoint) join(m *Model) (d *Drafter, err error) {
 		}
 		if c.block.Successor, err = l.Matrix("selector_successor.weight", m.Vocab, rank); err != nil {
 			return nil, err
+		}
+		for _, book := range []*backend.Matrix{c.block.Predecessor, c.block.Successor} {
+			if book.Assemble != nil || book.Scale != 0 {
+				return nil, fmt.Errorf("tensor %s is %v with scales apart, which is not supported for a codebook", book.Name, book.Stored)
+			}
 		}
 	}
 	return d, l.checkAllRead()

@@ -65,7 +65,7 @@ func (c *dflashCheckpoint) readFolderConfig(top fields) {
 		}
 		return !f.or(top.under("dflash_config").or(slides).flag("causal")).flag("is_causal")
 	}
-	kinds, unturned := c.perLayer(f, "layer_types"), f.tokens("no_rope_layers", c.config.decoder.Layers)
+	kinds, unturned := f.perLayer("layer_types", c.config.decoder.Layers), f.tokens("no_rope_layers", c.config.decoder.Layers)
 	for i := range c.config.decoder.Layers {
 		var mask backend.Mask
 		if kinds != nil && kinds[i].choice("layer_types", "full_attention", "sliding_attention") == "sliding_attention" {
@@ -89,7 +89,7 @@ func (c *dflashCheckpoint) readGGUFConfig(top fields) {
 	c.readBlock(f, top.under("tokenizer.ggml"), dflashKeys{"embedding_scale", "logit_scale"}, f.or(0).whole("selector_rank", 0, maxWidth) > 0)
 
 	f = f.under("attention")
-	slides, turns := c.perLayer(f, "sliding_window_pattern"), c.perLayer(f, "rope_pattern")
+	slides, turns := f.perLayer("sliding_window_pattern", c.config.decoder.Layers), f.perLayer("rope_pattern", c.config.decoder.Layers)
 	for i := range c.config.decoder.Layers {
 		mask := backend.Mask{Window: f.or(0).whole("context_window", 0, maxContext)}
 		sliding := slides != nil && slides[i].flag("sliding_window_pattern")
@@ -155,16 +155,6 @@ func (c *dflashCheckpoint) readBlock(f, vocabulary fields, keys dflashKeys, seco
 		c.network.SelectorRank = f.count("selector_rank", maxWidth)
 		c.block.Candidates = f.count("selector_top_k", min(maxCandidates, c.target.Vocab))
 	}
-}
-
-// perLayer returns the entries of a list that has one for each layer, or nil if it is absent.
-func (c *dflashCheckpoint) perLayer(f fields, key string) []fields {
-	entries := f.entries(key)
-	if layers := c.config.decoder.Layers; f.has(key) && len(entries) != layers {
-		f.fail(key, "has %d entries for %d layers", len(entries), layers)
-		return nil
-	}
-	return entries
 }
 
 func (c *dflashCheckpoint) addLayer(mask backend.Mask, unturned bool) {

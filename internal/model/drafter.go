@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/nn"
@@ -73,13 +72,7 @@ func (d *Drafter) Close() error {
 // StateFingerprint keys cached pages and slots, which depend on the drafter as well as on the target
 // whose Fingerprint is given. Answers depend on the target alone. cacheDir is as for Model.Fingerprint.
 func (d *Drafter) StateFingerprint(target, cacheDir string) string {
-	var matrices []*backend.Matrix
-	for _, t := range d.loader.tensors {
-		if t.Release != nil { // mapped; the plan itself holds the small tensors
-			matrices = append(matrices, &t.Matrix)
-		}
-	}
-	return fingerprint(target, d.Plan, matrices, d.files, cacheDir)
+	return fingerprint(target, d.Plan, d.loader, d.files, cacheDir)
 }
 
 // planWith writes the model's plan again, around a drafter.
@@ -90,20 +83,22 @@ func (m *Model) planWith(drafter nn.Drafter) (*backend.Plan, error) {
 
 const mtpProjection = "nextn.eh_proj.weight"
 
-// HasMTP reports whether the model's files hold a multi-token prediction head.
+// HasMTP reports whether the model's files hold a multi-token prediction head that can draft.
 func (m *Model) HasMTP() bool {
 	l := m.loader
-	return l.config.family.hybrid &&
-		slices.Contains(l.source.Names(), l.format.storedName(fmt.Sprintf("blk.%d.%s", m.Layers, mtpProjection)))
+	return l.config.family.mtp && l.format.has(l.format.storedName(fmt.Sprintf("blk.%d.%s", m.Layers, mtpProjection)))
 }
 
 func (m *Model) openMTP() (*Drafter, error) {
 	l := m.loader.fresh(m.loader.recipe)
+	if l.config.family == &flashNext {
+		return nil, fmt.Errorf("%s: the MTP head of a %s model is not supported", l.path, m.Family)
+	}
 	if !m.HasMTP() {
 		return nil, fmt.Errorf("%s has no MTP head; Qwen3.5 models have one, but many exports leave it out", l.path)
 	}
 	c := &l.config
-	plan, err := m.planWith(nn.MTP{Weights: l, Eps: c.decoder.Eps, Attention: qwen35Attention(c), MLP: c.mlp})
+	plan, err := m.planWith(nn.MTP{Weights: l, Eps: c.decoder.Eps, Rotation: c.decoder.Rotation, Attention: qwen35Attention(c), FFN: c.ffn()})
 	if err != nil {
 		return nil, withPath(l.path, err)
 	}
@@ -123,7 +118,7 @@ func (m *Model) openSmallModel(path string) (*Drafter, error) {
 	l := small.loader.fresh(m.loader.recipe)
 	c := &l.config
 	d := &Drafter{Kind: SmallModel, MaxDepth: maxChain, Recurrent: c.family.hybrid, loader: l, files: small.files}
-	if err = m.checkVocabulary(small); err == nil {
+	if err = m.checkSmallModel(small); err == nil {
 		d.Plan, err = m.planWith(nn.SmallModel{Decoder: c.decoder, Weights: l, Layers: c.family.layers(c)})
 	}
 	if err != nil {
@@ -133,7 +128,11 @@ func (m *Model) openSmallModel(path string) (*Drafter, error) {
 	return d, nil
 }
 
-func (m *Model) checkVocabulary(small *Model) error {
+func (m *Model) checkSmallModel(small *Model) error {
+	// Both keep keys in the slot, which a draft must leave as it is.
+	if a := small.loader.config.attention; a.Window > 0 || a.Index != nil {
+		return fmt.Errorf("a %s model cannot draft for another, since its attention is sliding or sparse", small.Family)
+	}
 	if small.Vocab != m.Vocab {
 		return fmt.Errorf("the drafter has a vocabulary of %d, but the model one of %d", small.Vocab, m.Vocab)
 	}

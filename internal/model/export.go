@@ -7,9 +7,8 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/nn"
+	"github.com/idem-llm/idem/internal/quant"
 	"github.com/idem-llm/idem/internal/tokenizer"
-	"github.com/idem-llm/idem/internal/weights"
 	"github.com/idem-llm/idem/internal/weights/gguf"
 )
 
@@ -21,27 +20,29 @@ func (f ggufFormat) export(_ *Model, planned []tensor) (*gguf.Metadata, []tensor
 			metadata.Set(key, f.file.Value(key))
 		}
 	}
-	var tensors []tensor
-	read := map[string]bool{}
+	var names []string
+	types := map[string]quant.Type{}
 	for _, t := range planned {
-		if t.Name = f.storedName(t.Name); t.Release != nil { // a mapped matrix
-			t.RowIndex, read[t.Name] = nil, true
-			tensors = append(tensors, t)
+		if _, seen := types[t.whole]; t.whole != "" && !seen {
+			names, types[t.whole] = append(names, t.whole), t.parts[0].Type
 		}
 	}
-	for _, name := range f.file.Names() {
-		if read[name] {
-			continue
-		}
+	names = append(names, slices.DeleteFunc(f.file.Names(), func(name string) bool { _, seen := types[name]; return seen })...)
+	var tensors []tensor
+	for _, name := range names {
 		t, err := f.file.Tensor(name)
 		if err != nil {
 			return nil, nil, err
 		}
-		cols := t.Shape[len(t.Shape)-1]
-		tensors = append(tensors, tensor{shape: t.Shape, Matrix: backend.Matrix{
-			Name: name, Rows: len(t.Data) / t.Type.RowBytes(cols), Cols: cols,
-			Stored: t.Type, Type: t.Type, Data: t.Data, Release: weights.Release,
-		}})
+		cols := 1
+		if len(t.Shape) > 0 {
+			cols = t.Shape[len(t.Shape)-1]
+		}
+		m := mappedMatrix(t, cols)
+		if computed, ok := types[name]; ok {
+			m.Type = computed
+		}
+		tensors = append(tensors, tensor{name: name, shape: t.Shape, parts: []*backend.Matrix{&m}})
 	}
 	return metadata, tensors, nil
 }
@@ -64,51 +65,17 @@ func (f folderFormat) export(m *Model, planned []tensor) (*gguf.Metadata, []tens
 	if divisors := c.attention.Rope.Divisors; divisors != nil {
 		tensors = append(tensors, floatTensor(ggufDivisors, []int{len(divisors)}, divisors))
 	}
-	target := ggufFormat{config: c}
 	for _, t := range planned {
-		t.RowIndex = inverse(target.rowIndex(t.Name, t.Rows))
-		if c.family.hybrid {
-			t.tileValueHeads(c.delta)
+		converted, err := c.exportTensor(t)
+		if err != nil {
+			return nil, nil, err
 		}
-		t.Name = target.storedName(t.Name)
-		tensors = append(tensors, t)
+		tensors = append(tensors, converted...)
 	}
 	return metadata, tensors, nil
 }
 
-func inverse(permutation []int32) []int32 {
-	undo := slices.Clone(permutation)
-	for i, to := range permutation {
-		undo[to] = int32(i)
-	}
-	return undo
-}
-
-// tileValueHeads reorders a tensor's value heads so that head i belongs to key head i mod KeyHeads.
-func (t *tensor) tileValueHeads(d nn.GatedDelta) {
-	// The heads are the last of n rows or columns, size of them each.
-	index := func(n, size int) []int32 {
-		index, start := make([]int32, n), n-d.ValueHeads*size
-		for i := range index {
-			index[i] = int32(i)
-			if head := (i - start) / size; i >= start {
-				from := head%d.KeyHeads*(d.ValueHeads/d.KeyHeads) + head/d.KeyHeads
-				index[i] += int32((from - head) * size)
-			}
-		}
-		return index
-	}
-	switch _, rest, _ := cutLayer(t.Name); rest {
-	case "attn_qkv.weight", "attn_gate.weight", "ssm_conv1d.weight":
-		t.RowIndex = index(t.Rows, d.ValueDim)
-	case "ssm_alpha.weight", "ssm_beta.weight", "ssm_a", "ssm_dt.bias":
-		t.RowIndex = index(t.Rows, 1)
-	case "ssm_out.weight":
-		t.columns = index(t.Cols, d.ValueDim)
-	}
-}
-
-// keyWriter sets keys under a prefix. An int is written as the uint32 that llama.cpp expects.
+// keyWriter sets keys under a prefix. An int and a list of int64 are written unsigned, as llama.cpp expects.
 type keyWriter struct {
 	metadata *gguf.Metadata
 	prefix   string
@@ -117,6 +84,13 @@ type keyWriter struct {
 func (w keyWriter) set(key string, value any) {
 	if n, ok := value.(int); ok {
 		value = uint32(n)
+	}
+	if signed, ok := value.([]int64); ok {
+		unsigned := make([]uint64, len(signed))
+		for i, n := range signed {
+			unsigned[i] = uint64(n)
+		}
+		value = unsigned
 	}
 	w.metadata.Set(w.prefix+key, value)
 }
@@ -131,7 +105,9 @@ func (c *config) export(metadata *gguf.Metadata, hasMTP bool) error {
 	}
 	w.set("context_length", c.context)
 	w.set("embedding_length", c.decoder.Width)
-	w.set("feed_forward_length", c.mlp.Hidden)
+	if c.mlp.Hidden > 0 {
+		w.set("feed_forward_length", c.mlp.Hidden)
+	}
 	w.set("attention.head_count", a.Heads)
 	w.set("attention.head_count_kv", a.KVHeads)
 	w.set("attention.key_length", a.HeadDim)
@@ -151,11 +127,16 @@ func (c *config) export(metadata *gguf.Metadata, hasMTP bool) error {
 		w.set("rope.scaling.original_context_length", y.OriginalContext)
 		w.set("rope.scaling.attn_factor", y.Gain)
 	}
+	for _, e := range c.family.extras {
+		if err := e.write(c, w); err != nil {
+			return err
+		}
+	}
 	if !c.family.hybrid {
 		return nil
 	}
-	interval := slices.Index(c.attends, true) + 1
-	if interval == 0 || !slices.Equal(c.attends, attendsEvery(interval, len(c.attends))) {
+	interval := slices.Index(c.full, true) + 1
+	if interval == 0 || !slices.Equal(c.full, fullEvery(interval, len(c.full))) {
 		return errors.New("a GGUF cannot hold layer_types that have attention at no fixed interval")
 	}
 	w.set("full_attention_interval", interval)

@@ -11,12 +11,23 @@ import (
 
 // family is one architecture, written once for every file format.
 type family struct {
-	name     string
-	folder   folderTraits
-	gguf     ggufTraits
-	hybrid   bool            // it has Gated DeltaNet layers
-	sampling sample.Settings // for what a model leaves unsaid
-	layers   func(*config) nn.Layers
+	name      string
+	folder    folderTraits
+	gguf      ggufTraits
+	hybrid    bool // it has Gated DeltaNet layers
+	mixture   bool // it has experts in place of the MLP
+	mtp       bool // it may have a multi-token head that nn.MTP runs
+	fullEvery int  // the usual interval between layers of full attention, or 0 if all are
+	extras    []extra
+	sampling  sample.Settings // for what a model leaves unsaid
+	layers    func(*config) nn.Layers
+}
+
+// extra reads and writes settings that only some families have. The common ones have been read before.
+type extra struct {
+	readFolder func(*config, fields)
+	readGGUF   func(c *config, f fields, tensors []string)
+	write      func(*config, keyWriter) error
 }
 
 // plan writes the model's plan, around a drafter unless that is nil.
@@ -24,7 +35,7 @@ func (c *config) plan(w nn.Weights, drafter nn.Drafter) (*backend.Plan, error) {
 	return c.decoder.Plan(w, c.family.layers(c), drafter)
 }
 
-var families = []*family{&llama, &qwen2, &qwen3, &qwen35}
+var families = []*family{&llama, &qwen2, &qwen3, &qwen3MoE, &qwen35, &qwen35MoE, &flashNext, &ripple}
 
 // findFamily returns the family that a format calls name.
 func findFamily(name string, nameOf func(*family) string) (*family, error) {

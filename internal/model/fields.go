@@ -147,6 +147,43 @@ func (f fields) entries(key string) []fields {
 	return entries
 }
 
+// perLayer returns the entries of a list that has one for each layer, or nil if it is absent.
+func (f fields) perLayer(key string, layers int) []fields {
+	entries := f.entries(key)
+	if f.has(key) && len(entries) != layers {
+		f.fail(key, "has %d entries for %d layers", len(entries), layers)
+		return nil
+	}
+	return entries
+}
+
+// eachLayer is perLayer for a key whose lone value stands for every layer. It always gives that many entries.
+func (f fields) eachLayer(key string, layers int) []fields {
+	if reflect.ValueOf(f.find(f.prefix+key)).Kind() == reflect.Slice {
+		if entries := f.perLayer(key, layers); entries != nil {
+			return entries
+		}
+	}
+	return slices.Repeat([]fields{f}, layers)
+}
+
+// integers returns a GGUF's list of n whole numbers, which a float64 might round.
+func (f fields) integers(key string, n int) []int64 {
+	values, list := make([]int64, n), reflect.ValueOf(f.find(f.prefix+key))
+	ok := list.Kind() == reflect.Slice && list.Len() == n
+	for i := 0; ok && i < n; i++ {
+		if v := list.Index(i); v.CanInt() {
+			values[i] = v.Int()
+		} else if ok = v.CanUint(); ok {
+			values[i] = int64(v.Uint())
+		}
+	}
+	if !ok {
+		f.fail(key, "must list %d whole numbers", n)
+	}
+	return values
+}
+
 // tokens returns the ids of a key that is absent, one id or a list of them.
 func (f fields) tokens(key string, vocab int) []int32 {
 	var ids []int32

@@ -26,38 +26,23 @@ type digest = [sha256.Size]byte
 // The weights are read once for as long as their files stay the same: their digest is remembered in a
 // small file under cacheDir. If that is empty or cannot be written, each call reads them.
 func (m *Model) Fingerprint(cacheDir string) string {
-	return fingerprint("", m.Plan, storedMatrices(m.Plan), m.files, cacheDir)
+	return fingerprint("", m.Plan, m.loader, m.files, cacheDir)
 }
 
-// fingerprint covers an earlier fingerprint, a plan, and the content of some matrices that lie in files.
-func fingerprint(earlier string, plan *backend.Plan, matrices []*backend.Matrix, files []fileState, cacheDir string) string {
+// fingerprint covers an earlier fingerprint, a plan, and the content of the matrices that a loader has handed out.
+func fingerprint(earlier string, plan *backend.Plan, l *loader, files []fileState, cacheDir string) string {
 	h := planHasher{Hash: sha256.New()}
 	h.text(earlier)
 	h.number(backend.NumericsVersion)
 	h.value(reflect.ValueOf(*plan))
-	memo := newMemo(cacheDir, files, matrices)
+	memo := newMemo(cacheDir, files, l)
 	content, ok := memo.read()
 	if !ok {
-		content = hashContent(matrices)
+		content = hashContent(l.mapped())
 		memo.write(content)
 	}
 	_, _ = h.Write(content[:])
 	return hex.EncodeToString(h.Sum(nil))
-}
-
-// storedMatrices returns one matrix for each tensor that the plan multiplies by or looks up.
-func storedMatrices(p *backend.Plan) []*backend.Matrix {
-	var matrices []*backend.Matrix
-	seen := map[string]bool{}
-	for _, op := range p.Ops {
-		for _, f := range reflect.ValueOf(op).Fields() {
-			if m, ok := f.Interface().(*backend.Matrix); ok && !seen[m.Name] {
-				seen[m.Name] = true
-				matrices = append(matrices, m)
-			}
-		}
-	}
-	return matrices
 }
 
 // planHasher walks a plan by reflection, so that a new op or field cannot be left out.
@@ -99,7 +84,7 @@ func (h *planHasher) value(v reflect.Value) {
 	case kind == reflect.Struct:
 		// Unset fields are left out, so that adding one to an op keeps the users' caches.
 		for field, value := range v.Fields() {
-			if !value.IsZero() && value.Kind() != reflect.Func { // Matrix.Release decides no result
+			if !value.IsZero() && value.Kind() != reflect.Func { // hashContent covers what Matrix.Assemble gives
 				h.text(field.Name)
 				h.value(value)
 			}
@@ -119,25 +104,39 @@ func (h *planHasher) value(v reflect.Value) {
 
 // hashContent hashes the matrices' bytes on every core, and lets go of each piece's pages afterwards.
 func hashContent(matrices []*backend.Matrix) digest {
-	type piece struct {
-		data    []byte
-		release func([]byte)
-	}
 	var pieces []piece
 	for _, m := range matrices {
-		for start := 0; start < len(m.Data); start += pieceBytes {
-			pieces = append(pieces, piece{m.Data[start:min(start+pieceBytes, len(m.Data))], m.Release})
+		size := m.Rows * m.Stored.RowBytes(m.Cols)
+		for start := 0; start < size; start += pieceBytes {
+			pieces = append(pieces, piece{m, start, min(start+pieceBytes, size)})
 		}
 	}
 	sums := make([]byte, len(pieces)*sha256.Size)
-	inParallel(len(pieces), func(i int) {
-		sum := sha256.Sum256(pieces[i].data)
-		copy(sums[i*sha256.Size:], sum[:])
-		if pieces[i].release != nil {
-			pieces[i].release(pieces[i].data)
-		}
-	})
+	inParallel(len(pieces), func(i int) { copy(sums[i*sha256.Size:], pieces[i].sum()) })
 	return sha256.Sum256(sums)
+}
+
+// piece is a range of the bytes that a matrix's stored rows make up.
+type piece struct {
+	*backend.Matrix
+	start, end int
+}
+
+func (p piece) sum() []byte {
+	h := sha256.New()
+	if p.Assemble == nil {
+		_, _ = h.Write(p.Data[p.start:p.end])
+		p.Release(p.Data[p.start:p.end])
+		return h.Sum(nil)
+	}
+	row, codeBytes := make([]byte, p.Stored.RowBytes(p.Cols)), len(p.Data)/p.Rows
+	first, last := p.start/len(row), (p.end-1)/len(row)
+	for i := first; i <= last; i++ {
+		p.Assemble(row, i)
+		_, _ = h.Write(row[max(p.start-i*len(row), 0):min(p.end-i*len(row), len(row))])
+	}
+	p.Release(p.Data[first*codeBytes : (last+1)*codeBytes])
+	return h.Sum(nil)
 }
 
 // inParallel calls do for each number below n.

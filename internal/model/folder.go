@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,26 +10,34 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/idem-llm/idem/internal/textfile"
 	"github.com/idem-llm/idem/internal/tokenizer"
-	"github.com/idem-llm/idem/internal/weights"
 	"github.com/idem-llm/idem/internal/weights/safetensors"
 )
-
-const maxSettingsBytes = 256 << 20
 
 var folderSampling = samplingKeys{"temperature", "top_k", "top_p", "min_p", "repetition_penalty"}
 
 // openFolder opens a Hugging Face folder.
 func openFolder(dir string) (*checkpoint, error) {
 	c := &checkpoint{path: dir}
-	if err := c.readFolderSettings(dir); err != nil {
+	r := folderReader{dir, new(error)}
+	top := r.fields("config.json", r.required("config.json"))
+	if describesDrafter(top) {
+		return nil, withPath(dir, errDrafter)
+	}
+	tile := r.readQuantisation(top)
+	if err := c.readFolderSettings(r, top); err != nil {
 		return nil, err
 	}
 	source, err := safetensors.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	c.source, c.format = source, newFolderFormat(&c.config, source.Names())
+	if c.format, err = newFolderFormat(&c.config, source, tile); err != nil {
+		_ = source.Close() // the first error is the one to tell
+		return nil, withPath(dir, err)
+	}
+	c.source = source
 	return c, nil
 }
 
@@ -51,16 +60,12 @@ func (r folderReader) optional(name string) []byte {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err == nil && (!info.Mode().IsRegular() || info.Size() > maxSettingsBytes) {
-		r.fail(name, fmt.Errorf("not a plain file of at most %d MiB", maxSettingsBytes>>20))
+	if err == nil && !info.Mode().IsRegular() { // opening a pipe would block
+		r.fail(name, errors.New("not a regular file"))
 		return nil
 	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		r.fail(name, errors.Unwrap(err))
-		return nil
-	}
-	r.fail(name, weights.Diagnose(data))
+	data, err := textfile.ReadFile(path)
+	*r.err = cmp.Or(*r.err, err)
 	return data
 }
 
@@ -93,12 +98,7 @@ func (r folderReader) fields(name string, data []byte) fields {
 
 func (r folderReader) optionalFields(name string) fields { return r.fields(name, r.optional(name)) }
 
-func (c *checkpoint) readFolderSettings(dir string) error {
-	r := folderReader{dir, new(error)}
-	top := r.fields("config.json", r.required("config.json"))
-	if describesDrafter(top) {
-		return withPath(dir, errDrafter)
-	}
+func (c *checkpoint) readFolderSettings(r folderReader, top fields) error {
 	c.config = folderConfig(top)
 	if *r.err != nil {
 		return *r.err
@@ -118,7 +118,7 @@ func (c *checkpoint) readFolderSettings(dir string) error {
 	}
 	var err error
 	if c.spec, err = tokenizer.ParseJSON(vocabulary, settings); err != nil {
-		return fmt.Errorf("%s: %w", dir, err)
+		return fmt.Errorf("%s: %w", r.dir, err)
 	}
 	return nil
 }

@@ -3,14 +3,18 @@ package model
 import (
 	"strings"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/nn"
 )
 
 // folderTraits are a family's conventions in Hugging Face folders.
 type folderTraits struct {
 	modelType    string
-	headDim      int  // where head_dim is absent; 0 shares the width among the heads
-	gainsLessOne bool // norms store their gain minus one
+	headDim      int               // where head_dim is absent; 0 shares the width among the heads
+	gainsLessOne bool              // norms store their gain minus one
+	sigmoidGate  bool              // the delta rule's output gate may be a sigmoid
+	layerTypes   map[string]bool   // those besides full_attention, and whether each is full too
+	modules      map[string]string // add to folderModules, and replace some
 }
 
 // folderConfig reads a config.json. A multimodal one gives its text model.
@@ -25,10 +29,10 @@ func folderConfig(top fields) (c config) {
 	if top.has("text_config") {
 		f = top.under("text_config")
 	}
-	if top.has("quantization_config") {
-		top.fail("quantization_config", "is not supported; use the model's float weights or a GGUF")
+	f.refuseFlags("mlp_bias")
+	if _, slides := family.folder.layerTypes["sliding_attention"]; !slides {
+		f.refuseFlags("use_sliding_window")
 	}
-	f.refuseFlags("use_sliding_window", "mlp_bias")
 	c.family, c.context = family, f.count("max_position_embeddings", maxContext)
 	c.readFolderSizes(f)
 	c.decoder.Tied = top.or(f.or(false).flag("tie_word_embeddings")).flag("tie_word_embeddings")
@@ -37,14 +41,27 @@ func folderConfig(top fields) (c config) {
 	c.readFolderRope(f)
 	c.readFolderLayerTypes(f)
 	if family.hybrid {
-		d := &c.delta
-		d.ValueHeads = f.count("linear_num_value_heads", maxHeads)
-		d.KeyHeads = f.divisor("linear_num_key_heads", d.ValueHeads, "value heads")
-		d.KeyDim, d.ValueDim = f.count("linear_key_head_dim", maxHeadDim), f.count("linear_value_head_dim", maxHeadDim)
-		d.Taps = f.whole("linear_conv_kernel_dim", 2, maxTaps)
-		f.choice("output_gate_type", "silu", "swish")
+		c.readFolderDelta(f)
+	}
+	for _, e := range family.extras {
+		e.readFolder(&c, f)
 	}
 	return c
+}
+
+func (c *config) readFolderDelta(f fields) {
+	d := &c.delta
+	d.ValueHeads = f.count("linear_num_value_heads", maxHeads)
+	d.KeyHeads = f.divisor("linear_num_key_heads", d.ValueHeads, "value heads")
+	d.KeyDim, d.ValueDim = f.count("linear_key_head_dim", maxHeadDim), f.count("linear_value_head_dim", maxHeadDim)
+	d.Taps = f.whole("linear_conv_kernel_dim", 2, maxTaps)
+	gates := []string{"silu", "swish"}
+	if c.family.folder.sigmoidGate {
+		gates = append(gates, "sigmoid")
+	}
+	if f.choice("output_gate_type", gates...) == "sigmoid" {
+		d.Gate = backend.Sigmoid
+	}
 }
 
 func (c *config) readFolderSizes(f fields) {
@@ -55,7 +72,7 @@ func (c *config) readFolderSizes(f fields) {
 		Layers: f.count("num_hidden_layers", maxLayers),
 		Eps:    f.epsilon("rms_norm_eps"),
 	}
-	c.mlp.Hidden = f.count("intermediate_size", maxWidth)
+	c.readHidden(f, "intermediate_size")
 	a := &c.attention
 	a.Heads = f.count("num_attention_heads", maxHeads)
 	a.KVHeads = f.or(a.Heads).divisor("num_key_value_heads", a.Heads, "attention heads")
@@ -67,22 +84,15 @@ func (c *config) readFolderSizes(f fields) {
 
 func (c *config) readFolderLayerTypes(f fields) {
 	const key = "layer_types"
+	interval := max(c.family.fullEvery, 1)
 	if c.family.hybrid {
-		c.attends = attendsEvery(f.or(4).count("full_attention_interval", maxLayers), c.decoder.Layers)
+		interval = f.or(interval).count("full_attention_interval", maxLayers)
 	}
-	if !f.has(key) {
-		return
-	}
-	kinds := field[[]any](f, key, "a list")
-	if len(kinds) != c.decoder.Layers {
-		f.fail(key, "has %d entries for %d layers", len(kinds), c.decoder.Layers)
-		return
-	}
-	for i, entry := range kinds {
-		kind, _ := entry.(string)
-		if c.family.hybrid && (kind == "linear_attention" || kind == "full_attention") {
-			c.attends[i] = kind == "full_attention"
-		} else if kind != "full_attention" {
+	c.full = fullEvery(interval, c.decoder.Layers)
+	for i, entry := range f.perLayer(key, c.decoder.Layers) {
+		kind := entry.text(key)
+		full, known := c.family.folder.layerTypes[kind]
+		if c.full[i] = full || kind == "full_attention"; !known && !c.full[i] {
 			f.fail(key, "%.60q is not supported", kind)
 		}
 	}

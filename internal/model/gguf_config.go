@@ -25,20 +25,25 @@ func ggufConfig(top fields, tensors []string) (c config) {
 		top.fail("general.architecture", "%v", err)
 		return c
 	}
-	top.refuse("prism.hadamard.version")
 	f := top.under(family.gguf.architecture)
-	if f.or(0).whole("expert_count", 0, maxWidth) > 0 {
-		f.fail("expert_count", "is set, but mixtures of experts are not supported")
+	if !family.mixture && f.or(0).whole("expert_count", 0, maxWidth) > 0 {
+		f.fail("expert_count", "is set, but mixtures of experts are not supported in this architecture")
 	}
 	c.family, c.context = family, f.count("context_length", maxContext)
 	c.readGGUFSizes(f)
-	c.decoder.Tied = !slices.Contains(tensors, "output.weight")
+	c.decoder.Tied = !slices.Contains(tensors, outputHead)
 	c.attention.QKVBias = slices.Contains(tensors, "blk.0.attn_q.bias")
 	c.attention.OutBias = slices.Contains(tensors, "blk.0.attn_output.bias")
+	interval := max(family.fullEvery, 1)
 	if family.hybrid {
-		c.attends = attendsEvery(f.or(4).count("full_attention_interval", maxLayers), c.decoder.Layers)
+		interval = f.or(interval).count("full_attention_interval", maxLayers)
 		c.delta = ggufDelta(f.under("ssm"))
 	}
+	c.full = fullEvery(interval, c.decoder.Layers)
+	for _, e := range family.extras {
+		e.readGGUF(&c, f, tensors)
+	}
+	c.readGGUFRotation(top.under(rotationKeys))
 	return c
 }
 
@@ -49,7 +54,7 @@ func (c *config) readGGUFSizes(f fields) {
 		Layers: blocks - f.or(0).whole("nextn_predict_layers", 0, blocks-1),
 		Eps:    f.epsilon("attention.layer_norm_rms_epsilon"),
 	}
-	c.mlp.Hidden = f.count("feed_forward_length", maxWidth)
+	c.readHidden(f, "feed_forward_length")
 	a := &c.attention
 	a.Heads = f.count("attention.head_count", maxHeads)
 	a.KVHeads = f.or(a.Heads).divisor("attention.head_count_kv", a.Heads, "attention heads")

@@ -21,9 +21,24 @@ func (f ggufFormat) storedName(name string) string {
 	return name
 }
 
+func (ggufFormat) partName(string, int) string { return "" }
+
+func (f ggufFormat) has(name string) bool { return name != "" && hasTensor(f.file, name) }
+
+// scaleName is that of the tensor which multiplies the products of a matrix.
+func scaleName(matrix string) string { return strings.TrimSuffix(matrix, ".weight") + ".scale" }
+
+func (f ggufFormat) matrices(name string, count, rows, cols int) (storedMatrices, error) {
+	s, err := plainMatrices(f.file, name, count, rows, cols)
+	if scales := scaleName(name); err == nil && f.has(scales) {
+		s.tensors = append(s.tensors, scales)
+		s.scales, err = readScales(f.file, scales, count)
+	}
+	return s, err
+}
+
 func (f ggufFormat) rowIndex(name string, rows int) []int32 {
-	_, rest, _ := cutLayer(name)
-	if module, _, _ := strings.Cut(rest, "."); !f.config.family.gguf.pairsNeighbours || module != "attn_q" && module != "attn_k" {
+	if module := moduleOf(name); !f.config.family.gguf.pairsNeighbours || module != "attn_q" && module != "attn_k" {
 		return nil
 	}
 	headDim, pairs := f.config.attention.HeadDim, f.config.attention.Rope.Dim/2

@@ -8,8 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"time"
-
-	"github.com/idem-llm/idem/internal/backend"
 )
 
 // settleTime exceeds a tick of the clock that stamps files. A file changed more recently than this
@@ -24,27 +22,19 @@ type fileState struct {
 	modified, changed int64 // Unix nanoseconds
 }
 
-// statFiles returns nil if any file cannot be identified.
-func statFiles(paths []string) []fileState {
-	states := make([]fileState, len(paths))
-	for i, path := range paths {
+// settledFiles identifies the weights' files if each was last changed well before t, and else returns nil.
+func (c *checkpoint) settledFiles(t time.Time) []fileState {
+	var states []fileState
+	for _, path := range c.source.Files() {
 		path, err := filepath.Abs(path)
 		if err != nil {
 			return nil
 		}
-		if states[i], err = statFile(path); err != nil {
+		s, err := statFile(path)
+		if err != nil || s.changed > t.Add(-settleTime).UnixNano() {
 			return nil
 		}
-	}
-	return states
-}
-
-// settledBefore returns the states if every file was last changed well before t, and else nil.
-func settledBefore(states []fileState, t time.Time) []fileState {
-	for _, s := range states {
-		if s.changed > t.Add(-settleTime).UnixNano() {
-			return nil
-		}
+		states = append(states, s)
 	}
 	return states
 }
@@ -56,12 +46,15 @@ type memo struct {
 	files []fileState
 }
 
-func newMemo(cacheDir string, files []fileState, matrices []*backend.Matrix) memo {
+func newMemo(cacheDir string, files []fileState, l *loader) memo {
 	if cacheDir == "" || files == nil {
 		return memo{}
 	}
 	key := fmt.Appendf(nil, "%d %#v", pieceBytes, files)
-	for _, m := range matrices {
+	if f, ok := l.format.(folderFormat); ok {
+		key = fmt.Append(key, f.tile) // it decides which scale an assembled row gets
+	}
+	for _, m := range l.mapped() {
 		key = fmt.Appendf(key, " %q %d", m.Name, len(m.Data))
 	}
 	sum := sha256.Sum256(key)

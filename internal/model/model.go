@@ -6,6 +6,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -83,7 +84,7 @@ func Open(path string, opts Options) (*Model, error) {
 		_ = c.source.Close() // the first error is the one to tell
 		return nil, withPath(path, err)
 	}
-	m.files = settledBefore(statFiles(c.source.Files()), began)
+	m.files = c.settledFiles(began)
 	return m, nil
 }
 
@@ -117,7 +118,7 @@ func (c *checkpoint) build(r recipe) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := l.checkAllRead(); err != nil {
+	if err := cmp.Or(l.checkAllRead(), l.checkRotated()); err != nil {
 		return nil, err
 	}
 	vocab := c.config.decoder.Vocab

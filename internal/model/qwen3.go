@@ -13,6 +13,6 @@ var qwen3 = family{
 	layers: func(c *config) nn.Layers {
 		attention := c.attention
 		attention.QKNorm = true
-		return func(int) (nn.Block, nn.Block) { return attention, c.mlp }
+		return func(int) (nn.Block, nn.Block) { return attention, c.ffn() }
 	},
 }

@@ -57,7 +57,7 @@ func parseRecipe(name string) (recipe, error) {
 
 // typeOf returns the type for the matrix of that name in a model configured by c.
 func (r recipe) typeOf(c *config, name string, stored quant.Type, cols int) quant.Type {
-	if r.name == "" || !stored.IsFloat() {
+	if r.name == "" || !stored.IsFloat() || chooses(name) {
 		return stored
 	}
 	t := r.base
@@ -73,14 +73,20 @@ func (r recipe) typeOf(c *config, name string, stored quant.Type, cols int) quan
 	return t
 }
 
+// chooses picks the small matrices that decide which experts run and which positions are seen.
+func chooses(name string) bool {
+	module := moduleOf(name)
+	return strings.HasPrefix(module, "ffn_gate_inp") || strings.HasPrefix(module, "indexer.")
+}
+
 // sensitive picks the head, and the value and down projections of the outer layers and of every third
 // one between, much as llama.cpp's _M mixes do.
 func sensitive(c *config, name string) bool {
-	layer, rest, ok := cutLayer(name)
+	layer, _, ok := cutLayer(name)
 	if !ok {
-		return name == "output.weight" || c.decoder.Tied
+		return name == outputHead || name == embeddingTable && c.decoder.Tied
 	}
-	n := c.decoder.Layers
-	return (rest == "attn_v.weight" || rest == "attn_qkv.weight" || rest == "ffn_down.weight") &&
+	n, module := c.decoder.Layers, moduleOf(name)
+	return (module == "attn_v" || module == "attn_qkv" || strings.HasPrefix(module, "ffn_down")) &&
 		(layer < n/8 || layer >= 7*n/8 || (layer-n/8)%3 == 2)
 }

@@ -18,13 +18,17 @@ type TypeSummary struct {
 func (m *Model) Types() []TypeSummary {
 	var all []TypeSummary
 	for _, t := range m.loader.tensors {
-		i := slices.IndexFunc(all, func(s TypeSummary) bool { return s.Type == t.Type })
-		if i < 0 {
-			i, all = len(all), append(all, TypeSummary{Type: t.Type})
+		for n, part := range t.parts {
+			i := slices.IndexFunc(all, func(s TypeSummary) bool { return s.Type == part.Type })
+			if i < 0 {
+				i, all = len(all), append(all, TypeSummary{Type: part.Type})
+			}
+			if n == 0 || part.Type != t.parts[0].Type { // experts of one type count as one tensor, as in a GGUF
+				all[i].Tensors++
+			}
+			all[i].Weights += int64(part.Rows) * int64(part.Cols)
+			all[i].Bytes += matrixBytes(part)
 		}
-		all[i].Tensors++
-		all[i].Weights += int64(t.Rows) * int64(t.Cols)
-		all[i].Bytes += t.size()
 	}
 	slices.SortStableFunc(all, func(a, b TypeSummary) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	return all

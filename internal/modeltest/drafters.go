@@ -18,6 +18,8 @@ const (
 	DFlashWindow Fixture = "../drafters/dflash-window" // a window of 100
 	DFlash2      Fixture = "../drafters/dflash2"       // a window shorter than its block; a layer without rotation
 
+	RippleDFlash2 Fixture = "../drafters/ripple-dflash2" // drafts for Ripple
+
 	// Toy is a hybrid with an MTP head, trained on a small language. It and its drafters have no GGUF.
 	Toy        Fixture = "../drafters/toy"
 	ToyDFlash  Fixture = "../drafters/toy-dflash"

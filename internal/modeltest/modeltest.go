@@ -10,7 +10,7 @@ import (
 )
 
 // Fixture names a tiny model in testdata/models. Each has 323 rows of vocabulary, a byte-level tokenizer
-// with <think> and <tool_call> tokens, a ChatML template, and <|im_end|> and <|endoftext|> as stop tokens.
+// with <think> and <tool_call> tokens (but for Ripple), a ChatML template, and <|im_end|> and <|endoftext|> as stop tokens.
 type Fixture string
 
 // The fixtures. Only SmolLM, Qwen3 and Qwen35 have widths that can all be quantised.
@@ -21,10 +21,47 @@ const (
 	Qwen3     Fixture = "qwen3"      // context 131,072
 	Qwen35    Fixture = "qwen35"     // a multimodal hybrid; context 262,144
 	Qwen35Odd Fixture = "qwen35-odd" // a hybrid whose widths fit no tile; context 131,072
+
+	Qwen3MoE  Fixture = "qwen3-moe"  // experts one by one
+	Qwen35MoE Fixture = "qwen35-moe" // fused experts, a shared one, and an MTP head
+	FlashNext Fixture = "flash-next" // 3 streams, a budget of 16 positions, a table in 12 shards, and an MTP head
+	Ripple    Fixture = "ripple"     // a window of 37
 )
 
-// Fixtures lists them all.
-func Fixtures() []Fixture { return []Fixture{Llama, SmolLM, Qwen2, Qwen3, Qwen35, Qwen35Odd} }
+// The fixtures that are a GGUF alone.
+const (
+	Bonsai     Fixture = "bonsai"      // a ternary hybrid, rotated by version 1, with grouped value heads
+	BonsaiTied Fixture = "bonsai-tied" // version 2
+)
+
+// Fixtures lists those that are both a folder and a GGUF.
+func Fixtures() []Fixture {
+	return []Fixture{Llama, SmolLM, Qwen2, Qwen3, Qwen35, Qwen35Odd, Qwen3MoE, Qwen35MoE, FlashNext, Ripple}
+}
+
+// Variant is one way to open a fixture.
+type Variant struct {
+	Name, Path string
+	CacheType  string // for model.Options
+	Drafter    string // a neural one that fits, for Model.OpenDrafter, or empty
+}
+
+// Variants has every family, and every kind of state that a plan may keep, for tests of properties that all must have.
+func Variants() []Variant {
+	return []Variant{
+		{Name: "llama", Path: Llama.GGUF()},
+		{Name: "qwen2", Path: Qwen2.Folder()},
+		{Name: "qwen3", Path: Qwen3.Folder()},
+		{Name: "qwen35", Path: Qwen35.GGUF()},
+		{Name: "qwen3-moe", Path: Qwen3MoE.Folder()},
+		{Name: "qwen35-moe", Path: Qwen35MoE.GGUF(), Drafter: "mtp"},
+		{Name: "qwen35-moe-q8_0", Path: Qwen35MoE.Folder(), CacheType: "q8_0", Drafter: "mtp"},
+		{Name: "flash-next", Path: FlashNext.Folder(), Drafter: "mtp"},
+		{Name: "ripple", Path: Ripple.GGUF(), Drafter: RippleDFlash2.GGUF()},
+		{Name: "ripple-q8_0", Path: Ripple.Folder(), CacheType: "q8_0"},
+		{Name: "bonsai", Path: Bonsai.GGUF()},
+	}
+}
 
 // root is found before any test can change the working directory.
 var root = func() string {

@@ -13,6 +13,10 @@ import (
 // Weights supplies tensors by name, and fails when one is missing or has another shape.
 type Weights interface {
 	Matrix(name string, rows, cols int) (*backend.Matrix, error)
+	// Stack returns count matrices of one shape: a layer's experts.
+	Stack(name string, count, rows, cols int) ([]*backend.Matrix, error)
+	// Table returns the shards of a matrix that has at least so many rows.
+	Table(name string, leastRows, cols int) ([]*backend.Matrix, error)
 	// Floats returns the values of a small tensor.
 	Floats(name string, shape ...int) ([]float32, error)
 }
@@ -21,27 +25,35 @@ type Weights interface {
 type Builder struct {
 	*writing
 	*source
-	prefix  string // of tensor names
-	sharing bool   // the planes are a drafter's, and so have names
+	prefix  string        // of tensor names
+	sharing bool          // the planes are a drafter's, and so have names
+	origin  backend.Value // the input of the first layer
 }
 
 type writing struct {
 	plan    backend.Plan
 	planes  backend.Plane
 	storage backend.Storage
+	turned  map[turned]backend.Value
 	err     error
+}
+
+func newWriting(storage backend.Storage) *writing {
+	return &writing{storage: storage, turned: map[turned]backend.Value{}}
 }
 
 // source reads each tensor once, so that a matrix which two plans use is packed once.
 type source struct {
 	weights  Weights
 	eps      float32
+	rotation *Rotation
 	matrices map[string]*backend.Matrix
+	stacks   map[string][]*backend.Matrix
 	small    map[string][]float32
 }
 
-func newSource(w Weights, eps float32) *source {
-	return &source{w, eps, map[string]*backend.Matrix{}, map[string][]float32{}}
+func newSource(w Weights, eps float32, rotation *Rotation) *source {
+	return &source{w, eps, rotation, map[string]*backend.Matrix{}, map[string][]*backend.Matrix{}, map[string][]float32{}}
 }
 
 // plane names the next plane.
@@ -83,6 +95,13 @@ func (b Builder) matrix(name string, rows, cols int) *backend.Matrix {
 	return b.matrices[name]
 }
 
+func (b Builder) stack(name string, count, rows, cols int) []*backend.Matrix {
+	if name = b.prefix + name + ".weight"; b.err == nil && b.stacks[name] == nil {
+		b.stacks[name], b.err = b.weights.Stack(name, count, rows, cols)
+	}
+	return b.stacks[name]
+}
+
 func (b Builder) floats(name string, shape ...int) []float32 {
 	if name = b.prefix + name; b.err == nil && b.small[name] == nil {
 		b.small[name], b.err = b.weights.Floats(name, shape...)
@@ -91,7 +110,7 @@ func (b Builder) floats(name string, shape ...int) []float32 {
 }
 
 func (b Builder) multiply(m *backend.Matrix, bias []float32, x backend.Value) backend.Value {
-	return b.emit(backend.Linear{In: x, Out: b.newValue(m.Rows), Weight: m, Bias: bias})
+	return b.emit(backend.Linear{In: b.rotation.apply(b, m, x), Out: b.newValue(m.Rows), Weight: m, Bias: bias})
 }
 
 func (b Builder) linear(name string, rows int, x backend.Value) backend.Value {
@@ -114,6 +133,10 @@ func (b Builder) norm(name string, size int, x backend.Value) backend.Value {
 
 func (b Builder) gate(f backend.Activation, gate, x backend.Value) backend.Value {
 	return b.emit(backend.Gate{Gate: gate, In: x, Out: b.newValue(b.width(x)), Activation: f})
+}
+
+func (b Builder) scale(factor float32, x backend.Value) backend.Value {
+	return b.emit(backend.Scale{In: x, Out: b.newValue(b.width(x)), Factor: factor})
 }
 
 func (b Builder) pick(x backend.Value) backend.Value {

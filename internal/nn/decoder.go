@@ -17,11 +17,14 @@ type Decoder struct {
 	Eps                  float32
 	Tied                 bool            // the embedding table is also the head
 	Storage              backend.Storage // of all keys and values, a drafter's too
+	EmbeddingScale       float32         // 0 stands for 1
+	Streams              *Streams        // or nil for one plain residual
+	Rotation             *Rotation       // or nil
 }
 
 // Plan writes the decoder's plan, and that of a drafter unless it is nil.
 func (d Decoder) Plan(w Weights, layers Layers, drafter Drafter) (*backend.Plan, error) {
-	b := Builder{writing: &writing{storage: d.Storage}, source: newSource(w, d.Eps)}
+	b := Builder{writing: newWriting(d.Storage), source: newSource(w, d.Eps, d.Rotation)}
 	t := d.write(b, layers, drafter != nil && drafter.readsLastLayer(d))
 	b.plan.Logits = t.logits
 	if drafter != nil && b.err == nil {
@@ -33,54 +36,93 @@ func (d Decoder) Plan(w Weights, layers Layers, drafter Drafter) (*backend.Plan,
 	return &b.plan, nil
 }
 
+// residual is how a stack's blocks read and write the value that passes from layer to layer.
+type residual interface {
+	// enter returns what layer i starts from.
+	enter(b Builder, i int, x backend.Value) backend.Value
+	// branch adds a block's output to x. Its tensors' names have site in them: "attn" or "ffn".
+	branch(b Builder, site string, block Block, x backend.Value) backend.Value
+	// leave returns the head's input.
+	leave(b Builder, x backend.Value) backend.Value
+}
+
+// preNorm is the plain residual, which each block reads through a norm.
+type preNorm struct{}
+
+func (preNorm) enter(_ Builder, _ int, x backend.Value) backend.Value { return x }
+
+func (preNorm) branch(b Builder, site string, block Block, x backend.Value) backend.Value {
+	return b.add(x, block.Apply(b, b.norm(site+"_norm", b.width(x), x)))
+}
+
+func (preNorm) leave(b Builder, x backend.Value) backend.Value {
+	return b.norm("output_norm", b.width(x), x)
+}
+
 // trunk is a decoder that has been written.
 type trunk struct {
 	Decoder
 	table, head              *backend.Matrix
-	streams                  []backend.Value // after each layer
+	outputs                  []backend.Value // of each layer
 	embedded, normed, logits backend.Value
 }
 
 // write emits the decoder. With everyRow, only the head is left to the rows that want logits.
 func (d Decoder) write(b Builder, layers Layers, everyRow bool) *trunk {
+	var r residual = preNorm{}
+	if d.Streams != nil {
+		r = d.Streams
+	}
 	t := &trunk{Decoder: d, table: b.matrix("token_embd", d.Vocab, d.Width)}
 	t.embedded = t.embed(b)
 	x := t.embedded
+	if d.EmbeddingScale != 0 {
+		x = b.scale(d.EmbeddingScale, x)
+	}
+	b.origin = x
 	for i := 0; i < d.Layers && b.err == nil; i++ {
 		mixer, ffn := layers(i)
-		x = b.layer(i).residuals(x, mixer, ffn, i == d.Layers-1 && !everyRow)
-		t.streams = append(t.streams, x)
+		l := b.layer(i)
+		x = l.residuals(r, r.enter(l, i, x), mixer, ffn, i == d.Layers-1 && !everyRow)
+		t.outputs = append(t.outputs, x)
 	}
-	t.normed = b.norm("output_norm", d.Width, x)
+	t.normed = r.leave(b, x)
 	if x = t.normed; everyRow {
 		x = b.pick(x)
 	}
 	if t.head = t.table; !d.Tied {
 		t.head = b.matrix("output", d.Vocab, d.Width)
 	}
-	t.logits = b.multiply(t.head, nil, x)
+	t.logits = t.project(b, x)
 	return t
 }
 
+// embed looks up the tokens' rows, unscaled.
 func (t *trunk) embed(b Builder) backend.Value {
-	return b.emit(backend.Embed{Out: b.newValue(t.Width), Table: t.table})
+	return t.Rotation.undo(b, t.table, b.emit(backend.Embed{Out: b.newValue(t.Width), Table: t.table}))
+}
+
+// project multiplies by the head, which is the trunk's own whichever source b reads.
+func (t *trunk) project(b Builder, x backend.Value) backend.Value {
+	return b.emit(backend.Linear{In: t.Rotation.apply(b, t.head, x), Out: b.newValue(t.head.Rows), Weight: t.head})
 }
 
 // residuals emits one layer. After the last mixer no op lets one row see another, so with pick the
 // rest runs only for rows that want logits.
-func (b Builder) residuals(x backend.Value, mixer, ffn Block, pick bool) backend.Value {
-	if x = b.add(x, mixer.Apply(b, b.norm("attn_norm", b.width(x), x))); pick {
+func (b Builder) residuals(r residual, x backend.Value, mixer, ffn Block, pick bool) backend.Value {
+	if x = r.branch(b, "attn", mixer, x); pick {
 		x = b.pick(x)
 	}
-	return b.add(x, ffn.Apply(b, b.norm("ffn_norm", b.width(x), x)))
+	return r.branch(b, "ffn", ffn, x)
 }
 
-// MLP is the gated feed-forward block.
-type MLP struct{ Hidden int }
+// Normed is a block whose output is normalised.
+type Normed struct {
+	Block Block
+	Norm  string // the name of the gains
+}
 
 // Apply implements Block.
-func (m MLP) Apply(b Builder, x backend.Value) backend.Value {
-	gate := b.linear("ffn_gate", m.Hidden, x)
-	up := b.linear("ffn_up", m.Hidden, x)
-	return b.linear("ffn_down", b.width(x), b.gate(backend.SiLU, gate, up))
+func (n Normed) Apply(b Builder, x backend.Value) backend.Value {
+	return b.norm(n.Norm, b.width(x), n.Block.Apply(b, x))
 }

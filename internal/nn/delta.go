@@ -6,7 +6,8 @@ import "github.com/idem-llm/idem/internal/backend"
 type GatedDelta struct {
 	KeyHeads, ValueHeads, KeyDim, ValueDim int
 	Taps                                   int
-	Tiled                                  bool // as in backend.Delta
+	Tiled                                  bool               // as in backend.Delta
+	Gate                                   backend.Activation // on the output
 }
 
 // Apply implements Block.
@@ -25,6 +26,6 @@ func (d GatedDelta) Apply(b Builder, x backend.Value) backend.Value {
 		KeyHeads: d.KeyHeads, ValueHeads: d.ValueHeads, KeyDim: d.KeyDim, ValueDim: d.ValueDim, Tiled: d.Tiled,
 		Decay: b.floats("ssm_a", d.ValueHeads), AlphaBias: b.floats("ssm_dt.bias", d.ValueHeads), Plane: b.plane(),
 	})
-	out = b.gate(backend.SiLU, gate, b.norm("ssm_norm", d.ValueDim, out))
+	out = b.gate(d.Gate, gate, b.norm("ssm_norm", d.ValueDim, out))
 	return b.linear("ssm_out", b.width(x), out)
 }

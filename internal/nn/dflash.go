@@ -20,14 +20,14 @@ type DFlash struct {
 	SelectorRank        int // the width of Draft.Hidden
 }
 
-func (d DFlash) source() *source { return newSource(d.Weights, d.Eps) }
+func (d DFlash) source() *source { return newSource(d.Weights, d.Eps, nil) }
 
 func (d DFlash) readsLastLayer(target Decoder) bool { return slices.Contains(d.Taps, target.Layers-1) }
 
 func (d DFlash) context(b Builder, t *trunk) {
 	streams := make([]backend.Value, len(d.Taps))
 	for i, layer := range d.Taps {
-		streams[i] = t.streams[layer]
+		streams[i] = t.outputs[layer]
 	}
 	x := b.norm("enc.output_norm", t.Width, b.linear("fc", t.Width, b.concat(streams...)))
 	for i := 0; i < len(d.Attention) && b.err == nil; i++ {
@@ -36,15 +36,15 @@ func (d DFlash) context(b Builder, t *trunk) {
 }
 
 func (d DFlash) propose(b Builder, t *trunk) (logits, hidden backend.Value) {
-	x := b.emit(backend.Scale{In: t.embed(b), Out: b.newValue(t.Width), Factor: d.EmbeddingScale})
+	x := b.scale(d.EmbeddingScale, t.embed(b))
 	for i := 0; i < len(d.Attention) && b.err == nil; i++ {
-		x = b.layer(i).residuals(x, d.filter("attn", d.Attention[i]), d.filter("ffn", d.MLP), false)
+		x = b.layer(i).residuals(preNorm{}, x, d.filter("attn", d.Attention[i]), d.filter("ffn", d.MLP), false)
 	}
 	x = b.norm("output_norm", t.Width, b.pick(x))
 	if hidden = backend.None; d.SelectorRank > 0 {
 		hidden = b.linear("selector_hidden", d.SelectorRank, x)
 	}
-	return b.multiply(t.head, nil, x), hidden
+	return t.project(b, x), hidden
 }
 
 func (d DFlash) filter(name string, inner Block) Block {

@@ -25,7 +25,8 @@ func (b Builder) attach(d Drafter, target *trunk) {
 	d.context(b, target)
 	b.plan.Ops = prune(&b.plan)
 
-	entry := Builder{writing: &writing{storage: b.storage, err: b.err}, source: b.source, sharing: true}
+	entry := Builder{writing: newWriting(b.storage), source: b.source, sharing: true}
+	entry.err = b.err
 	logits, hidden := d.propose(entry, target)
 	entry.plan.Logits = logits
 	b.plan.Draft, b.err = &backend.Draft{Plan: entry.plan, Hidden: hidden}, cmp.Or(b.err, entry.err)
@@ -62,7 +63,7 @@ type SmallModel struct {
 	Layers  Layers
 }
 
-func (s SmallModel) source() *source             { return newSource(s.Weights, s.Decoder.Eps) }
+func (s SmallModel) source() *source             { return newSource(s.Weights, s.Decoder.Eps, s.Decoder.Rotation) }
 func (SmallModel) readsLastLayer(Decoder) bool   { return false }
 func (s SmallModel) context(b Builder, _ *trunk) { s.Decoder.write(b, s.Layers, false) }
 

@@ -10,11 +10,12 @@ import "github.com/idem-llm/idem/internal/backend"
 type MTP struct {
 	Weights   Weights
 	Eps       float32
+	Rotation  *Rotation
 	Attention Attention
-	MLP       MLP
+	FFN       Block
 }
 
-func (m MTP) source() *source           { return newSource(m.Weights, m.Eps) }
+func (m MTP) source() *source           { return newSource(m.Weights, m.Eps, m.Rotation) }
 func (MTP) readsLastLayer(Decoder) bool { return true }
 
 func (m MTP) context(b Builder, t *trunk) {
@@ -23,13 +24,13 @@ func (m MTP) context(b Builder, t *trunk) {
 
 func (m MTP) propose(b Builder, t *trunk) (logits, hidden backend.Value) {
 	hidden = m.layer(b, t, t.embed(b), b.emit(backend.Recall{Out: b.newValue(t.Width), Plane: b.plane()}))
-	return b.multiply(t.head, nil, hidden), hidden
+	return t.project(b, hidden), hidden
 }
 
 func (m MTP) layer(b Builder, t *trunk, token, earlier backend.Value) backend.Value {
 	l := b.layer(t.Layers)
 	pair := l.concat(l.norm("nextn.enorm", t.Width, token), l.norm("nextn.hnorm", t.Width, earlier))
 	m.Attention.Mask.First = 1
-	x := l.residuals(l.linear("nextn.eh_proj", t.Width, pair), m.Attention, m.MLP, true)
+	x := l.residuals(preNorm{}, l.linear("nextn.eh_proj", t.Width, pair), m.Attention, m.FFN, true)
 	return l.norm("nextn.shared_head_norm", t.Width, x)
 }

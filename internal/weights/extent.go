@@ -27,3 +27,8 @@ func CheckExtents(extents []Extent, size int) error {
 	}
 	return nil
 }
+
+// Truncated is the error for a file that ends before the named part does.
+func Truncated(part string) error {
+	return fmt.Errorf("the file is truncated: it ends before the end of %s; download it again", part)
+}

@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync"
 	"unsafe"
+
+	"github.com/idem-llm/idem/internal/textfile"
 )
 
 // Mapping is a file mapped read-only.
@@ -21,7 +23,7 @@ var live = struct {
 	mappings map[*Mapping]struct{}
 }{mappings: map[*Mapping]struct{}{}}
 
-// Map maps a whole file and refuses what Diagnose recognises. Errors start with the path.
+// Map maps a whole file and refuses what textfile.Diagnose recognises. Errors start with the path.
 func Map(path string) (*Mapping, error) {
 	data, err := mapPath(path)
 	if err != nil {
@@ -55,13 +57,13 @@ func mapPath(path string) ([]byte, error) {
 		return nil, err
 	}
 	if info.Size() == 0 {
-		return nil, Diagnose(nil)
+		return nil, textfile.Diagnose(nil)
 	}
 	data, err := mapFile(file, int(info.Size()))
 	if err != nil {
 		return nil, fmt.Errorf("cannot map the file: %w", err)
 	}
-	if err := Diagnose(data); err != nil {
+	if err := textfile.Diagnose(data); err != nil {
 		return nil, errors.Join(err, unmap(data))
 	}
 	return data, nil

@@ -3,6 +3,7 @@ package gguf
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -50,7 +51,9 @@ func (f *File) open(first string) error {
 	}
 	for i, path := range rest {
 		metadata, err := f.add(path)
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s: this part of a split set of %d is missing; download it", path, len(rest)+1)
+		} else if err != nil {
 			return err
 		}
 		number, count, err := splitPlace(&metadata)

@@ -52,7 +52,7 @@ var badFiles = map[string][]byte{
 	"alignment is 0":                raw(start(0, 1), "general.alignment", 4, 0),
 	"alignment is 48":               raw(start(0, 1), "general.alignment", 4, 48),
 	"5 dimensions":                  raw(start(1, 0), tableEntry("t", 0, 0, 1, 1, 1, 1, 1)),
-	`"t": IQ4_XS is not supported`:  raw(start(1, 0), tableEntry("t", 23, 0, 256)),
+	`"t": Q8_K is not supported`:    raw(start(1, 0), tableEntry("t", 15, 0, 256)),
 	`"t": type 77 is not supported`: raw(start(1, 0), tableEntry("t", 77, 0, 256)),
 	"shape [0] does not hold":       raw(start(1, 0), tableEntry("t", 0, 0, 0)),
 	"4294967296] does not hold":     raw(start(1, 0), tableEntry("t", 0, 0, 1<<32, 1<<32)),

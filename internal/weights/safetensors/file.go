@@ -107,13 +107,17 @@ func (f *File) addShards(index string) error {
 func (f *File) Names() []string { return slices.Sorted(maps.Keys(f.entries)) }
 
 // Tensor returns a tensor by name. Only now is an unsupported dtype refused.
-func (f *File) Tensor(name string) (weights.Tensor, error) {
+func (f *File) Tensor(name string) (weights.Tensor, error) { return lookUp(f, name, (*entry).tensor) }
+
+// Array is Tensor for the dtypes that hold codes and integers too.
+func (f *File) Array(name string) (Array, error) { return lookUp(f, name, (*entry).array) }
+
+func lookUp[T any](f *File, name string, as func(*entry, string) (T, error)) (t T, err error) {
 	e, ok := f.entries[name]
 	if !ok {
-		return weights.Tensor{}, fmt.Errorf("%s: %w %q", f.dir, weights.ErrNoTensor, name)
+		return t, fmt.Errorf("%s: %w %q", f.dir, weights.ErrNoTensor, name)
 	}
-	t, err := e.tensor(name)
-	if err != nil {
+	if t, err = as(e, name); err != nil {
 		return t, fmt.Errorf("%s: tensor %.100q: %w", e.path, name, err)
 	}
 	return t, nil

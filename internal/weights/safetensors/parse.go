@@ -13,13 +13,31 @@ import (
 	"unicode"
 
 	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/textfile"
 	"github.com/idem-llm/idem/internal/weights"
 )
 
 // A file is a little-endian length, that many bytes of JSON, and the tensors' data.
 const lengthBytes = 8
 
-var dtypes = map[string]quant.Type{"F32": quant.F32, "F16": quant.F16, "BF16": quant.BF16}
+// The dtypes that only an Array has.
+const (
+	U8   = "U8"
+	E4M3 = "F8_E4M3"
+	I64  = "I64"
+)
+
+var (
+	floats       = map[string]quant.Type{"F32": quant.F32, "F16": quant.F16, "BF16": quant.BF16}
+	elementBytes = map[string]int{"F32": 4, "F16": 2, "BF16": 2, U8: 1, E4M3: 1, I64: 8}
+)
+
+// Array is a tensor whose elements need not be weights by themselves.
+type Array struct {
+	Name, Dtype string
+	Shape       []int
+	Data        []byte // as in weights.Tensor
+}
 
 // entry is a tensor whose place has been checked, but not yet its type or shape: a checkpoint may
 // hold tensors that are never read.
@@ -32,19 +50,31 @@ type entry struct {
 	data []byte
 }
 
-func (e *entry) tensor(name string) (weights.Tensor, error) {
-	t, ok := dtypes[e.Dtype]
-	if !ok {
-		return weights.Tensor{}, fmt.Errorf("dtype %.20q is not supported; use a checkpoint in BF16, F16 or F32", e.Dtype)
+func (e *entry) array(name string) (Array, error) {
+	if elementBytes[e.Dtype] == 0 {
+		return Array{}, e.unsupported()
 	}
-	size, err := weights.Size(t, e.Shape)
+	elements, err := weights.Elements(e.Shape)
 	if err != nil {
-		return weights.Tensor{}, err
+		return Array{}, err
 	}
-	if size != len(e.data) {
-		return weights.Tensor{}, fmt.Errorf("%v %v takes %d bytes, but the file gives it %d", t, e.Shape, size, len(e.data))
+	if size := elements * elementBytes[e.Dtype]; size != len(e.data) {
+		return Array{}, fmt.Errorf("%s %v takes %d bytes, but the file gives it %d", e.Dtype, e.Shape, size, len(e.data))
 	}
-	return weights.Tensor{Name: name, Type: t, Shape: slices.Clone(e.Shape), Data: e.data}, nil
+	return Array{name, e.Dtype, slices.Clone(e.Shape), e.data}, nil
+}
+
+func (e *entry) tensor(name string) (weights.Tensor, error) {
+	t, ok := floats[e.Dtype]
+	if !ok {
+		return weights.Tensor{}, e.unsupported()
+	}
+	a, err := e.array(name)
+	return weights.Tensor{Name: name, Type: t, Shape: a.Shape, Data: a.Data}, err
+}
+
+func (e *entry) unsupported() error {
+	return fmt.Errorf("dtype %.20q is not supported here; use a checkpoint in BF16, F16, F32, FP8 (E4M3) or NVFP4", e.Dtype)
 }
 
 func parse(data []byte) (map[string]*entry, error) {
@@ -119,6 +149,10 @@ func parseHeader(decoder *json.Decoder) (map[string]*entry, error) {
 func parseIndex(data []byte) (map[string][]string, error) {
 	if len(data) > MaxHeaderBytes {
 		return nil, fmt.Errorf("the index has %d bytes; the limit is %d", len(data), MaxHeaderBytes)
+	}
+	data, err := textfile.Decode(data)
+	if err != nil {
+		return nil, err
 	}
 	var index struct {
 		WeightMap map[string]string `json:"weight_map"`

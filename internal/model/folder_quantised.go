@@ -1,0 +1,204 @@
+package model
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/weights"
+	"github.com/idem-llm/idem/internal/weights/safetensors"
+)
+
+// tile is the rows and columns of an FP8 matrix that share a scale.
+type tile struct{ rows, cols int }
+
+var usualTile = tile{128, 128}
+
+const nvfp4Group = 16 // weights that share a scale
+
+var modelOptAlgorithms = []string{"NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "MIXED_PRECISION"}
+
+// readQuantisation refuses every scheme but NVFP4 and FP8. Which of them a layer has shows in its tensors,
+// so it returns only the tile of block scales.
+func (r folderReader) readQuantisation(top fields) tile {
+	const key = "quantization_config"
+	r.optionalFields("hf_quant_config.json").under("quantization").choice("quant_algo", modelOptAlgorithms...)
+	if !top.has(key) {
+		top = top.under("text_config")
+	}
+	if !top.has(key) {
+		return usualTile
+	}
+	f := top.under(key)
+	switch method := f.text("quant_method"); {
+	case strings.HasPrefix(method, "modelopt"):
+		f.choice("quant_algo", modelOptAlgorithms...)
+	case method == "fp8":
+		f.choice("fmt", "e4m3")
+		return f.tile("weight_block_size", usualTile)
+	case method == "compressed-tensors":
+		return compressedTile(f)
+	default:
+		f.fail("quant_method", "%.60q is not supported; use NVFP4, FP8 or float weights, or a GGUF", method)
+	}
+	return usualTile
+}
+
+func compressedTile(f fields) tile {
+	f.choice("format", "nvfp4-pack-quantized", "float-quantized", "mixed-precision")
+	// A transform changes what the weights mean, and leaves their tensors as they are.
+	if key := "transform_config"; len(field[map[string]any](f.or(map[string]any{}), key, "an object")) > 0 {
+		f.fail(key, "is not supported")
+	}
+	t := usualTile
+	for _, group := range slices.Sorted(maps.Keys(field[map[string]any](f, "config_groups", "an object"))) {
+		w := f.under("config_groups").under(group).under("weights")
+		w.choice("type", "float")
+		t = w.tile("block_structure", t)
+	}
+	return t
+}
+
+func (f fields) tile(key string, otherwise tile) tile {
+	if !f.has(key) {
+		return otherwise
+	}
+	sides := f.entries(key)
+	if len(sides) != 2 {
+		f.fail(key, "must list two sizes")
+		return otherwise
+	}
+	return tile{sides[0].count(key, maxWidth), sides[1].count(key, maxWidth)}
+}
+
+const packedSuffix = "_packed" // of compressed-tensors' name for NVFP4 codes
+
+func (f folderFormat) has(name string) bool {
+	return hasTensor(f.file, name) || hasTensor(f.file, name+packedSuffix)
+}
+
+func (f folderFormat) matrices(name string, count, rows, cols int) (s storedMatrices, err error) {
+	codes, err := f.file.Array(name)
+	if packed, missing := f.file.Array(name + packedSuffix); missing == nil {
+		codes, err = packed, nil
+	}
+	switch {
+	case err != nil:
+		return s, tensorError(name, err)
+	case codes.Dtype != safetensors.U8 && codes.Dtype != safetensors.E4M3:
+		return plainMatrices(f.file, codes.Name, count, rows, cols)
+	case count > 1 || rows == 0:
+		return s, fmt.Errorf("tensor %s is %s, which is supported only for a single linear layer", codes.Name, codes.Dtype)
+	case codes.Dtype == safetensors.U8:
+		s, err = f.nvfp4(name, codes, rows, cols)
+	default:
+		s, err = f.fp8(codes, rows, cols)
+	}
+	s.Name, s.Rows, s.Cols, s.Data, s.tensors = codes.Name, rows, cols, codes.Data, append(s.tensors, codes.Name)
+	return s, err
+}
+
+// nvfp4 reads ModelOpt's layout or that of compressed-tensors, and gives rows as GGUF has them.
+func (f folderFormat) nvfp4(name string, codes safetensors.Array, rows, cols int) (s storedMatrices, err error) {
+	scales, err := f.file.Array(name + "_scale")
+	if err != nil {
+		return s, fmt.Errorf("tensor %s is %s, but has none of NVFP4's scales", codes.Name, codes.Dtype)
+	}
+	if scales.Dtype != safetensors.E4M3 {
+		return s, fmt.Errorf("tensor %s is %s, which is not supported; NVFP4's scales are %s", scales.Name, scales.Dtype, safetensors.E4M3)
+	}
+	if err := cmp.Or(
+		checkShape(codes.Name, codes.Shape, []int{rows, cols / 2}), checkBlocks(codes.Name, quant.NVFP4, cols),
+		checkShape(scales.Name, scales.Shape, []int{rows, cols / nvfp4Group}),
+	); err != nil {
+		return s, err
+	}
+	global, divides := name+"_scale_2", codes.Name != name
+	if divides {
+		global = name + "_global_scale"
+	}
+	if s.scales, err = readScales(f.file, global, 1); err != nil {
+		return s, err
+	}
+	if divides {
+		s.scales[0] = 1 / s.scales[0]
+	}
+	s.tensors = []string{scales.Name, global}
+	s.Matrix = backend.Matrix{
+		Stored: quant.NVFP4,
+		Assemble: func(dst []byte, row int) {
+			assembleNVFP4(dst, codes.Data[row*cols/2:], scales.Data[row*cols/nvfp4Group:])
+		},
+		Release: func(part []byte) {
+			weights.Release(part)
+			weights.Release(scales.Data)
+		},
+	}
+	return s, nil
+}
+
+// assembleNVFP4 fills dst with blocks. The codes pair neighbours in a byte, and a block pairs weights j
+// and j+8 of a group.
+func assembleNVFP4(dst, codes, scales []byte) {
+	groups := quant.NVFP4.BlockSize() / nvfp4Group
+	// spread gives each of eight nibbles a byte.
+	spread := func(nibbles []byte) uint64 {
+		x := uint64(binary.LittleEndian.Uint32(nibbles))
+		x = (x | x<<16) & 0x0000ffff0000ffff
+		x = (x | x<<8) & 0x00ff00ff00ff00ff
+		return (x | x<<4) & 0x0f0f0f0f0f0f0f0f
+	}
+	for len(dst) > 0 {
+		copy(dst, scales[:groups])
+		dst, scales = dst[groups:], scales[groups:]
+		for range groups {
+			binary.LittleEndian.PutUint64(dst, spread(codes)|spread(codes[4:])<<4)
+			dst, codes = dst[8:], codes[8:]
+		}
+	}
+}
+
+// fp8 reads a matrix with one scale, one for each row, or one for each tile.
+func (f folderFormat) fp8(codes safetensors.Array, rows, cols int) (s storedMatrices, err error) {
+	if err := cmp.Or(checkShape(codes.Name, codes.Shape, []int{rows, cols}), checkBlocks(codes.Name, quant.FP8, cols)); err != nil {
+		return s, err
+	}
+	name := codes.Name + "_scale"
+	if hasTensor(f.file, name+"_inv") {
+		name += "_inv" // it multiplies all the same
+	}
+	var t tile
+	var across int
+	scales, err := readValues(f.file, name, func(shape []int) error {
+		for _, t = range []tile{{rows, cols}, {1, cols}, f.tile} {
+			across = (cols + t.cols - 1) / t.cols
+			if sameShape(shape, []int{(rows + t.rows - 1) / t.rows, across}) && (across == 1 || t.cols%quant.FP8.BlockSize() == 0) {
+				return nil
+			}
+		}
+		return fmt.Errorf("tensor %s has the shape %v; a matrix of %v takes one scale, one a row, or one a tile of %v, whose width is a multiple of %d",
+			name, shape, codes.Shape, f.tile, quant.FP8.BlockSize())
+	})
+	if err != nil {
+		return s, err
+	}
+	if !within(scales, math.MaxFloat32) {
+		return s, fmt.Errorf("tensor %s has a value that is not finite", name)
+	}
+	s.tensors = []string{name}
+	s.Matrix = backend.Matrix{Stored: quant.FP8, Release: weights.Release, Assemble: func(dst []byte, row int) {
+		const scaleBytes = 4
+		size, own := quant.FP8.BlockSize(), scales[row/t.rows*across:]
+		for col := 0; col < cols; col, dst = col+size, dst[scaleBytes+size:] {
+			binary.LittleEndian.PutUint32(dst, math.Float32bits(own[col/t.cols]))
+			copy(dst[scaleBytes:], codes.Data[row*cols+col:][:size])
+		}
+	}}
+	return s, nil
+}
