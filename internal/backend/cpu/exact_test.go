@@ -29,12 +29,12 @@ var testLimits = backend.Limits{
 	Drafts: sequences * maxDrafts,
 }
 
-func compileForTest(t *testing.T, plan *backend.Plan, options Options) backend.Program {
+func compileForTest(t testing.TB, plan *backend.Plan, options Options) backend.Program {
 	t.Helper()
 	return compileWithLimits(t, plan, options, testLimits)
 }
 
-func compileWithLimits(t *testing.T, plan *backend.Plan, options Options, limits backend.Limits) backend.Program {
+func compileWithLimits(t testing.TB, plan *backend.Plan, options Options, limits backend.Limits) backend.Program {
 	t.Helper()
 	b, err := New(options)
 	if err != nil {
