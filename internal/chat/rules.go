@@ -106,8 +106,9 @@ func (t *Turn) callBody() (grammar.Rule, error) {
 		before, between, after = grammar.Sequence(besideTag, lit(functionOpen)), lit(afterName), lit("\n"+callClose)
 	}
 	options := make([]grammar.Rule, len(t.reply.tools))
+	total := new(grammar.Total)
 	for i, tool := range t.reply.tools {
-		arguments, err := t.argumentsRule(tool)
+		arguments, err := t.argumentsRule(tool, total)
 		if err != nil {
 			return nil, err
 		}
@@ -117,9 +118,9 @@ func (t *Turn) callBody() (grammar.Rule, error) {
 }
 
 // argumentsRule compiles a strict tool now, since it may have to be refused, and any other when it is called.
-func (t *Turn) argumentsRule(tool offeredTool) (grammar.Rule, error) {
+func (t *Turn) argumentsRule(tool offeredTool, total *grammar.Total) (grammar.Rule, error) {
 	compile := func() (grammar.Rule, []string, error) {
-		opts := grammar.Options{Strict: tool.Strict, Object: true}
+		opts := grammar.Options{Strict: tool.Strict, Object: true, Total: total}
 		if t.reply.format.calls == xmlParameters {
 			return grammar.Parameters(tool.schema, parameterTags, opts)
 		}

@@ -79,7 +79,7 @@ func (e *encoder) finish(reply *idem.Reply, blocks []*api.Block) {
 		for i, b := range blocks {
 			output[i] = e.message(b)
 		}
-		e.past.store.put(r.ID, e.past.messages, output)
+		e.past.store.put(r.ID, e.past.messages, output, storeLimit(e.Model.Info().Memory))
 	}
 }
 

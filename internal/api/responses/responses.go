@@ -14,7 +14,7 @@ type object = map[string]any
 type Dialect struct{ store *store }
 
 // New returns a dialect that remembers nothing yet.
-func New() *Dialect { return &Dialect{newStore(storeBytes)} }
+func New() *Dialect { return &Dialect{newStore()} }
 
 // params renames the fields that the library's errors name as Chat Completions does.
 var params = map[string]string{"messages": "input", "response_format": "text.format", "thinking": "reasoning"}

@@ -11,17 +11,17 @@ import (
 
 func TestStoreForgetsWhatWasUsedLongestAgo(t *testing.T) {
 	messages := []idem.Message{{Content: idem.Text(strings.Repeat("x", 1000))}}
-	s := newStore(2 * size(messages))
-	s.put("a", messages, nil)
-	s.put("b", nil, messages)
+	s, limit := newStore(), 2*size(messages)
+	s.put("a", messages, nil, limit)
+	s.put("b", nil, messages, limit)
 	s.get("a")
-	s.put("c", messages, nil)
+	s.put("c", messages, nil, limit)
 	if s.get("a") == nil || s.get("b") != nil || s.get("c") == nil {
 		t.Errorf("kept %v", s.byID)
 	}
-	s.put("d", messages, messages)
-	if len(s.byID) != 1 || s.free != 0 {
-		t.Errorf("kept %v, with %d bytes free", s.byID, s.free)
+	s.put("d", messages, messages, limit)
+	if len(s.byID) != 1 || s.bytes != limit {
+		t.Errorf("kept %v, in %d bytes", s.byID, s.bytes)
 	}
 }
 
@@ -32,7 +32,7 @@ func FuzzDecode(f *testing.F) {
 		"tool_choice": {"type": "custom", "name": "d"}, "text": {"format": {"type": "json_object"}}}`)
 	f.Add(`{"previous_response_id": "resp_a"}`)
 	d := New()
-	d.store.put("resp_a", nil, []idem.Message{{Role: idem.Assistant}})
+	d.store.put("resp_a", nil, []idem.Message{{Role: idem.Assistant}}, maxStoreBytes)
 	f.Fuzz(func(t *testing.T, body string) {
 		request, err := d.Decode([]byte(body))
 		if err != nil && api.AsError(err).Status == http.StatusInternalServerError || err == nil && len(request.Conversation.Messages) == 0 {

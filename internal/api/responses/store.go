@@ -10,7 +10,9 @@ import (
 )
 
 const (
-	storeBytes = 64 << 20
+	maxStoreBytes = 64 << 20
+	// budgetShare keeps the store a negligible part of a small memory budget.
+	budgetShare = 256
 	// overheadBytes stands for the structure around each text, so that empty ones are bounded too.
 	overheadBytes = 256
 )
@@ -27,22 +29,24 @@ type record struct {
 // whichever of them share texts.
 type store struct {
 	mu     sync.Mutex
-	free   int
+	bytes  int
 	byID   map[string]*list.Element
 	recent list.List // of *record, the newest first
 }
 
-func newStore(limit int) *store { return &store{free: limit, byID: map[string]*list.Element{}} }
+func storeLimit(plan idem.MemoryPlan) int { return int(min(plan.Budget/budgetShare, maxStoreBytes)) }
+
+func newStore() *store { return &store{byID: map[string]*list.Element{}} }
 
 // put always keeps the new record, whose size the limits on a request bound.
-func (s *store) put(id string, input, output []idem.Message) {
+func (s *store) put(id string, input, output []idem.Message, limit int) {
 	r := &record{id: id, input: input, output: output, bytes: size(input) + size(output)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.free -= r.bytes; s.free < 0 && s.recent.Len() > 0; {
+	for s.bytes += r.bytes; s.bytes > limit && s.recent.Len() > 0; {
 		oldest := s.recent.Remove(s.recent.Back()).(*record)
 		delete(s.byID, oldest.id)
-		s.free += oldest.bytes
+		s.bytes -= oldest.bytes
 	}
 	s.byID[id] = s.recent.PushFront(r)
 }
