@@ -128,4 +128,4 @@ BONSAI = Spec(
     sizes(2, 128, 128, 4, 1, model_type="qwen3_5_text") | hybrid(2, 2, tied=False) | delta(2, 8, 32, 32, 4),
     BF16,
 )
-BONSAI_TIED = replace(BONSAI, name="bonsai-tied", config=BONSAI.config | {"tie_word_embeddings": True})
+BONSAI_TIED = replace(BONSAI, name="bonsai-tied", config=BONSAI.config | {"tie_word_embeddings": True}, positions=12)

@@ -6,7 +6,9 @@ NAME.logprobs holds two int32 (positions, vocabulary), the int32 tokens, then on
 import itertools
 import json
 import shutil
+import tempfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +52,7 @@ def write_settings(folder: Path, spec: Spec, tokenizer: Any) -> None:
         config["eos_token_id"] = [tokenizer.token_to_id(tiny_tokenizer.END_OF_TURN), end_of_text]
     if spec.multimodal:
         config = {
-            "model_type": config["model_type"].removesuffix("_text"),
+            "model_type": spec.config["model_type"].removesuffix("_text"),
             "tie_word_embeddings": config["tie_word_embeddings"],
             "text_config": config,
             "vision_config": {"depth": 0, "hidden_size": 8, "num_heads": 1, "out_hidden_size": config["hidden_size"]},
@@ -83,6 +85,14 @@ def write_folder(folder: Path, spec: Spec, tensors: dict[str, Any], tokenizer: A
     folder.mkdir(parents=True)
     write_weights(folder, spec, tensors)
     write_settings(folder, spec, tokenizer)
+
+
+def load_plain(spec: Spec, tensors: dict[str, Any]) -> Any:
+    """Returns the reference for a fixture whose files hold these float weights in some other form."""
+    spec = replace(spec, config={key: value for key, value in spec.config.items() if key != "quantization_config"})
+    with tempfile.TemporaryDirectory() as folder:
+        write_folder(Path(folder), spec, tensors, tiny_tokenizer.train(spec.pre_tokenizer))
+        return references.load(Path(folder), spec)
 
 
 def write_log_probabilities(name: str, model: Any, tokens: Any) -> None:

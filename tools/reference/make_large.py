@@ -49,6 +49,7 @@ def load_head(spec: Spec, tensors: dict[str, Any], config: Any) -> Any:
     if spec.streams:
         config = copy.deepcopy(config)
         config.layer_types, config.ple_layer_ids = ["indexed_attention"], []
+        config.indexer_budget = 128  # idem's head attends to every position
         parts = flash.Qwen4ExpTextDecoderLayer, flash.Qwen4ExpTextRMSNorm, flash.Qwen4ExpTextGatedResidual
         head = MtpLayerHC(config, *parts, 0)
         for stored, name in STREAM_HEAD_NAMES.items():
@@ -72,7 +73,9 @@ def stream_draft(head: Any, target: Any, tokens: Any, depth: int) -> tuple[Any, 
     for _ in range(depth):
         embedded, positions = target.model.embed_tokens(tokens[:, 1:]), torch.arange(hidden.shape[1])[None]
         angles = target.model.rotary_emb(embedded, positions.expand(3, 1, -1))
-        mask = flash.create_compression_mask(config=head.config, inputs_embeds=embedded, attention_mask=None, cache=None)
+        mask = flash.create_compression_mask(
+            config=head.config, inputs_embeds=embedded, attention_mask=None, cache=None
+        )
         streams, mixed = mixed_streams(head, partial(head, embedded, hidden, angles, mask, positions, None))
         rows.append(target.lm_head(mixed[:, -1:]))
         hidden, tokens = torch.cat([hidden, streams[:, -1:]], 1), torch.cat([tokens, rows[-1].argmax(-1)], 1)
