@@ -1,10 +1,6 @@
 package backend
 
-import (
-	"slices"
-
-	"github.com/idem-llm/idem/internal/quant"
-)
+import "github.com/idem-llm/idem/internal/quant"
 
 // Attention is causal softmax attention scaled by 1/√HeadDim. Query head i reads key head i/(Heads/KVHeads).
 type Attention struct {
@@ -13,9 +9,10 @@ type Attention struct {
 	Storage                 Storage
 	Plane                   Plane
 	// Window, if positive, is how many positions a row sees, its own included. The keys and values then
-	// lie in a ring of pages inside the slot, and otherwise in a per-token plane.
+	// lie in a ring of pages inside the slot, and otherwise in a per-token plane. A Draft leaves the ring
+	// alone, so its runs do not see each other.
 	Window int
-	Index  *Index // or nil
+	Index  *Index // or nil; it goes with no Window, and sets the Mask aside
 	Mask   Mask   // only in a Draft
 }
 
@@ -35,10 +32,11 @@ func (s Storage) Type() quant.Type { return [...]quant.Type{quant.F16, quant.Q8_
 // that score highest, the earlier one on a tie, and the positions after the last complete block.
 //
 // A block's key is the mean of its rows of K, normalised by KeyGain and turned to its first position.
-// Its score is the sum over the heads of Q of max(0, query·key).
+// It is kept in the per-token plane as float16, and the sum of the open block's rows is a whole plane.
+// A block's score is the sum over the heads of Q of max(0, query·key).
 type Index struct {
 	Q, K       Value // Q is normalised and turned already; K is one raw head
-	Block, Top int
+	Block, Top int // Block divides PageTokens
 	KeyGain    []float32
 	Eps        float32
 	Freqs      []float64 // and Scale, as in Rotary
@@ -52,12 +50,19 @@ type Mask struct {
 	Ahead  bool // the later rows of its run are seen
 }
 
-// Store writes keys and values to a per-token plane without attending to them. It writes no Value.
+// Store writes keys and values to an Attention's plane without attending to them. It writes no Value.
 type Store struct {
 	K, V             Value
 	KVHeads, HeadDim int
 	Storage          Storage
 	Plane            Plane
+	Window           int
+	Index            *Index // its Q is not read
+}
+
+// Store returns the op that keeps the same state as o.
+func (o Attention) Store() Store {
+	return Store{o.K, o.V, o.KVHeads, o.HeadDim, o.Storage, o.Plane, o.Window, o.Index}
 }
 
 // Operands implements Op.
@@ -69,10 +74,24 @@ func (o Attention) Operands() ([]Value, Value) {
 }
 
 // Operands implements Op.
-func (o Store) Operands() ([]Value, Value) { return []Value{o.K, o.V}, None }
+func (o Store) Operands() ([]Value, Value) {
+	if o.Index != nil {
+		return []Value{o.K, o.V, o.Index.K}, None
+	}
+	return []Value{o.K, o.V}, None
+}
 
 func (o Attention) fits(widths []int) bool {
-	own, shared := o.Heads*o.HeadDim, o.KVHeads*o.HeadDim
-	return divides(o.KVHeads, o.Heads) &&
-		slices.Equal([]int{widths[o.Q], widths[o.K], widths[o.V], widths[o.Out]}, []int{own, shared, shared, own})
+	own := o.Heads * o.HeadDim
+	return o.Store().fits(widths) && divides(o.KVHeads, o.Heads) && widths[o.Q] == own && widths[o.Out] == own &&
+		(o.Index == nil || divides(widths[o.Index.K], widths[o.Index.Q]))
+}
+
+func (o Store) fits(widths []int) bool {
+	if x := o.Index; x != nil &&
+		(o.Window != 0 || x.Block < 1 || x.Top < 1 || len(x.KeyGain) != widths[x.K] || 2*len(x.Freqs) > len(x.KeyGain)) {
+		return false
+	}
+	shared := o.KVHeads * o.HeadDim
+	return o.HeadDim > 0 && o.Window >= 0 && widths[o.K] == shared && widths[o.V] == shared
 }

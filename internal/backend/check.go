@@ -32,8 +32,8 @@ func (p *Plan) check(results ...Value) error {
 	for i, op := range p.Ops {
 		in, out := op.Operands()
 		if store, ok := op.(Store); ok {
-			misfits := func(v Value) bool { return !isWritten(v) || picked[v] || p.Widths[v] != store.KVHeads*store.HeadDim }
-			if store.HeadDim < 1 || slices.ContainsFunc(in, misfits) {
+			misfits := func(v Value) bool { return !isWritten(v) || picked[v] }
+			if slices.ContainsFunc(in, misfits) || !store.fits(p.Widths) {
 				return fmt.Errorf("op %d (%T) does not fit its values", i, op)
 			}
 			continue

@@ -41,6 +41,20 @@ func avx2Routines() *routines {
 	r.mulDense[denseBF16][3] = avx2MulBF16x4
 	r.mulDense[denseBF16][4] = avx2MulBF16x5
 	r.mulDense[denseBF16][5] = avx2MulBF16x6
+	r.mulDense[denseKeysQ8][0] = avx2MulKeysQ8x1
+	r.mulDense[denseKeysQ8][1] = avx2MulKeysQ8x2
+	r.mulDense[denseKeysQ8][2] = avx2MulKeysQ8x3
+	r.mulDense[denseKeysQ8][3] = avx2MulKeysQ8x4
+	r.mulDense[denseKeysQ8][4] = avx2MulKeysQ8x5
+	r.mulDense[denseKeysQ8][5] = avx2MulKeysQ8x6
+	r.mulDense[denseValuesQ8][0] = avx2MulValuesQ8x1
+	r.mulDense[denseValuesQ8][1] = avx2MulValuesQ8x2
+	r.mulDense[denseValuesQ8][2] = avx2MulValuesQ8x3
+	r.mulDense[denseValuesQ8][3] = avx2MulValuesQ8x4
+	r.mulDense[denseValuesQ8][4] = avx2MulValuesQ8x5
+	r.mulDense[denseValuesQ8][5] = avx2MulValuesQ8x6
+	r.addPositive = avx2AddPositive
+	r.fetch = avx2Fetch
 	r.quantise = avx2Quantise
 	r.mulQuant[0] = avx2MulQ4_0
 	r.mulQuant[1] = avx2MulQ4_1
@@ -160,6 +174,48 @@ func avx2MulBF16x5(out *float32, outStride int, x *float32, xStride int, panel *
 
 //go:noescape
 func avx2MulBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulKeysQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulKeysQ8x2(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulKeysQ8x3(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulKeysQ8x4(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulKeysQ8x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulKeysQ8x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulValuesQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulValuesQ8x2(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulValuesQ8x3(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulValuesQ8x4(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulValuesQ8x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulValuesQ8x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2AddPositive(dst *float32, x *float32, n int)
+
+//go:noescape
+func avx2Fetch(from *byte, n int)
 
 //go:noescape
 func avx2Quantise(dst *byte, dstStride int, src *float32, blocks int)

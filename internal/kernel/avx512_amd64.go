@@ -41,6 +41,20 @@ func avx512Routines() *routines {
 	r.mulDense[denseBF16][3] = avx512MulBF16x4
 	r.mulDense[denseBF16][4] = avx512MulBF16x5
 	r.mulDense[denseBF16][5] = avx512MulBF16x6
+	r.mulDense[denseKeysQ8][0] = avx512MulKeysQ8x1
+	r.mulDense[denseKeysQ8][1] = avx512MulKeysQ8x2
+	r.mulDense[denseKeysQ8][2] = avx512MulKeysQ8x3
+	r.mulDense[denseKeysQ8][3] = avx512MulKeysQ8x4
+	r.mulDense[denseKeysQ8][4] = avx512MulKeysQ8x5
+	r.mulDense[denseKeysQ8][5] = avx512MulKeysQ8x6
+	r.mulDense[denseValuesQ8][0] = avx512MulValuesQ8x1
+	r.mulDense[denseValuesQ8][1] = avx512MulValuesQ8x2
+	r.mulDense[denseValuesQ8][2] = avx512MulValuesQ8x3
+	r.mulDense[denseValuesQ8][3] = avx512MulValuesQ8x4
+	r.mulDense[denseValuesQ8][4] = avx512MulValuesQ8x5
+	r.mulDense[denseValuesQ8][5] = avx512MulValuesQ8x6
+	r.addPositive = avx512AddPositive
+	r.fetch = avx512Fetch
 	r.quantise = avx512Quantise
 	r.mulQuant[0] = avx512MulQ4_0
 	r.mulQuant[1] = avx512MulQ4_1
@@ -160,6 +174,48 @@ func avx512MulBF16x5(out *float32, outStride int, x *float32, xStride int, panel
 
 //go:noescape
 func avx512MulBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulKeysQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulKeysQ8x2(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulKeysQ8x3(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulKeysQ8x4(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulKeysQ8x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulKeysQ8x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulValuesQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulValuesQ8x2(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulValuesQ8x3(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulValuesQ8x4(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulValuesQ8x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulValuesQ8x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512AddPositive(dst *float32, x *float32, n int)
+
+//go:noescape
+func avx512Fetch(from *byte, n int)
 
 //go:noescape
 func avx512Quantise(dst *byte, dstStride int, src *float32, blocks int)

@@ -30,6 +30,8 @@ const (
 	denseF32 denseFormat = iota
 	denseF16
 	denseBF16
+	denseKeysQ8
+	denseValuesQ8
 	denseFormats
 )
 
@@ -51,6 +53,22 @@ func (f denseFormat) size() int {
 	return 2
 }
 
+// rowBytes is what a panel takes for each input.
+func (f denseFormat) rowBytes() int {
+	if f == denseKeysQ8 || f == denseValuesQ8 {
+		return layout.Q8RowBytes
+	}
+	return layout.DensePanel * f.size()
+}
+
+// weight returns one column of a panel's row.
+func (f denseFormat) weight(row []byte, column int) float32 {
+	if f == denseValuesQ8 { // the product is exact
+		return float32(int8(row[column])) * denseF16.widen(row[layout.DensePanel+2*(column/layout.Block):])
+	}
+	return f.widen(row[column*f.size():])
+}
+
 func (f denseFormat) widen(b []byte) float32 {
 	switch f {
 	case denseF16:
@@ -62,14 +80,12 @@ func (f denseFormat) widen(b []byte) float32 {
 	}
 }
 
-// AddProductF16 adds x·panel to layout.DensePanel columns of out, one fma for each of the panel's
-// rows in order. As many bytes as the panel has are fetched from next, which the caller will want soon.
-func (s *Set) AddProductF16(out, x Rows, rows int, panel, next []byte) {
-	s.addProduct(denseF16, out, x, rows, panel, address(next))
-}
-
 func (s *Set) addProduct(f denseFormat, out, x Rows, rows int, panel []byte, ahead uintptr) {
-	depth := len(panel) / (layout.DensePanel * f.size())
+	depth := len(panel) / f.rowBytes()
+	if s.simd == nil && f == denseKeysQ8 {
+		addKeysQ8Plain(out, x, rows, panel)
+		return
+	}
 	if s.simd == nil {
 		addProductPlain(f, out, x, rows, panel, depth)
 		return
@@ -90,7 +106,7 @@ func addProductPlain(f denseFormat, out, x Rows, rows int, panel []byte, depth i
 	var weights [layout.DensePanel]float32
 	for k := range depth {
 		for i := range weights {
-			weights[i] = f.widen(panel[(k*len(weights)+i)*f.size():])
+			weights[i] = f.weight(panel[k*f.rowBytes():], i)
 		}
 		for row := range rows {
 			input, totals := x.Data[row*x.Stride+k], out.Row(row, len(weights))

@@ -41,6 +41,20 @@ func neonRoutines() *routines {
 	r.mulDense[denseBF16][3] = neonMulBF16x4
 	r.mulDense[denseBF16][4] = neonMulBF16x5
 	r.mulDense[denseBF16][5] = neonMulBF16x6
+	r.mulDense[denseKeysQ8][0] = neonMulKeysQ8x1
+	r.mulDense[denseKeysQ8][1] = neonMulKeysQ8x2
+	r.mulDense[denseKeysQ8][2] = neonMulKeysQ8x3
+	r.mulDense[denseKeysQ8][3] = neonMulKeysQ8x4
+	r.mulDense[denseKeysQ8][4] = neonMulKeysQ8x5
+	r.mulDense[denseKeysQ8][5] = neonMulKeysQ8x6
+	r.mulDense[denseValuesQ8][0] = neonMulValuesQ8x1
+	r.mulDense[denseValuesQ8][1] = neonMulValuesQ8x2
+	r.mulDense[denseValuesQ8][2] = neonMulValuesQ8x3
+	r.mulDense[denseValuesQ8][3] = neonMulValuesQ8x4
+	r.mulDense[denseValuesQ8][4] = neonMulValuesQ8x5
+	r.mulDense[denseValuesQ8][5] = neonMulValuesQ8x6
+	r.addPositive = neonAddPositive
+	r.fetch = neonFetch
 	r.quantise = neonQuantise
 	r.mulQuant[0] = neonMulQ4_0
 	r.mulQuant[1] = neonMulQ4_1
@@ -160,6 +174,48 @@ func neonMulBF16x5(out *float32, outStride int, x *float32, xStride int, panel *
 
 //go:noescape
 func neonMulBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulKeysQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulKeysQ8x2(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulKeysQ8x3(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulKeysQ8x4(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulKeysQ8x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulKeysQ8x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulValuesQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulValuesQ8x2(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulValuesQ8x3(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulValuesQ8x4(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulValuesQ8x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulValuesQ8x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonAddPositive(dst *float32, x *float32, n int)
+
+//go:noescape
+func neonFetch(from *byte, n int)
 
 //go:noescape
 func neonQuantise(dst *byte, dstStride int, src *float32, blocks int)

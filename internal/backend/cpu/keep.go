@@ -14,6 +14,7 @@ type drafted struct {
 	slot        int
 	first, rows int // in the logs
 	keep        int
+	position    int // of the first
 }
 
 // replayer is a stage that logs what draft rows would do to its whole plane.
@@ -77,6 +78,7 @@ func (p *program) Keep(rows []int) error {
 			return fmt.Errorf("run %d of the batch: cannot keep %d of %d draft rows", i, d.keep, d.rows)
 		}
 		if d.keep > 0 {
+			d.position = p.positions[p.runs[i].firstRow+p.runs[i].firm]
 			j.runs = append(j.runs, d)
 		}
 	}

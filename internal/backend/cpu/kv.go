@@ -1,69 +1,114 @@
 package cpu
 
 import (
+	"fmt"
+
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/kernel/layout"
-	"github.com/idem-llm/idem/internal/mem"
 )
 
-// A page of keys is exactly one panel of a dense product, with positions for channels.
-const _, _ = uint(backend.PageTokens - layout.DensePanel), uint(layout.DensePanel - backend.PageTokens)
-
-const (
-	panelRowBytes = 2 * layout.DensePanel
-	stripBytes    = backend.PageTokens * panelRowBytes
-)
-
-// kvPlane is one attention op's part of every page. For each head it holds the keys as
-// [feature][position] and then the values as strips of [position][layout.DensePanel features],
-// all float16, so that both products of attention are dense panels.
+// kvPlane is one attention op's keys and values. In each page it has, head by head, one leaf, or a leaf
+// for each block of an index. With a window they lie in a ring instead.
 type kvPlane struct {
 	*program
-	offset, heads, headDim, strips int
+	leafFormat
+	offset, heads int
+	k, v          *value
+	ring          *ring      // or nil
+	index         *blockKeys // or nil
 }
 
-func (c *compiler) store(op backend.Store) kvPlane {
-	plane := kvPlane{c.program, 0, op.KVHeads, op.HeadDim, ceilDiv(op.HeadDim, layout.DensePanel)}
-	plane.offset = c.placePlane(op.Plane, &c.pageBytes, op.KVHeads*plane.headBytes())
-	s := &storeStage{plane, c.values[op.K], c.values[op.V]}
-	c.stages = append(c.stages, s)
-	c.use(s.k, s.v)
-	c.encodedBytes = max(c.encodedBytes, 2*op.HeadDim)
-	return plane
+// store adds the stages that keep an op's keys and values.
+func (c *compiler) store(op backend.Store) {
+	if plane := c.addKVPlane(op); plane != nil && plane.ring != nil {
+		c.stages = append(c.stages, plane.ring)
+		c.keepRing(plane.ring)
+	} else if plane != nil {
+		c.addStoreStage(plane)
+	}
 }
 
-func (p *kvPlane) headBytes() int { return p.headDim*panelRowBytes + p.strips*stripBytes }
-
-func (p *kvPlane) keys(page, head int) []byte {
-	return p.Page(page)[p.offset+head*p.headBytes():][:p.headDim*panelRowBytes]
+// addKVPlane returns nil, and leaves an error, if no plane can have the op's shape.
+func (c *compiler) addKVPlane(op backend.Store) *kvPlane {
+	positions := tile
+	if op.Index != nil {
+		positions = op.Index.Block
+	}
+	switch {
+	case op.Storage == backend.StoreQ8 && op.HeadDim%layout.Block != 0:
+		c.err = fmt.Errorf("the cache type q8_0 needs heads of a multiple of %d values, and this model's have %d: use f16",
+			layout.Block, op.HeadDim)
+		return nil
+	case tile%positions != 0:
+		c.err = fmt.Errorf("sparse attention in blocks of %d positions is not supported: their length must divide %d", positions, tile)
+		return nil
+	}
+	p := &kvPlane{
+		program: c.program, leafFormat: newLeafFormat(op.Storage, op.HeadDim, positions), heads: op.KVHeads,
+		k: c.values[op.K], v: c.values[op.V],
+	}
+	c.encodedBytes = max(c.encodedBytes, p.writeBytes())
+	switch size := p.heads * p.headBytes(); {
+	case op.Window > 0:
+		p.ring = c.addRing(p, op)
+	case op.Index != nil:
+		p.index = c.addBlockKeys(op)
+		p.offset = c.placePlane(op.Plane, &c.pageBytes, size+roundUp(p.index.size(), cacheLine))
+		p.index.offset = p.offset + size
+	default:
+		p.offset = c.placePlane(op.Plane, &c.pageBytes, size)
+	}
+	return p
 }
 
-func (p *kvPlane) values(page, head, strip int) []byte {
-	return p.Page(page)[p.offset+head*p.headBytes()+p.headDim*panelRowBytes+strip*stripBytes:][:stripBytes]
+// headBytes is the size of one head's part of a page.
+func (p *kvPlane) headBytes() int { return tile / p.length * p.size() }
+
+// leaf returns the one in the pages that holds a position.
+func (p *kvPlane) leaf(r *run, head, position int) []byte {
+	size := p.size()
+	return p.Page(r.Pages[position/tile])[p.offset+(head*tile+position%tile)/p.length*size:][:size]
 }
 
-// storeStage writes the pass's keys and values, a task for each head of each run.
-type storeStage struct {
-	kvPlane
-	k, v *value
+// writeRow stores a head of one of the pass's rows.
+func (p *kvPlane) writeRow(w *worker, leaf []byte, at, head, row int) {
+	p.write(p.kernels, w, leaf, at, p.k.row(row)[head*p.headDim:][:p.headDim], p.v.row(row)[head*p.headDim:][:p.headDim])
 }
 
-func (s *storeStage) prepare() int { return len(s.runs) * s.heads }
+// storeStage writes the pass's keys and values to where attention reads them. It has a task for each
+// head of each run, and one for each run's block keys.
+type storeStage struct{ *kvPlane }
 
-func (s *storeStage) task(w *worker, i int) {
-	r, head := s.runs[i/s.heads], i%s.heads
-	key := mem.As[uint16](w.encoded)[:s.headDim]
+func (c *compiler) addStoreStage(p *kvPlane) {
+	c.stages = append(c.stages, storeStage{p})
+	c.use(p.k, p.v)
+	if p.ring != nil {
+		c.keepFresh(p.ring)
+	}
+	if p.index != nil {
+		c.use(p.index.raw)
+		p.index.log = c.addLog(p.index, p.index.dim)
+	}
+}
+
+func (s storeStage) prepare() int {
+	if s.index != nil {
+		return len(s.runs) * (s.heads + 1)
+	}
+	return len(s.runs) * s.heads
+}
+
+func (s storeStage) task(w *worker, i int) {
+	r, head := &s.runs[i%len(s.runs)], i/len(s.runs)
+	if head == s.heads {
+		s.index.store(w, r)
+		return
+	}
 	for t := range r.Tokens {
-		page, at := r.Pages[(r.Start+t)/backend.PageTokens], (r.Start+t)%backend.PageTokens
-		s.kernels.ToF16(key, s.k.row(r.firstRow + t)[head*s.headDim:][:s.headDim])
-		keys := mem.As[uint16](s.keys(page, head))
-		for feature, h := range key {
-			keys[feature*backend.PageTokens+at] = h
-		}
-		value := s.v.row(r.firstRow + t)[head*s.headDim:][:s.headDim]
-		for strip := range s.strips {
-			features := value[strip*layout.DensePanel : min((strip+1)*layout.DensePanel, s.headDim)]
-			s.kernels.ToF16(mem.As[uint16](s.values(page, head, strip))[at*layout.DensePanel:], features)
+		if row := r.firstRow + t; s.ring != nil {
+			s.writeRow(w, s.ring.freshLeaf(head, row), row%tile, head, row)
+		} else {
+			s.writeRow(w, s.leaf(r, head, r.Start+t), (r.Start+t)%s.length, head, row)
 		}
 	}
 }

@@ -16,91 +16,140 @@ type element struct {
 func denseKernels() []kernel {
 	var kernels []kernel
 	for _, e := range []element{{"F32", 4, machine.load}, {"F16", 2, machine.loadF16}, {"BF16", 2, machine.loadBF16}} {
-		for rows := 1; rows <= layout.DenseRows; rows++ {
-			kernels = append(kernels, kernel{
-				name: fmt.Sprintf("Mul%sx%d", e.name, rows), field: fmt.Sprintf("mulDense[dense%s][%d]", e.name, rows-1),
-				params: "out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int",
-				body:   func(w writer, a arguments) { denseTile(w, a, e, rows) },
-			})
-		}
+		kernels = append(kernels, productKernels(e.name, func(w writer, a arguments, rows int) { floatProduct(w, a, e, rows) })...)
+	}
+	return append(kernels, attentionKernels()...)
+}
+
+// productKernels returns a function for each number of rows, which adds x·panel to out.
+func productKernels(format string, body func(w writer, a arguments, rows int)) []kernel {
+	var kernels []kernel
+	for rows := 1; rows <= layout.DenseRows; rows++ {
+		kernels = append(kernels, kernel{
+			name: fmt.Sprintf("Mul%sx%d", format, rows), field: fmt.Sprintf("mulDense[dense%s][%d]", format, rows-1),
+			params: "out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int",
+			body:   func(w writer, a arguments) { body(w, a, rows) },
+		})
 	}
 	return kernels
 }
 
-// denseTile adds x·panel to out, in as few sweeps over the panel as the registers allow.
-func denseTile(w writer, a arguments, e element, rows int) {
+func floatProduct(w writer, a arguments, e element, rows int) {
+	t, rowBytes := newDenseTile(w, a, rows, 0), layout.DensePanel*e.size
+	t.accumulate(rowBytes, func(k int) {
+		t.step(k, func(dst vec, column int) { e.load(w.machine, dst, t.panel.at(k*rowBytes+column*e.size)) })
+		for at := 0; at < rowBytes; at += cacheLine {
+			if first := t.column * e.size; at >= first && at < first+t.width()*e.size {
+				w.stream(t.ahead.at(k*rowBytes + at))
+				w.stream(t.panel.at(layout.NearAhead + k*rowBytes + at))
+			}
+		}
+	})
+}
+
+// denseTile is the registers of a product that takes as few sweeps over the panel as they allow.
+type denseTile struct {
+	w                 writer
+	a                 arguments
+	totals            [][]vec // by row and vector
+	held              []vec
+	passing           vec
+	out, panel, ahead reg
+	inputs            []reg
+	column            int // the first of the sweep that is being written
+}
+
+// newDenseTile leaves the caller some spare vectors.
+func newDenseTile(w writer, a arguments, rows, spare int) *denseTile {
 	vectors := layout.DensePanel / w.lanes()
-	for rows*vectors+min(rows, vectors)+1 > w.budget() {
+	for rows*vectors+min(rows, vectors)+1+spare > w.budget() {
 		vectors /= 2
 	}
-	totals, held, passing := w.grid(rows, vectors), w.vecs(min(rows, vectors)), w.vec()
-	out, panel, ahead, depth := a.reg["out"], a.reg["panel"], a.reg["ahead"], a.reg["depth"]
-	inputs := []reg{a.reg["x"]}
+	t := &denseTile{
+		w: w, a: a, totals: w.grid(rows, vectors), held: w.vecs(min(rows, vectors)), passing: w.vec(),
+		out: a.reg["out"], panel: a.reg["panel"], ahead: a.reg["ahead"], inputs: []reg{a.reg["x"]},
+	}
 	for range rows - 1 {
-		inputs = append(inputs, w.reg())
+		t.inputs = append(t.inputs, w.reg())
 	}
-	rowBytes := layout.DensePanel * e.size
+	return t
+}
 
-	step := func(k, column int) {
-		weight := func(dst vec, i int) { e.load(w.machine, dst, panel.at(k*rowBytes+(column+i*w.lanes())*e.size)) }
-		input := func(dst vec, row int) { w.broadcast(dst, inputs[row].at(4*k)) }
-		hold, pass := weight, input
-		if rows < vectors {
-			hold, pass = input, weight
-		}
-		for i, v := range held {
-			hold(v, i)
-		}
-		for j := range max(rows, vectors) {
-			pass(passing, j)
-			for i, v := range held {
-				if rows < vectors {
-					w.fma(totals[i][j], v, passing)
-				} else {
-					w.fma(totals[j][i], v, passing)
-				}
-			}
-		}
-		for at := 0; at < rowBytes; at += cacheLine {
-			if first := column * e.size; at >= first && at < first+vectors*w.lanes()*e.size {
-				w.stream(ahead.at(k*rowBytes + at))
-				w.stream(panel.at(layout.NearAhead + k*rowBytes + at))
-			}
-		}
-	}
-	eachTotal := func(column int, access func(addr, vec)) {
-		w.argument(out, a.frame["out"])
-		for _, vs := range totals {
-			for i, v := range vs {
-				access(out.at(4*(column+i*w.lanes())), v)
-			}
-			w.advanceBy(out, a.reg["outStride"])
-		}
-	}
+// width is the number of columns in a sweep.
+func (t *denseTile) width() int { return len(t.totals[0]) * t.w.lanes() }
 
-	for column := 0; column < layout.DensePanel; column += vectors * w.lanes() {
-		if column > 0 {
+func (t *denseTile) eachSweep(body func()) {
+	for t.column = 0; t.column < layout.DensePanel; t.column += t.width() {
+		if t.column > 0 {
 			for _, name := range []string{"x", "panel", "ahead", "depth"} {
-				w.argument(a.reg[name], a.frame[name])
+				t.w.argument(t.a.reg[name], t.a.frame[name])
 			}
 		}
-		for row := 1; row < rows; row++ {
-			w.copyReg(inputs[row], inputs[row-1])
-			w.advanceBy(inputs[row], a.reg["xStride"])
+		for row := 1; row < len(t.inputs); row++ {
+			t.w.copyReg(t.inputs[row], t.inputs[row-1])
+			t.w.advanceBy(t.inputs[row], t.a.reg["xStride"])
 		}
-		eachTotal(column, func(at addr, v vec) { w.load(v, at) })
-		for _, unroll := range []int{2, 1} {
-			w.loop(depth, unroll, func() {
-				for k := range unroll {
-					step(k, column)
-				}
-				for _, r := range inputs {
-					w.advance(r, 4*unroll)
-				}
-				w.advance(panel, unroll*rowBytes)
-				w.advance(ahead, unroll*rowBytes)
-			})
-		}
-		eachTotal(column, w.store)
+		body()
 	}
+}
+
+// eachTotal gives each vector of sums its place in out and its column.
+func (t *denseTile) eachTotal(access func(v vec, at addr, column int)) {
+	t.w.argument(t.out, t.a.frame["out"])
+	for _, vs := range t.totals {
+		for i, v := range vs {
+			column := t.column + i*t.w.lanes()
+			access(v, t.out.at(4*column), column)
+		}
+		t.w.advanceBy(t.out, t.a.reg["outStride"])
+	}
+}
+
+// step adds the products of input k. It asks for the weights in the order of their columns.
+func (t *denseTile) step(k int, load func(dst vec, column int)) {
+	rows, vectors := len(t.totals), len(t.totals[0])
+	weight := func(dst vec, i int) { load(dst, t.column+i*t.w.lanes()) }
+	input := func(dst vec, row int) { t.w.broadcast(dst, t.inputs[row].at(4*k)) }
+	hold, pass := weight, input
+	if rows < vectors {
+		hold, pass = input, weight
+	}
+	for i, v := range t.held {
+		hold(v, i)
+	}
+	for j := range max(rows, vectors) {
+		pass(t.passing, j)
+		for i, v := range t.held {
+			if rows < vectors {
+				t.w.fma(t.totals[i][j], v, t.passing)
+			} else {
+				t.w.fma(t.totals[j][i], v, t.passing)
+			}
+		}
+	}
+}
+
+// loop takes the inputs that count holds, some at a time.
+func (t *denseTile) loop(count reg, unroll, rowBytes int, step func(k int)) {
+	t.w.loop(count, unroll, func() {
+		for k := range unroll {
+			step(k)
+		}
+		for _, r := range t.inputs {
+			t.w.advance(r, 4*unroll)
+		}
+		t.w.advance(t.panel, unroll*rowBytes)
+		t.w.advance(t.ahead, unroll*rowBytes)
+	})
+}
+
+// accumulate writes a product whose sums start from out and run through the whole panel.
+func (t *denseTile) accumulate(rowBytes int, step func(k int)) {
+	t.eachSweep(func() {
+		t.eachTotal(func(v vec, at addr, _ int) { t.w.load(v, at) })
+		for _, unroll := range []int{2, 1} {
+			t.loop(t.a.reg["depth"], unroll, rowBytes, step)
+		}
+		t.eachTotal(func(v vec, at addr, _ int) { t.w.store(at, v) })
+	})
 }
