@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/fmath"
 	"github.com/idem-llm/idem/internal/quant"
 )
 
@@ -116,16 +115,9 @@ func (c *compiler) anglesFor(op backend.Rotary) *value {
 			return t.value
 		}
 	}
-	p, pairs := c.program, len(op.Freqs)
-	table := newValue(2 * pairs)
+	p, table := c.program, newValue(2*len(op.Freqs))
 	c.angles = append(c.angles, angleTable{op.Freqs, op.Scale, table})
-	c.eachRow(func(_ *worker, row int) {
-		dst := table.row(row)
-		for i, freq := range op.Freqs {
-			sin, cos := fmath.SinCos(float64(float64(p.positions[row]) * freq))
-			dst[i], dst[pairs+i] = float32(cos*op.Scale), float32(sin*op.Scale)
-		}
-	}, table)
+	c.eachRow(func(_ *worker, row int) { setAngles(table.row(row), p.positions[row], op.Freqs, op.Scale) }, table)
 	return table
 }
 
