@@ -64,6 +64,24 @@ func avx2Routines() *routines {
 	r.mulQuant[5] = avx2MulQ4_K
 	r.mulQuant[6] = avx2MulQ5_K
 	r.mulQuant[7] = avx2MulQ6_K
+	r.mulQuant[8] = avx2MulQ3_K
+	r.mulQuant[9] = avx2MulQ2_K
+	r.mulQuant[10] = avx2MulQ1_0
+	r.mulQuant[11] = avx2MulQ2_0
+	r.mulQuant[12] = avx2MulPQ2_0
+	r.mulQuant[13] = avx2MulTQ2_0
+	r.mulQuant[14] = avx2MulIQ4_NL
+	r.mulQuant[15] = avx2MulIQ4_XS
+	r.mulQuant[16] = avx2MulMXFP4
+	r.mulQuant[17] = avx2MulNVFP4
+	r.mulQuant[18] = avx2MulFP8
+	r.mulQuant[19] = avx2MulIQ3_S
+	r.mulQuant[20] = avx2MulIQ3_XXS
+	r.mulQuant[21] = avx2MulIQ2_S
+	r.mulQuant[22] = avx2MulIQ2_XS
+	r.mulQuant[23] = avx2MulIQ2_XXS
+	r.mulQuant[24] = avx2MulIQ1_M
+	r.mulQuant[25] = avx2MulIQ1_S
 	r.delta = avx2Delta
 	r.peakInt8 = avx2PeakInt8
 	r.peakFloat = avx2PeakFloat
@@ -221,28 +239,82 @@ func avx2Fetch(from *byte, n int)
 func avx2Quantise(dst *byte, dstStride int, src *float32, blocks int)
 
 //go:noescape
-func avx2MulQ4_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx2MulQ4_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx2MulQ4_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx2MulQ4_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx2MulQ5_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx2MulQ5_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx2MulQ5_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx2MulQ5_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx2MulQ8_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx2MulQ8_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx2MulQ4_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx2MulQ4_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx2MulQ5_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx2MulQ5_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx2MulQ6_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx2MulQ6_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulQ3_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulQ2_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulQ1_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulQ2_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulPQ2_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulTQ2_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulIQ4_NL(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulIQ4_XS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulMXFP4(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulNVFP4(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulFP8(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulIQ3_S(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulIQ3_XXS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulIQ2_S(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulIQ2_XS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulIQ2_XXS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulIQ1_M(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx2MulIQ1_S(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
 func avx2Delta(state *float32, steps *float32, v *float32, vStride int, out *float32, outStride int, keyDim int, tokens int)

@@ -64,6 +64,24 @@ func avx512Routines() *routines {
 	r.mulQuant[5] = avx512MulQ4_K
 	r.mulQuant[6] = avx512MulQ5_K
 	r.mulQuant[7] = avx512MulQ6_K
+	r.mulQuant[8] = avx512MulQ3_K
+	r.mulQuant[9] = avx512MulQ2_K
+	r.mulQuant[10] = avx512MulQ1_0
+	r.mulQuant[11] = avx512MulQ2_0
+	r.mulQuant[12] = avx512MulPQ2_0
+	r.mulQuant[13] = avx512MulTQ2_0
+	r.mulQuant[14] = avx512MulIQ4_NL
+	r.mulQuant[15] = avx512MulIQ4_XS
+	r.mulQuant[16] = avx512MulMXFP4
+	r.mulQuant[17] = avx512MulNVFP4
+	r.mulQuant[18] = avx512MulFP8
+	r.mulQuant[19] = avx512MulIQ3_S
+	r.mulQuant[20] = avx512MulIQ3_XXS
+	r.mulQuant[21] = avx512MulIQ2_S
+	r.mulQuant[22] = avx512MulIQ2_XS
+	r.mulQuant[23] = avx512MulIQ2_XXS
+	r.mulQuant[24] = avx512MulIQ1_M
+	r.mulQuant[25] = avx512MulIQ1_S
 	r.delta = avx512Delta
 	r.peakInt8 = avx512PeakInt8
 	r.peakFloat = avx512PeakFloat
@@ -221,28 +239,82 @@ func avx512Fetch(from *byte, n int)
 func avx512Quantise(dst *byte, dstStride int, src *float32, blocks int)
 
 //go:noescape
-func avx512MulQ4_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx512MulQ4_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx512MulQ4_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx512MulQ4_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx512MulQ5_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx512MulQ5_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx512MulQ5_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx512MulQ5_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx512MulQ8_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx512MulQ8_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx512MulQ4_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx512MulQ4_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx512MulQ5_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx512MulQ5_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func avx512MulQ6_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func avx512MulQ6_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulQ3_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulQ2_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulQ1_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulQ2_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulPQ2_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulTQ2_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulIQ4_NL(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulIQ4_XS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulMXFP4(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulNVFP4(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulFP8(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulIQ3_S(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulIQ3_XXS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulIQ2_S(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulIQ2_XS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulIQ2_XXS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulIQ1_M(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func avx512MulIQ1_S(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
 func avx512Delta(state *float32, steps *float32, v *float32, vStride int, out *float32, outStride int, keyDim int, tokens int)

@@ -2,7 +2,11 @@
 
 package kernel
 
-import "golang.org/x/sys/cpu"
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/idem-llm/idem/internal/kernel/layout"
+)
 
 func detect() (sets []*Set) {
 	x := &cpu.X86
@@ -11,7 +15,13 @@ func detect() (sets []*Set) {
 	}
 	sets = append(sets, &Set{"avx2", avx2Routines()})
 	if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL && x.HasAVX512VNNI {
-		sets = append(sets, &Set{"avx512", avx512Routines()})
+		wide := avx512Routines()
+		for i := range layout.Quants {
+			if layout.Quants[i].Grid != nil && !x.HasAVX512VBMI { // Cascade Lake and Cooper Lake
+				wide.mulQuant[i] = sets[0].simd.mulQuant[i]
+			}
+		}
+		sets = append(sets, &Set{"avx512", wide})
 	}
 	return sets
 }

@@ -44,25 +44,10 @@ func normal(r *rand.Rand, n int, deviation float64) []float32 {
 	return x
 }
 
-// randomRow is random bytes, which reach every code, with scales that are finite.
+// randomRow reaches every code.
 func randomRow(r *rand.Rand, t quant.Type, cols int) []byte {
 	row := make([]byte, t.RowBytes(cols))
-	if t.IsFloat() {
-		quant.Encode(t, row, normal(r, cols, 1))
-		return row
-	}
-	for i := range row {
-		row[i] = byte(r.Uint32())
-	}
-	scales := map[quant.Type][]int{quant.Q8_0: {0}, quant.Q4_0: {0}, quant.Q5_0: {0}, quant.Q6_K: {208}}[t]
-	if scales == nil {
-		scales = []int{0, 2}
-	}
-	for at := 0; at < len(row); at += t.BlockBytes() {
-		for _, offset := range scales {
-			le.PutUint16(row[at+offset:], quant.Float32ToF16(float32(r.NormFloat64()/100)))
-		}
-	}
+	quant.Random(t, row, 0.3, r)
 	return row
 }
 

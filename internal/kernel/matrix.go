@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/idem-llm/idem/internal/kernel/layout"
 	"github.com/idem-llm/idem/internal/quant"
@@ -16,6 +17,7 @@ type Matrix struct {
 
 	quant      *layout.Quant // nil for floats
 	quantIndex int
+	table      *byte // of a layout with a grid
 	dense      denseFormat
 	panelBytes int
 }
@@ -29,11 +31,14 @@ func NewMatrix(t quant.Type, rows, cols int) (*Matrix, error) {
 		return m, nil
 	}
 	for i := range layout.Quants {
-		if q := &layout.Quants[i]; q.Name == t.String() {
+		if q := &layout.Quants[i]; slices.Contains(q.Types, t) {
 			if cols%t.BlockSize() != 0 {
 				return nil, fmt.Errorf("rows of %d weights are not whole %s blocks", cols, t)
 			}
 			m.quant, m.quantIndex, m.panelBytes = q, i, cols/t.BlockSize()*q.GroupBytes()
+			if q.Grid != nil {
+				m.table = gridTables()[i]
+			}
 			return m, nil
 		}
 	}
@@ -71,12 +76,8 @@ func (m *Matrix) DecodeRow(dst []float32, row int) {
 	var b block
 	for n := range m.Cols / layout.Block {
 		m.unpack(&b, panel, n, channel)
-		for i, code := range b.codes {
-			w := float32(b.scales[i/(layout.Block/2)] * float32(code))
-			if m.quant.Min {
-				w += b.minimum
-			}
-			dst[n*layout.Block+i] = w
+		for i := range b.levels {
+			dst[n*layout.Block+i] = b.weight(m.quant, i)
 		}
 	}
 }
@@ -100,19 +101,25 @@ func (s *Set) MulQuantised(out Rows, x Quantised, rows int, m *Matrix, panel int
 	weights, blocks := m.panel(panel), m.Cols/layout.Block
 	if s.simd != nil {
 		s.simd.mulQuant[m.quantIndex](out.first(rows, layout.QuantPanel), 4*out.Stride,
-			x.first(rows, blocks), x.blockStride, &weights[0], blocks/m.quant.Blocks, rows)
+			x.first(rows, blocks), x.blockStride, &weights[0], blocks/m.quant.Blocks, rows, m.table)
 		return
 	}
 	for row := range rows {
 		clear(out.Row(row, layout.QuantPanel))
 	}
-	var b block
 	for channel := range layout.QuantPanel {
 		for n := range blocks {
-			m.unpack(&b, weights, n, channel)
+			var parts [len(layout.FloatDigits)]block
+			m.unpack(&parts[0], weights, n, channel)
+			count := 1
+			if m.quant.Floats {
+				parts, count = parts[0].digits(), len(parts)
+			}
 			for row := range rows {
 				total := &out.Data[row*out.Stride+channel]
-				*total = b.accumulate(m.quant, x.From(row, n*layout.Block).data, *total)
+				for i := range count {
+					*total = parts[i].accumulate(m.quant, x.From(row, n*layout.Block).data, *total)
+				}
 			}
 		}
 	}

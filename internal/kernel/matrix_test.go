@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"bytes"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -49,6 +48,9 @@ func TestProductsAreCloseToFloat64(t *testing.T) {
 		for i, row := range rows {
 			quant.Decode(typ, weights, row)
 			var want, size float64
+			if typ == quant.FP8 {
+				dropSmallest(weights, row)
+			}
 			for k, w := range weights {
 				want += float64(w) * float64(x[k])
 				size += math.Abs(float64(w) * float64(x[k]))
@@ -56,6 +58,66 @@ func TestProductsAreCloseToFloat64(t *testing.T) {
 			if math.Abs(float64(out.Data[i])-want) > 1e-6*size {
 				t.Fatalf("%s channel %d is %g, want %g", typ, i, out.Data[i], want)
 			}
+		}
+	}
+}
+
+// dropSmallest zeroes the weights of FP8 that a product leaves out: those that stay below ⅛ when
+// their block is doubled for as long as E4M3 holds it.
+func dropSmallest(weights []float32, row []byte) {
+	for block := range slices.Chunk(row, quant.FP8.BlockBytes()) {
+		var sizes []float32
+		for _, b := range block[4:] {
+			sizes = append(sizes, quant.E4M3ToFloat32(b&0x7f))
+		}
+		floor := float32(0.125)
+		for largest := slices.Max(sizes); largest > 0 && 2*largest <= 448; largest *= 2 {
+			floor /= 2
+		}
+		for i, size := range sizes {
+			if size < floor {
+				weights[i] = 0
+			}
+		}
+		weights = weights[len(sizes):]
+	}
+}
+
+func TestFP8KeepsSmallBlocksAndShowsNaN(t *testing.T) {
+	x, weights := slices.Repeat([]float32{127}, 64), make([]float32, 64)
+	for largest := range byte(128) {
+		row := le.AppendUint32(nil, math.Float32bits(3))
+		for i := range byte(64) {
+			row = append(row, largest-min(largest, i)|i%3/2<<7) // eight octaves, down to zero
+		}
+		m := packed(t, quant.FP8, 64, [][]byte{row})
+		quant.Decode(quant.FP8, weights, row)
+		var want float64
+		for _, w := range weights {
+			want += 127 * float64(w)
+		}
+		got := float64(multiply(plain, m, x).Data[0])
+		if math.IsNaN(got) != math.IsNaN(want) || math.Abs(got-want) > 1e-6*math.Abs(want) {
+			t.Errorf("weights up to %#x give %g, want %g", largest, got, want)
+		}
+	}
+}
+
+func TestPackedSizes(t *testing.T) {
+	for _, typ := range quant.Supported() {
+		m, err := NewMatrix(typ, 64, 256)
+		if err != nil {
+			t.Fatal(err)
+		}
+		file, limit := 64*typ.RowBytes(256), 1.1
+		switch typ {
+		case quant.TQ1_0, quant.PTQ1_0:
+			limit = 1.25
+		case quant.FP8:
+			file = 64 * 256 // its blocks repeat scales that the file has once
+		}
+		if ratio := float64(m.Bytes()) / float64(file); ratio > limit {
+			t.Errorf("%s takes %.3f times its file's bytes", typ, ratio)
 		}
 	}
 }
@@ -77,6 +139,11 @@ func TestProductsAgreeForEveryRowCount(t *testing.T) {
 	}
 }
 
+// constantSource makes quant.Random repeat one byte.
+type constantSource uint64
+
+func (c constantSource) Uint64() uint64 { return uint64(c) }
+
 func TestExtremeCodesDoNotSaturate(t *testing.T) {
 	for _, typ := range quant.Supported() {
 		if typ.IsFloat() {
@@ -86,18 +153,9 @@ func TestExtremeCodesDoNotSaturate(t *testing.T) {
 			sameOnEverySet(t, func(s *Set, _ *rand.Rand) []float32 {
 				const cols = 256
 				var rows [][]byte
-				for _, fill := range []byte{0x80, 0x7f, 0xff, 0} {
-					row := bytes.Repeat([]byte{fill}, typ.RowBytes(cols))
-					for at := 0; at < len(row); at += typ.BlockBytes() {
-						switch typ {
-						case quant.Q6_K:
-							row[at+209] = 0x3c
-						case quant.Q4_0, quant.Q5_0, quant.Q8_0:
-							row[at+1] = 0x3c
-						default:
-							row[at+1], row[at+3] = 0x3c, 0x3c
-						}
-					}
+				for fill := range uint64(256) {
+					row := make([]byte, typ.RowBytes(cols))
+					quant.Random(typ, row, 1, constantSource(fill*0x0101010101010101))
 					rows = append(rows, row)
 				}
 				x := slices.Concat(slices.Repeat([]float32{1}, cols), slices.Repeat([]float32{-1}, cols))

@@ -64,6 +64,24 @@ func neonRoutines() *routines {
 	r.mulQuant[5] = neonMulQ4_K
 	r.mulQuant[6] = neonMulQ5_K
 	r.mulQuant[7] = neonMulQ6_K
+	r.mulQuant[8] = neonMulQ3_K
+	r.mulQuant[9] = neonMulQ2_K
+	r.mulQuant[10] = neonMulQ1_0
+	r.mulQuant[11] = neonMulQ2_0
+	r.mulQuant[12] = neonMulPQ2_0
+	r.mulQuant[13] = neonMulTQ2_0
+	r.mulQuant[14] = neonMulIQ4_NL
+	r.mulQuant[15] = neonMulIQ4_XS
+	r.mulQuant[16] = neonMulMXFP4
+	r.mulQuant[17] = neonMulNVFP4
+	r.mulQuant[18] = neonMulFP8
+	r.mulQuant[19] = neonMulIQ3_S
+	r.mulQuant[20] = neonMulIQ3_XXS
+	r.mulQuant[21] = neonMulIQ2_S
+	r.mulQuant[22] = neonMulIQ2_XS
+	r.mulQuant[23] = neonMulIQ2_XXS
+	r.mulQuant[24] = neonMulIQ1_M
+	r.mulQuant[25] = neonMulIQ1_S
 	r.delta = neonDelta
 	r.peakInt8 = neonPeakInt8
 	r.peakFloat = neonPeakFloat
@@ -221,28 +239,82 @@ func neonFetch(from *byte, n int)
 func neonQuantise(dst *byte, dstStride int, src *float32, blocks int)
 
 //go:noescape
-func neonMulQ4_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func neonMulQ4_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func neonMulQ4_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func neonMulQ4_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func neonMulQ5_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func neonMulQ5_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func neonMulQ5_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func neonMulQ5_1(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func neonMulQ8_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func neonMulQ8_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func neonMulQ4_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func neonMulQ4_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func neonMulQ5_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func neonMulQ5_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
-func neonMulQ6_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int)
+func neonMulQ6_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulQ3_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulQ2_K(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulQ1_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulQ2_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulPQ2_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulTQ2_0(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulIQ4_NL(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulIQ4_XS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulMXFP4(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulNVFP4(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulFP8(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulIQ3_S(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulIQ3_XXS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulIQ2_S(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulIQ2_XS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulIQ2_XXS(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulIQ1_M(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
+
+//go:noescape
+func neonMulIQ1_S(out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte)
 
 //go:noescape
 func neonDelta(state *float32, steps *float32, v *float32, vStride int, out *float32, outStride int, keyDim int, tokens int)

@@ -21,7 +21,7 @@ func (m *Matrix) PackRow(row int, src []byte) {
 	case m.IsQuantised():
 		pack, size, packed := packers[m.Type], m.Type.BlockBytes(), m.quant.GroupBytes()
 		for ; len(panel) > 0; panel, src = panel[packed:], src[size:] {
-			pack(panel, channel, src)
+			pack(panel, channel, src[:size])
 		}
 	case m.dense == denseF32:
 		for k := range m.Cols {
@@ -36,7 +36,7 @@ func (m *Matrix) PackRow(row int, src []byte) {
 
 // packers write one GGML block as one channel of a packed group.
 var packers = map[quant.Type]func(group []byte, channel int, block []byte){
-	quant.Q4_0: func(g []byte, c int, b []byte) { putPlanes(putScale(g, c, b)[4*c:], b[2:]) },
+	quant.Q4_0: packNibbles,
 	quant.Q4_1: func(g []byte, c int, b []byte) { putPlanes(putScale(putScale(g, c, b), c, b[2:])[4*c:], b[4:]) },
 	quant.Q5_0: func(g []byte, c int, b []byte) { putFiveBits(putScale(g, c, b)[4*c:], b[2:]) },
 	quant.Q5_1: func(g []byte, c int, b []byte) { putFiveBits(putScale(putScale(g, c, b), c, b[2:])[4*c:], b[4:]) },
@@ -48,6 +48,31 @@ var packers = map[quant.Type]func(group []byte, channel int, block []byte){
 	quant.Q4_K: func(g []byte, c int, b []byte) { packK(g, c, b, 4) },
 	quant.Q5_K: func(g []byte, c int, b []byte) { packK(g, c, b, 5) },
 	quant.Q6_K: packQ6K,
+
+	quant.Q2_K:    packQ2K,
+	quant.Q3_K:    packQ3K,
+	quant.Q1_0:    packQ1,
+	quant.Q2_0:    packPairs,
+	quant.PQ2_0:   packPairs,
+	quant.PTQ1_0:  packPTQ1,
+	quant.TQ1_0:   packTQ1,
+	quant.TQ2_0:   packTQ2,
+	quant.IQ1_S:   packIQ1S,
+	quant.IQ1_M:   packIQ1M,
+	quant.IQ2_XXS: packIQ2XXS,
+	quant.IQ2_XS:  packIQ2XS,
+	quant.IQ2_S:   packIQ2S,
+	quant.IQ3_XXS: packIQ3XXS,
+	quant.IQ3_S:   packIQ3S,
+	quant.IQ4_NL:  packNibbles,
+	quant.IQ4_XS:  packIQ4XS,
+	quant.MXFP4:   packMXFP4,
+	quant.NVFP4:   packNVFP4,
+	quant.FP8:     packFP8,
+}
+
+func packNibbles(group []byte, channel int, block []byte) {
+	putPlanes(putScale(group, channel, block)[4*channel:], block[2:])
 }
 
 // putScale copies a float16 and returns what follows all channels' ones.
@@ -86,11 +111,7 @@ func putNibbles(planes, src []byte, bit uint) {
 // putFiveBits takes 32 fifth bits, in order, and then the nibbles.
 func putFiveBits(planes, src []byte) {
 	putPlanes(planes, src[4:])
-	var plane uint32
-	for step, fifth := 0, le.Uint32(src); step < layout.Steps; step, fifth = step+1, fifth>>4 {
-		plane |= fifth & 15 * 0x00204081 & 0x01010101 << step // four bits, to four bytes
-	}
-	le.PutUint32(planes[4*layout.PlaneBytes:], plane)
+	le.PutUint32(planes[4*layout.PlaneBytes:], bitPlane(le.Uint32(src)))
 }
 
 // gather joins one field of each of 16 bytes into a plane's word: four steps, each width bits above the last.

@@ -29,7 +29,8 @@ type routines struct {
 	delta               func(state, steps, v *float32, vStride int, out *float32, outStride, keyDim, tokens int)
 	peakInt8, peakFloat func(products int)
 
-	mulQuant [len(layout.Quants)]func(out *float32, outStride int, x *byte, xStride int, weights *byte, groups, rows int)
+	mulQuant [len(layout.Quants)]func(
+		out *float32, outStride int, x *byte, xStride int, weights *byte, groups, rows int, table *byte)
 	mulDense [denseFormats][layout.DenseRows]func(
 		out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 }

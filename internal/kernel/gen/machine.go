@@ -36,14 +36,17 @@ const (
 	lesser  // a < b ? a : b
 	and
 	or
+	xor
 	addInt
 	subInt
+	mulInt
 	maxUint
 )
 
 // machine is an instruction set. Each kernel is written once against it, so that every instruction
 // set makes the same roundings in the same order.
 type machine interface {
+	unpacker
 	// begin starts a function.
 	begin() *text
 	lanes() int
@@ -111,7 +114,7 @@ type machine interface {
 
 // dotProduct adds, to each row's sums, the products of its activations and some steps of codes.
 type dotProduct struct {
-	quant      layout.Quant
+	quant      *layout.Quant
 	from, to   int     // steps
 	codes      [][]vec // by step and vector
 	planes     addr    // where the first vector's codes came from

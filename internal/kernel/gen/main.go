@@ -30,7 +30,8 @@ type kernel struct {
 	field string // where it goes in the package's table of routines
 	// params is a Go parameter list with a type for each name.
 	params  string
-	returns bool // a float32
+	inFrame string // a parameter that gets no register
+	returns bool   // a float32
 	body    func(w writer, a arguments)
 }
 
@@ -94,9 +95,11 @@ func (k kernel) assemble(m machine, name string) string {
 			size += 4
 			continue
 		}
-		a.reg[id] = w.reg() // floats come last, so these are aligned
-		w.argument(a.reg[id], a.frame[id])
-		size += 8
+		if id != k.inFrame {
+			a.reg[id] = w.reg()
+			w.argument(a.reg[id], a.frame[id])
+		}
+		size += 8 // floats come last, so these are aligned
 	}
 	if k.returns {
 		size = (size + 7) &^ 7

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/idem-llm/idem/internal/kernel/layout"
@@ -12,7 +11,7 @@ import (
 // so those instructions are written as words.
 type neon struct {
 	*text
-	constants []uint32 // of this function, in the registers below the scratch ones
+	constants pool // of this function, in the registers below the scratch ones
 }
 
 const (
@@ -41,17 +40,21 @@ func (n *neon) prologue() string {
 		panic("constants overlap a kernel's registers")
 	}
 	s := ""
-	for _, bits := range n.constants {
-		s += fmt.Sprintf("\tMOVW $0x%08x, R15\n\tVDUP R15, %s.S4\n", bits, n.constant(bits))
+	for _, constant := range n.constants {
+		bytes := []byte(constant)
+		if constant[4:] == constant[:12] {
+			s += fmt.Sprintf("\tMOVW $0x%08x, R15\n\tVDUP R15, %s.S4\n", le.Uint32(bytes), n.pattern(bytes))
+		} else {
+			s += fmt.Sprintf("\tVMOVQ $0x%016x, $0x%016x, %s\n", le.Uint64(bytes), le.Uint64(bytes[8:]), n.pattern(bytes))
+		}
 	}
 	return s
 }
 
-func (n *neon) constant(bits uint32) vec {
-	if !slices.Contains(n.constants, bits) {
-		n.constants = append(n.constants, bits)
-	}
-	return vec(fmt.Sprint("V", n.budget()-1-slices.Index(n.constants, bits)))
+func (n *neon) constant(bits uint32) vec { return n.pattern(le.AppendUint32(nil, bits)) }
+
+func (n *neon) pattern(bytes []byte) vec {
+	return vec(fmt.Sprint("V", n.budget()-1-n.constants.index(bytes, 4*n.lanes())))
 }
 
 // word emits an instruction whose registers lie in the usual fields: destination, first, second.
@@ -138,7 +141,7 @@ func (n *neon) do(o op, dst, a, b vec) {
 			encoding uint32
 		}{
 			add: {"FADD", 0x4e20d400}, sub: {"FSUB", 0x4ea0d400}, mul: {"FMUL", 0x6e20dc00}, div: {"FDIV", 0x6e20fc00},
-			and: {"AND", 0x4e201c00}, or: {"ORR", 0x4ea01c00},
+			and: {"AND", 0x4e201c00}, or: {"ORR", 0x4ea01c00}, xor: {"EOR", 0x6e201c00}, mulInt: {"MUL", 0x4ea09c00},
 			addInt: {"ADD", 0x4ea08400}, subInt: {"SUB", 0x6ea08400}, maxUint: {"UMAX", 0x6ea06400},
 		}[o]
 		n.word(i.name, i.encoding, dst, a, b)

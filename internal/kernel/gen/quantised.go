@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math/bits"
 
 	"github.com/idem-llm/idem/internal/kernel/layout"
 )
@@ -14,11 +15,13 @@ func quantisedKernels() []kernel {
 		params: "dst *byte, dstStride int, src *float32, blocks int",
 		body:   quantise,
 	}}
-	for i, q := range layout.Quants {
+	for i := range layout.Quants {
+		q := &layout.Quants[i]
 		kernels = append(kernels, kernel{
-			name: "Mul" + q.Name, field: fmt.Sprintf("mulQuant[%d]", i),
-			params: "out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int",
-			body:   func(w writer, a arguments) { newPanelProduct(w, a, q).write() },
+			name: "Mul" + q.Types[0].String(), field: fmt.Sprintf("mulQuant[%d]", i),
+			params:  "out *float32, outStride int, x *byte, xStride int, weights *byte, groups int, rows int, table *byte",
+			inFrame: "table",
+			body:    func(w writer, a arguments) { newPanelProduct(w, a, q).write() },
 		})
 	}
 	return kernels
@@ -80,19 +83,21 @@ func quantise(w writer, a arguments) {
 // whatever the row count, and the weights stream through exactly once.
 type panelProduct struct {
 	writer
-	layout.Quant
+	*layout.Quant
+	tableArgument                           string
 	args                                    map[string]reg
 	header, blocks, left, record, next, out reg
 	codes, terms, laterHalves               [][]vec
 	// scales and seconds hold each channel's scale, and its minimum or its second half's scale.
-	scales, seconds []vec
-	factor          vec
+	// thirds has the second half's minimum, where that differs.
+	scales, seconds, thirds []vec
+	factor                  vec
 }
 
-func newPanelProduct(w writer, a arguments, q layout.Quant) *panelProduct {
+func newPanelProduct(w writer, a arguments, q *layout.Quant) *panelProduct {
 	vectors, rows := w.dotShape()
 	p := &panelProduct{
-		writer: w, Quant: q, args: a.reg,
+		writer: w, Quant: q, args: a.reg, tableArgument: a.frame["table"],
 		header: w.reg(), blocks: w.reg(), left: w.reg(), record: w.reg(), next: w.reg(), out: w.reg(),
 		codes: w.grid(layout.Steps, vectors), scales: w.vecs(vectors), seconds: w.vecs(vectors), factor: w.vec(),
 	}
@@ -100,6 +105,9 @@ func newPanelProduct(w writer, a arguments, q layout.Quant) *panelProduct {
 		p.laterHalves = w.grid(rows, vectors)
 	}
 	p.terms = w.grid(rows, vectors)
+	if q.Factors == layout.FactorPairs {
+		p.thirds = w.vecs(vectors)
+	}
 	return p
 }
 
@@ -142,89 +150,63 @@ func (p *panelProduct) prefetchWeights(size int) {
 
 func (p *panelProduct) block() {
 	p.prefetchWeights(p.BlockBytes())
+	digits := []layout.Digit{{Unit: 1}}
+	if p.Floats {
+		digits = layout.FloatDigits[:]
+	}
 	for channel := 0; channel < layout.QuantPanel; channel += len(p.scales) * p.lanes() {
-		for i := range p.scales {
-			p.unpackCodes(i, channel+i*p.lanes())
-			p.unpackScales(i, channel+i*p.lanes())
-		}
-		p.copyReg(p.record, p.args["x"])
-		p.copyReg(p.out, p.args["out"])
-		p.copyReg(p.left, p.args["rows"])
-		if channel == 0 {
-			p.copyReg(p.next, p.record)
-			p.advanceBy(p.next, p.args["xStride"])
-		}
-		for rows := len(p.terms); rows > 0; rows /= 2 {
-			p.loop(p.left, rows, func() { p.rows(rows, channel) })
+		for n, digit := range digits {
+			p.unpack(channel, digit)
+			p.sweep(channel, channel == 0 && n == 0)
 		}
 	}
 	p.advance(p.args["weights"], p.BlockBytes())
 	p.advanceBy(p.args["x"], p.args["xStride"])
 }
 
-func (p *panelProduct) plane(n, channel int) addr {
-	return p.args["weights"].at(p.Factors()*layout.QuantPanel + n*layout.PlaneBytes + 4*channel)
-}
-
-func (p *panelProduct) unpackCodes(i, channel int) {
-	if p.Bits == 8 {
-		for step := range layout.Steps {
-			p.loadCodes(p.codes[step][i], p.plane(step, channel))
-		}
-		return
+// sweep runs every row past the unpacked weights. A block's first sweep fetches the next block's records.
+func (p *panelProduct) sweep(channel int, first bool) {
+	p.copyReg(p.record, p.args["x"])
+	p.copyReg(p.out, p.args["out"])
+	p.copyReg(p.left, p.args["rows"])
+	if first {
+		p.copyReg(p.next, p.record)
+		p.advanceBy(p.next, p.args["xStride"])
 	}
-	for step := range layout.Steps / 2 {
-		low, high := p.codes[step][i], p.codes[step+layout.Steps/2][i]
-		p.load(low, p.plane(step, channel))
-		p.shift(high, low, -4)
-		p.do(and, low, low, p.constant(0x0f0f0f0f))
-		p.do(and, high, high, p.constant(0x0f0f0f0f))
-	}
-	extra := p.Bits - 4
-	packed, bits := p.factor, p.terms[0][0]
-	for step := 0; extra > 0 && step < layout.Steps; step++ {
-		at := step * extra
-		if at%8 == 0 {
-			p.load(packed, p.plane(4+at/8, channel))
-		}
-		source := packed
-		if at%8 != 4 {
-			p.shift(bits, packed, 4-at%8)
-			source = bits
-		}
-		p.do(and, bits, source, p.constant((1<<extra-1)*0x10101010))
-		p.do(or, p.codes[step][i], p.codes[step][i], bits)
+	for rows := len(p.terms); rows > 0; rows /= 2 {
+		p.loop(p.left, rows, func() { p.rows(rows, channel, first) })
 	}
 }
 
-func (p *panelProduct) unpackScales(i, channel int) {
-	p.loadF16(p.scales[i], p.header.at(2*channel))
-	if p.Min {
-		p.loadF16(p.seconds[i], p.header.at(2*(layout.QuantPanel+channel)))
-	} else if p.Halves {
-		p.move(p.seconds[i], p.scales[i])
+// isSigned reports whether the unpacked levels keep their sign, and so have no offset to undo.
+func (p *panelProduct) isSigned() bool { return p.Offset == layout.SignedOffset && p.signedDot() }
+
+// startSums undoes the offset of the codes of one row's steps, from the given one on.
+func (p *panelProduct) startSums(sums []vec, record addr, from int) {
+	at, stored := layout.RecordHalves32+4*(from/(layout.Steps/2)), 32
+	if !p.Halves {
+		stored = map[int]int{8: 8, 16: 16, 64: 16, 128: 128}[p.Offset]
+		at = map[int]int{8: layout.RecordSum8, 16: layout.RecordSum16, 128: layout.RecordSum128}[stored]
 	}
-	for n, v := range []vec{p.scales[i], p.seconds[i]}[:p.Factors()] {
-		p.loadInt8(p.factor, p.args["weights"].at(n*layout.QuantPanel+channel))
-		p.toFloat(p.factor, p.factor)
-		p.do(mul, v, v, p.factor)
+	for i, v := range sums {
+		switch {
+		case p.Min || p.isSigned():
+			p.zero(v)
+		case stored == p.Offset:
+			p.broadcast(v, record.plus(at))
+		case i == 0:
+			p.broadcast(v, record.plus(at))
+			p.shift(v, v, bits.TrailingZeros(uint(p.Offset/stored)))
+		default:
+			p.move(v, sums[0])
+		}
 	}
 }
 
 // integerSums leaves in sums, as floats, the dot products of the given steps.
 func (p *panelProduct) integerSums(sums [][]vec, from, to, channel int) {
 	for row, vs := range sums {
-		for _, v := range vs {
-			if p.Min || p.Bits == 8 && p.signedDot() {
-				p.zero(v)
-				continue
-			}
-			start := map[int]int{
-				8: layout.RecordSum8, 16: layout.RecordSum16, 128: layout.RecordSum128,
-				32: layout.RecordHalves32 + 4*(from/(layout.Steps/2)),
-			}[p.Offset]
-			p.broadcast(v, p.record.at(row*layout.RecordBytes+start))
-		}
+		p.startSums(vs, p.record.at(row*layout.RecordBytes), from)
 	}
 	p.dot(dotProduct{p.Quant, from, to, p.codes, p.plane(0, channel), sums, p.record.at(0)})
 	for _, vs := range sums {
@@ -234,8 +216,8 @@ func (p *panelProduct) integerSums(sums [][]vec, from, to, channel int) {
 	}
 }
 
-func (p *panelProduct) rows(count, channel int) {
-	terms := p.terms[:count]
+func (p *panelProduct) rows(count, channel int, first bool) {
+	terms, wholeMinimum := p.terms[:count], p.Min && p.thirds == nil
 	if p.Halves {
 		p.integerSums(terms, 0, layout.Steps/2, channel)
 		p.integerSums(p.laterHalves[:count], layout.Steps/2, layout.Steps, channel)
@@ -249,6 +231,9 @@ func (p *panelProduct) rows(count, channel int) {
 				p.fma(term, p.laterHalves[row][i], p.seconds[i])
 			}
 		}
+		if p.thirds != nil {
+			p.addHalfMinima(terms[row], p.record.at(row*layout.RecordBytes))
+		}
 	}
 	for row := range count {
 		output := func(i int) addr { return p.out.at(4 * (channel + i*p.lanes())) }
@@ -256,22 +241,32 @@ func (p *panelProduct) rows(count, channel int) {
 		for i, term := range terms[row] {
 			p.scaleAndAdd(term, p.factor, output(i))
 		}
-		if p.Min {
+		if wholeMinimum {
 			p.broadcast(p.factor, p.record.at(row*layout.RecordBytes+layout.RecordScaledSum))
 		}
 		for i, total := range terms[row] {
-			if p.Min {
+			if wholeMinimum {
 				p.fma(total, p.seconds[i], p.factor)
 			}
 			p.store(output(i), total)
 		}
 		p.advanceBy(p.out, p.args["outStride"])
-		if channel == 0 {
+		if first {
 			p.prefetch(p.next.at(row * layout.RecordBytes))
 		}
 	}
 	p.advance(p.record, count*layout.RecordBytes)
-	if channel == 0 {
+	if first {
 		p.advance(p.next, count*layout.RecordBytes)
+	}
+}
+
+func (p *panelProduct) addHalfMinima(terms []vec, record addr) {
+	for half, minima := range [][]vec{p.seconds, p.thirds} {
+		p.broadcast(p.factor, record.plus(layout.RecordHalves32+4*half))
+		p.toFloat(p.factor, p.factor)
+		for i, term := range terms {
+			p.fma(term, minima[i], p.factor)
+		}
 	}
 }

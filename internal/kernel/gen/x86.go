@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/idem-llm/idem/internal/kernel/layout"
@@ -13,7 +12,7 @@ type x86 struct {
 	*text
 	wide      bool
 	scratch   []vec
-	constants []uint32
+	constants pool
 }
 
 func (x *x86) begin() *text {
@@ -52,9 +51,9 @@ func (x *x86) trailer() string {
 	var b strings.Builder
 	b.WriteString("\n")
 	size := 4 * x.lanes()
-	for i, bits := range x.constants {
+	for i, bytes := range x.constants {
 		for at := 0; at < size; at += 8 {
-			fmt.Fprintf(&b, "DATA constants<>+%d(SB)/8, $0x%08x%08x\n", i*size+at, bits, bits)
+			fmt.Fprintf(&b, "DATA constants<>+%d(SB)/8, $0x%016x\n", i*size+at, le.Uint64([]byte(bytes[at:])))
 		}
 	}
 	fmt.Fprintf(&b, "GLOBL constants<>(SB), RODATA|NOPTR, $%d\n", len(x.constants)*size)
@@ -85,11 +84,11 @@ func (x *x86) jumpUnlessBelow(r reg, n int, label string) {
 	x.emit("CMPQ %s, $%d\n\tJGE %s", r, n, label)
 }
 
-func (x *x86) constant(bits uint32) vec {
-	if !slices.Contains(x.constants, bits) {
-		x.constants = append(x.constants, bits)
-	}
-	return vec(fmt.Sprintf("constants<>+%d(SB)", slices.Index(x.constants, bits)*4*x.lanes()))
+func (x *x86) constant(bits uint32) vec { return x.pattern(le.AppendUint32(nil, bits)) }
+
+func (x *x86) pattern(bytes []byte) vec {
+	size := 4 * x.lanes()
+	return vec(fmt.Sprintf("constants<>+%d(SB)", x.constants.index(bytes, size)*size))
 }
 
 func (x *x86) move(dst, src vec)         { x.emit("VMOVUPS %s, %s", src, dst) }
@@ -103,7 +102,7 @@ func (x *x86) storeF16(a addr, v vec)    { x.emit("VCVTPS2PH $0, %s, %s", v, a) 
 func (x *x86) storeLane(a addr, v vec)   { x.emit("VMOVSS %s, %s", v.as("X"), a) }
 
 func (x *x86) loadBF16(dst vec, a addr) {
-	x.emit("VPMOVZXWD %s, %s", a, dst)
+	x.loadUint16(dst, a)
 	x.shift(dst, dst, 16)
 }
 
@@ -127,8 +126,8 @@ func (x *x86) storeInt8(a addr, vs []vec) {
 func (x *x86) do(o op, dst, a, b vec) {
 	name := map[op]string{
 		add: "VADDPS", sub: "VSUBPS", mul: "VMULPS", div: "VDIVPS", greater: "VMAXPS", lesser: "VMINPS",
-		and: x.pick("VPAND", "VPANDD"), or: x.pick("VPOR", "VPORD"),
-		addInt: "VPADDD", subInt: "VPSUBD", maxUint: "VPMAXUD",
+		and: x.pick("VPAND", "VPANDD"), or: x.pick("VPOR", "VPORD"), xor: x.pick("VPXOR", "VPXORD"),
+		addInt: "VPADDD", subInt: "VPSUBD", mulInt: "VPMULLD", maxUint: "VPMAXUD",
 	}[o]
 	x.emit("%s %s, %s, %s", name, b, a, dst)
 }
@@ -209,7 +208,7 @@ func (x *x86) dot(d dotProduct) {
 // dotByPairs adds as many steps in 16 bits as cannot saturate, and only then widens. Codes of 8 bits
 // would saturate in one step, so their signs move onto the activations.
 func (x *x86) dotByPairs(d dotProduct) {
-	run := max(1, 32767/((1<<d.quant.Bits-1)*2*127))
+	run := max(1, 32767/(d.quant.LargestCode()*2*127))
 	partial, product, ones := x.scratch[0], x.scratch[1], x.scratch[2]
 	for first := d.from; first < d.to; first += run {
 		for step := first; step < min(first+run, d.to); step++ {
@@ -218,10 +217,17 @@ func (x *x86) dotByPairs(d dotProduct) {
 				dst = partial
 			}
 			x.broadcast(dst, d.activation.plus(4*step))
-			if d.quant.Bits == 8 {
+			codes := d.codes[step][0]
+			switch {
+			case d.quant.Offset != layout.SignedOffset:
+			case d.quant.Levels == nil && !d.quant.Floats: // loadCodes has left the signs in memory
 				x.emit("VPSIGNB %s, %s, %[2]s", d.planes.plus(step*layout.PlaneBytes), dst)
+			default:
+				x.emit("VPSIGNB %s, %s, %[2]s", codes, dst)
+				x.emit("VPABSB %s, %s", codes, product)
+				codes = product
 			}
-			x.emit("VPMADDUBSW %s, %s, %[1]s", dst, d.codes[step][0])
+			x.emit("VPMADDUBSW %s, %s, %[1]s", dst, codes)
 			if step > first {
 				x.emit("VPADDW %s, %s, %[2]s", product, partial)
 			}

@@ -33,56 +33,6 @@ const (
 	RecordBytes     = 64
 )
 
-// Quant describes a packed panel of quantised weights: weight = scale·(code - Offset) + minimum.
-//
-// A panel is a sequence of groups. A group has QuantPanel float16 scales, as many float16 minima if
-// Min, and then its blocks. A block has QuantPanel int8 factors for each of Factors, then its planes.
-// A plane holds four bytes for each channel. At 8 bits, plane s has the signed codes of step s.
-// Below, plane s has the low nibbles of steps s and s+4, and further planes have the higher bits,
-// in the order of the steps from bit 0 up.
-type Quant struct {
-	Name   string
-	Bits   int
-	Offset int
-	Blocks int  // in a group; with more than one, each has factors for the group's scale and minimum
-	Min    bool // has a minimum instead of an offset
-	Halves bool // each half of a block has its own factor
-}
-
-// Quants lists the layouts that have kernels.
-var Quants = [...]Quant{
-	{Name: "Q4_0", Bits: 4, Offset: 8, Blocks: 1},
-	{Name: "Q4_1", Bits: 4, Min: true, Blocks: 1},
-	{Name: "Q5_0", Bits: 5, Offset: 16, Blocks: 1},
-	{Name: "Q5_1", Bits: 5, Min: true, Blocks: 1},
-	{Name: "Q8_0", Bits: 8, Offset: 128, Blocks: 1},
-	{Name: "Q4_K", Bits: 4, Min: true, Blocks: 8},
-	{Name: "Q5_K", Bits: 5, Min: true, Blocks: 8},
-	{Name: "Q6_K", Bits: 6, Offset: 32, Blocks: 8, Halves: true},
-}
-
-// HeaderBytes is the size of a group's scales and minima.
-func (q Quant) HeaderBytes() int {
-	if q.Min {
-		return 4 * QuantPanel
-	}
-	return 2 * QuantPanel
-}
-
-// Factors counts a block's factors: the scale's, then the minimum's or the second half's.
-func (q Quant) Factors() int {
-	if q.Blocks == 1 {
-		return 0
-	}
-	return 2
-}
-
-// BlockBytes is the size of a block's factors and planes.
-func (q Quant) BlockBytes() int { return q.Factors()*QuantPanel + q.Bits*PlaneBytes }
-
-// GroupBytes is the size of a whole group.
-func (q Quant) GroupBytes() int { return q.HeaderBytes() + q.Blocks*q.BlockBytes() }
-
 // Constants of the conversions and of the exponential.
 const (
 	QuantFloor = 0x1p-100 // a block with no larger magnitude becomes zeros

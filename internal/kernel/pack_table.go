@@ -1,0 +1,179 @@
+package kernel
+
+import (
+	"math"
+
+	"github.com/idem-llm/idem/internal/kernel/layout"
+	"github.com/idem-llm/idem/internal/quant"
+)
+
+// The packers of the types whose codes are looked up.
+
+// Sizes of a layout.Field of 4 and of 8 bits.
+const (
+	nibbleField = layout.QuantPanel / 2
+	byteField   = layout.QuantPanel
+)
+
+// putNibble leaves alone the channel that shares the byte, and returns what follows the field.
+func putNibble(field []byte, channel int, value byte) []byte {
+	at, bit := layout.Field{Bits: 4}.Place(channel)
+	field[at] = field[at]&^(15<<(bit&4)) | value&15<<(bit&4)
+	return field[nibbleField:]
+}
+
+func putByte(field []byte, channel int, value byte) []byte {
+	field[channel] = value
+	return field[byteField:]
+}
+
+func putHalfWord(field []byte, channel int, value uint16) []byte {
+	le.PutUint16(field[2*channel:], value)
+	return field[2*byteField:]
+}
+
+func putWord(plane []byte, channel int, value uint32) []byte {
+	le.PutUint32(plane[4*channel:], value)
+	return plane[layout.PlaneBytes:]
+}
+
+// signBits spreads the eight signs of a block's first two steps, and evenSignBits the seven that imply them.
+var (
+	signBits     = tabulate(func(b uint32) uint32 { return nibbleBytes(b) | nibbleBytes(b>>4)<<layout.SignPlace(1) })
+	evenSignBits = tabulate(func(b uint32) uint32 { return signBits[quant.EvenSigns(b)] })
+)
+
+// signPlane takes the four runs of signs that lie width bits apart in a word.
+func signPlane(spread *[256]uint32, word uint32, width uint) uint32 {
+	return spread[byte(word)] | spread[byte(word>>width)]<<1 | spread[byte(word>>(2*width))]<<2 | spread[byte(word>>(3*width))]<<3
+}
+
+func packIQ1S(group []byte, c int, block []byte) {
+	dst := putScale(group, c, block)
+	for n := range 8 {
+		word := le.Uint16(block[34+2*n:])
+		high := word&7 | word&0o70<<1 | word&0o700<<2 | word&0o7000<<3 | word>>15*0x8888
+		dst = putWord(putHalfWord(putNibble(dst, c, byte(word>>12&7)), c, high), c, le.Uint32(block[2+4*n:]))
+	}
+}
+
+func packIQ1M(group []byte, c int, block []byte) {
+	dst := putHalfWord(group, c, quant.IQ1MScale(block))
+	for n := range 8 {
+		factors := byte(le.Uint16(block[48+n/2*2:]) >> (n % 2 * 6))
+		dst = putByte(dst, c, factors&7|factors&0o70<<1)
+		dst = putWord(putHalfWord(dst, c, le.Uint16(block[32+2*n:])), c, le.Uint32(block[4*n:]))
+	}
+}
+
+func packIQ2XXS(group []byte, c int, block []byte) {
+	dst := putScale(group, c, block)
+	for n := range 8 {
+		word := le.Uint32(block[6+8*n:])
+		dst = putWord(putNibble(dst, c, byte(word>>28)), c, le.Uint32(block[2+8*n:]))
+		dst = putWord(dst, c, signPlane(&evenSignBits, word, 7))
+	}
+}
+
+// evenBytes joins bytes 0, 2, 4 and 6.
+func evenBytes(x uint64) uint32 {
+	x &= 0x00ff00ff00ff00ff
+	x |= x >> 8
+	return uint32(x&0xffff | x>>16&0xffff0000)
+}
+
+func packIQ2XS(group []byte, c int, block []byte) {
+	dst := putScale(group, c, block)
+	for n := range 8 {
+		words := le.Uint64(block[2+8*n:])
+		high := evenBytes(words>>8) & 0x01010101 * 0x01020408 >> 24 // four bytes, to four bits
+		dst = putWord(putNibble(putByte(dst, c, block[66+n]), c, byte(high)), c, evenBytes(words))
+		dst = putWord(dst, c, signPlane(&evenSignBits, evenBytes(words>>9), 8))
+	}
+}
+
+func packIQ2S(group []byte, c int, block []byte) {
+	dst := putScale(group, c, block)
+	for n := range 8 {
+		dst = putWord(putByte(putByte(dst, c, block[74+n]), c, block[66+n]), c, le.Uint32(block[2+4*n:]))
+		dst = putWord(dst, c, signPlane(&signBits, le.Uint32(block[34+4*n:]), 8))
+	}
+}
+
+func packIQ3XXS(group []byte, c int, block []byte) {
+	dst := putScale(group, c, block)
+	for n := range 8 {
+		word := le.Uint32(block[66+4*n:])
+		dst = putNibble(dst, c, byte(word>>28))
+		dst = putWord(putWord(dst, c, le.Uint32(block[2+8*n:])), c, le.Uint32(block[6+8*n:]))
+		dst = putWord(dst, c, signPlane(&evenSignBits, word, 7))
+	}
+}
+
+func packIQ3S(group []byte, c int, block []byte) {
+	dst := putScale(group, c, block)
+	for n := range 8 {
+		dst = putByte(putNibble(dst, c, block[106+n/2]>>(n%2*4)), c, block[66+n])
+		dst = putWord(putWord(dst, c, le.Uint32(block[2+8*n:])), c, le.Uint32(block[6+8*n:]))
+		dst = putWord(dst, c, signPlane(&signBits, le.Uint32(block[74+4*n:]), 8))
+	}
+}
+
+func packIQ4XS(group []byte, c int, block []byte) {
+	dst := putScale(group, c, block)
+	pairs, lows := le.Uint16(block[2:]), le.Uint32(block[4:])
+	for n := range 8 {
+		dst = putByte(dst, c, byte(lows>>(4*n)&15)|byte(pairs>>(2*n)&3<<4)-32)
+		putPlanes(dst[4*c:], block[8+16*n:])
+		dst = dst[4*layout.PlaneBytes:]
+	}
+}
+
+func packMXFP4(group []byte, c int, block []byte) {
+	step := uint16(math.Float32bits(quant.MXFP4Step(block[0])) >> 16) // a power of two, which BF16 holds
+	putPlanes(putHalfWord(group, c, step)[4*c:], block[1:])
+}
+
+// nvfp4Scales has no sign, and 0 for NaN.
+var nvfp4Scales = tabulate(func(b uint32) byte { return byte(quant.Float32ToF16(quant.NVFP4Step(byte(b))/128) >> 7) })
+
+func packNVFP4(dst []byte, c int, block []byte) {
+	for n := range 2 {
+		planes := putFactors(dst, c, nvfp4Scales[block[2*n]], nvfp4Scales[block[2*n+1]])
+		first, second := le.Uint64(block[4+16*n:]), le.Uint64(block[12+16*n:])
+		putWords(planes, first&nibbles|second&nibbles<<4, first>>4&nibbles|second&^nibbles)
+		dst = dst[2*byteField+4*layout.PlaneBytes:]
+	}
+}
+
+// raisedFloats holds, for each number of octaves, the packed form of each E4M3 raised by as many.
+var raisedFloats = func() (tables [16][256]byte) {
+	for octaves := range tables {
+		tables[octaves] = tabulate(func(b uint32) byte {
+			raised := byte(quant.Float32ToF16(quant.E4M3ToFloat32(byte(b&0x7f))*float32(int(1)<<octaves)/256) >> 7)
+			return raised>>3<<4 | byte(b>>7<<3) | raised&7
+		})
+	}
+	return tables
+}()
+
+// packFP8 is explained with layout.FloatDigits.
+func packFP8(group []byte, c int, block []byte) {
+	const nan = 0x7f
+	src := (*[64]byte)(block[4:])
+	var largest uint32
+	for _, b := range src {
+		largest = max(largest, uint32(b&0x7f))
+	}
+	// A mantissa of all ones would become NaN at the top exponent, so that group stays an octave lower.
+	octaves := (nan - 1 - min(largest, nan-1)) / 8
+	scale := math.Float32frombits(le.Uint32(block)) / float32(int(1)<<octaves)
+	if largest == nan {
+		scale = float32(math.NaN())
+	}
+	dst, raised := putWord(group, c, math.Float32bits(scale)), &raisedFloats[octaves]
+	for at := 0; at < len(src); at += 4 {
+		b := (*[4]byte)(src[at:])
+		dst = putWord(dst, c, uint32(raised[b[0]])|uint32(raised[b[1]])<<8|uint32(raised[b[2]])<<16|uint32(raised[b[3]])<<24)
+	}
+}
