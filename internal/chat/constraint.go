@@ -35,7 +35,7 @@ type constraint struct {
 	tokenizer *tokenizer.Tokenizer
 	words     int // in a mask
 
-	tags     thinkTags
+	format   format
 	thinking thinkingState // thinkingOver from the start if there is no budget
 	tail     string        // text that may be the start of a tag
 	budget   int           // reasoning tokens left
@@ -65,10 +65,14 @@ func (c *Codec) constrain(turn *Turn, req *Request) error {
 	if err != nil {
 		return refuse("response_format", "%v", err)
 	}
-	turn.start = constraint{matcher: g.Matcher(), tokenizer: c.tokenizer, words: c.words, tags: turn.reply.format.think}
+	turn.start = constraint{matcher: g.Matcher(), tokenizer: c.tokenizer, words: c.words, format: turn.reply.format}
 	if budgeted {
 		turn.start.thinking, turn.start.budget = turn.thinking, req.Thinking.Budget
-		turn.start.closing = c.tokenizer.Encode("\n"+turn.start.tags.close, tokenizer.Options{Special: true})
+		closing := "\n" + turn.reply.format.think.close
+		if turn.reply.format.verbatim { // a tag that is plain text shares its last token with the line break
+			closing += "\n"
+		}
+		turn.start.closing = c.tokenizer.Encode(closing, tokenizer.Options{Special: true})
 	}
 	if turn.reply.jsonAnswer && turn.thinking == thinkingOver {
 		for _, token := range c.tokenizer.Encode(turn.prefix, tokenizer.Options{}) {
@@ -111,8 +115,8 @@ func (c *constraint) followThinking(text string) {
 	c.tail += text
 	switch {
 	case c.thinking == thinkingPossible:
-		opening := cursor{rest: c.tail}
-		if opening.words(c.tags.open); opening.failed {
+		opening := c.format.openReasoning(c.tail)
+		if opening.failed {
 			if !opening.starved {
 				c.thinking = thinkingOver
 			}
@@ -124,7 +128,7 @@ func (c *constraint) followThinking(text string) {
 	default:
 		c.budget--
 	}
-	at, closed := findTag(c.tail, c.tags.close)
+	at, closed := findTag(c.tail, c.format.think.close)
 	if c.tail = c.tail[at:]; closed {
 		c.thinking = thinkingOver
 	}

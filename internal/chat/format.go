@@ -47,8 +47,11 @@ type format struct {
 	think          thinkTags // empty for a model that does not reason
 	calls          callSyntax
 	oneCallPerTurn bool
-	dropsReasoning bool   // from the turns before the last user message
-	toolNote       string // why tools will work badly, if they will
+	dropsReasoning bool // from the turns before the last user message
+	// verbatim is set for a template that puts one line break beside each tag and trims nothing, as Ripple's
+	// does. Only that line break is then dropped from a reply, which thus renders again to its own bytes.
+	verbatim bool
+	toolNote string // why tools will work badly, if they will
 
 	userHeader, assistantHeader string // such as "<|im_start|>user\n"; empty if unknown
 }
@@ -84,6 +87,9 @@ func (t *Template) detectFormat(source string) format {
 	reasoned := message{role: Assistant, text: "probe answer", reasoning: "probe reasoning"}
 	f.dropsReasoning = strings.Contains(t.probe(nil, false, question, reasoned), reasoned.reasoning) &&
 		!strings.Contains(t.probe(nil, false, question, reasoned, question), reasoned.reasoning)
+	spaced := message{role: Assistant, text: "\nprobe answer\n", reasoning: "\nprobe reasoning\n", calls: []ToolCall{call}}
+	f.verbatim = strings.Contains(t.probe(tools, false, question, spaced),
+		strings.Join([]string{f.think.open, spaced.reasoning, f.think.close, spaced.text, callOpen}, "\n"))
 	f.userHeader, f.assistantHeader = t.detectHeaders()
 	if f.think.open != "" { // whether old turns keep their reasoning can depend on the request
 		f.assistantHeader, _, _ = strings.Cut(f.assistantHeader, f.think.open)
@@ -123,6 +129,17 @@ func commonPrefix(a, b string) int {
 		n++
 	}
 	return n
+}
+
+// openReasoning matches the tag that opens the reasoning at the start of a reply.
+func (f format) openReasoning(reply string) cursor {
+	c := cursor{rest: reply}
+	if f.verbatim {
+		c.literal(f.think.open)
+	} else {
+		c.words(f.think.open)
+	}
+	return c
 }
 
 // thinkingAfterPrefix says where a reply starts that continues prefix.

@@ -2,9 +2,11 @@ package chat
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/modeltest"
 	"github.com/idem-llm/idem/internal/tokenizer"
 )
 
@@ -19,7 +21,7 @@ var (
 
 const stopToken = 256
 
-var formats = []string{"xml", "tags", "bare"}
+var formats = []string{"xml", "tags", "bare", "ripple"}
 
 // fatal is what the helpers need of a test or a property.
 type fatal interface {
@@ -62,7 +64,14 @@ func codecOf(source string, tok *tokenizer.Tokenizer) *Codec {
 }
 
 func testTemplate(format string) string {
+	if format == "ripple" {
+		return readFixture("chat_template.jinja")
+	}
 	return string(must(os.ReadFile("testdata/" + format + ".jinja")))
+}
+
+func readFixture(name string) string {
+	return string(must(os.ReadFile(filepath.Join(modeltest.Fixture("ripple").Folder(), name))))
 }
 
 func testCodec(format string) *Codec { return codecOf(testTemplate(format), testTokenizer) }

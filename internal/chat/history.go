@@ -23,7 +23,7 @@ type message struct {
 // normalise rewrites a history into one that templates accept and whose rendering stays the same as it grows.
 func (p *Prompt) normalise(history []Message, oneCallPerTurn bool) ([]message, error) {
 	newest := unansweredUser(history)
-	messages := make([]message, 0, len(history))
+	var joined joiner
 	for i, m := range history {
 		role, parts := m.Role, m.Content
 		switch role {
@@ -40,8 +40,9 @@ func (p *Prompt) normalise(history []Message, oneCallPerTurn bool) ([]message, e
 		if err != nil {
 			return nil, err
 		}
-		messages = appendMessage(messages, message{role, text, m.Name, m.Reasoning, m.ToolCalls, m.ToolCallID})
+		joined.add(message{role, text, m.Name, m.Reasoning, m.ToolCalls, m.ToolCallID})
 	}
+	messages := joined.messages
 	if len(messages) == 0 {
 		return nil, refuse("messages", "the request has no messages")
 	}
@@ -96,24 +97,30 @@ func (p *Prompt) flatten(parts []Part, newest bool) (string, error) {
 	return strings.Join(texts, "\n"), nil
 }
 
-func appendMessage(messages []message, m message) []message {
-	if len(messages) == 0 {
-		return append(messages, m)
+// joiner collects messages, and joins the neighbours that make one turn.
+type joiner struct {
+	messages        []message
+	text, reasoning strings.Builder // of the last message, once another has joined it
+}
+
+func (j *joiner) add(m message) {
+	if len(j.messages) > 0 {
+		switch last := &j.messages[len(j.messages)-1]; {
+		case m.role == System && last.role == System:
+			last.text = joinParagraphs(&j.text, last.text, m.text)
+			return
+		case m.role == System:
+			// Many templates raise on it, and moving it to the front would void the cache.
+			m.role = User
+		case m.role == Assistant && last.role == Assistant && sameTurn(*last, m):
+			last.text = joinParagraphs(&j.text, last.text, m.text)
+			last.reasoning = joinParagraphs(&j.reasoning, last.reasoning, m.reasoning)
+			last.calls = append(last.calls, m.calls...)
+			return
+		}
 	}
-	last := &messages[len(messages)-1]
-	switch {
-	case m.role == System && last.role == System:
-		last.text = joinParagraphs(last.text, m.text)
-		return messages
-	case m.role == System:
-		// Many templates raise on it, and moving it to the front would void the cache.
-		m.role = User
-	case m.role == Assistant && last.role == Assistant && sameTurn(*last, m):
-		last.text, last.reasoning = joinParagraphs(last.text, m.text), joinParagraphs(last.reasoning, m.reasoning)
-		last.calls = slices.Concat(last.calls, m.calls)
-		return messages
-	}
-	return append(messages, m)
+	m.calls = slices.Clip(m.calls) // they are the request's
+	*j = joiner{messages: append(j.messages, m)}
 }
 
 // sameTurn reports whether two adjacent assistant messages are pieces of one reply: they are, unless the
@@ -122,11 +129,16 @@ func sameTurn(first, second message) bool {
 	return first.text == "" || len(first.calls) > 0 || second.text == "" && second.reasoning == ""
 }
 
-func joinParagraphs(a, b string) string {
-	if a == "" || b == "" {
-		return a + b
+// joinParagraphs takes a builder that holds a or nothing, so that a long run is not copied at each step.
+func joinParagraphs(joined *strings.Builder, a, b string) string {
+	if joined.Len() == 0 {
+		joined.WriteString(a)
 	}
-	return a + "\n\n" + b
+	if a != "" && b != "" {
+		joined.WriteString("\n\n")
+	}
+	joined.WriteString(b)
+	return joined.String()
 }
 
 // splitCalls turns parallel calls into a turn for each, followed by its result.
@@ -139,21 +151,26 @@ func splitCalls(messages []message) []message {
 			out = append(out, m)
 			continue
 		}
-		count := 0
-		for count < len(messages) && messages[count].role == ToolResult {
-			count++
+		count, unused := 0, map[string][]int{}
+		for ; count < len(messages) && messages[count].role == ToolResult; count++ {
+			id := messages[count].callID
+			unused[id] = append(unused[id], count)
 		}
-		results := slices.Clone(messages[:count])
+		placed := make([]bool, count)
 		for _, call := range m.calls {
 			m.calls = []ToolCall{call}
 			out = append(out, m)
 			m.text, m.reasoning = "", ""
-			if i := slices.IndexFunc(results, func(r message) bool { return r.callID == call.ID }); i >= 0 {
-				out = append(out, results[i])
-				results = slices.Delete(results, i, i+1)
+			if results := unused[call.ID]; len(results) > 0 {
+				out, placed[results[0]], unused[call.ID] = append(out, messages[results[0]]), true, results[1:]
 			}
 		}
-		out, messages = append(out, results...), messages[count:]
+		for i, result := range messages[:count] {
+			if !placed[i] {
+				out = append(out, result)
+			}
+		}
+		messages = messages[count:]
 	}
 	return out
 }

@@ -12,7 +12,7 @@ type Parser struct {
 	cut     bool // because of the output limit
 	events  []Event
 
-	blank     string // white space held back, which is dropped if a tag follows
+	blank     []byte // white space held back, which is dropped if a tag follows
 	skipBlank bool   // nothing but white space has followed the last tag
 	calls     int    // finished calls
 	call      *openCall
@@ -82,26 +82,41 @@ func (p *Parser) waits(c cursor) bool { return c.starved && !p.closed }
 
 // prose emits text, less the blank characters that separate it from the tags around it.
 func (p *Parser) prose(kind EventKind, text, blank string) {
+	if p.rules.format.verbatim {
+		p.verbatim(kind, text, blank != "")
+		return
+	}
 	if p.skipBlank {
 		text = strings.TrimLeft(text, blank)
 		p.skipBlank = text == ""
 	}
 	if body := strings.TrimRight(text, blank); body != "" {
-		p.emit(kind, p.blank+body)
-		p.blank, text = "", text[len(body):]
+		p.emit(kind, string(p.blank)+body)
+		p.blank, text = nil, text[len(body):]
 	}
-	p.blank += text
+	p.blank = append(p.blank, text...)
+}
+
+// verbatim emits text, less one line break after a tag and one before the next.
+func (p *Parser) verbatim(kind EventKind, text string, tagMayFollow bool) {
+	if p.skipBlank && text != "" {
+		text, p.skipBlank = strings.TrimPrefix(text, "\n"), false
+	}
+	text, p.blank = string(p.blank)+text, nil
+	if body, ok := strings.CutSuffix(text, "\n"); ok && tagMayFollow {
+		text, p.blank = body, []byte{'\n'}
+	}
+	p.emit(kind, text)
 }
 
 // afterTag moves on to the next state and drops the white space on both sides of the tag just read.
 func (p *Parser) afterTag(rest string, next func() bool) bool {
-	p.pending, p.state, p.blank, p.skipBlank = rest, next, "", true
+	p.pending, p.state, p.blank, p.skipBlank = rest, next, nil, true
 	return true
 }
 
 func (p *Parser) beforeReasoning() bool {
-	c := cursor{rest: p.pending}
-	switch c.words(p.rules.format.think.open); {
+	switch c := p.rules.format.openReasoning(p.pending); {
 	case p.waits(c):
 		return false
 	case !c.failed:
@@ -123,21 +138,29 @@ func (p *Parser) reasoning() bool {
 
 // beforeAnswer is where a call may start in every format: at the start, and after another call.
 func (p *Parser) beforeAnswer() bool {
+	callsInText := len(p.rules.tools) > 0 && !p.rules.jsonAnswer && p.rules.format.calls != bareJSON
+	if callsInText && p.rules.format.verbatim { // even white space before a call is text
+		p.state = p.textAndCalls
+		return true
+	}
 	if len(p.rules.tools) > 0 {
 		if started, waits := p.startCall(); started || waits {
 			return started
 		}
 	}
-	p.state = p.textAndCalls
-	if len(p.rules.tools) == 0 || p.rules.jsonAnswer || p.rules.format.calls == bareJSON {
-		p.state = p.textOnly
+	p.state = p.textOnly
+	if callsInText {
+		p.state = p.textAndCalls
 	}
 	return true
 }
 
 // answer emits text. After a tag it drops line breaks but keeps the first line's indentation.
 func (p *Parser) answer(text, blank string) {
-	if p.skipBlank {
+	switch verbatim := p.rules.format.verbatim; {
+	case verbatim && p.calls > 0:
+		return // the template has no place for it
+	case !verbatim && p.skipBlank:
 		text = strings.TrimLeft(text, "\r\n")
 		if text == "" {
 			return
@@ -157,9 +180,9 @@ func (p *Parser) textAndCalls() bool {
 	if p.closed && !found {
 		p.answer(p.take(len(p.pending)), whitespace)
 		if p.calls == 0 {
-			p.emit(TextDelta, p.blank)
+			p.emit(TextDelta, string(p.blank))
 		}
-		p.blank = ""
+		p.blank = nil
 		return false
 	}
 	p.answer(p.take(at), whitespace)

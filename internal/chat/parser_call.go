@@ -11,6 +11,7 @@ import (
 type openCall struct {
 	tool   *offeredTool
 	scan   jsonScanner // for the JSON syntaxes
+	key    []byte      // of the XML parameter whose name is being read
 	value  xmlValue    // for XML parameters
 	custom customInput
 }
@@ -37,7 +38,7 @@ func (p *Parser) startCall() (started, waits bool) {
 		name, next = c.name(">"), p.firstParameter
 	}
 	if c.starved && p.cut && strings.Contains(p.pending, callOpen) {
-		p.pending, p.blank = "", "" // half an opening is not part of the answer
+		p.pending, p.blank = "", nil // half an opening is not part of the answer
 	}
 	i := slices.IndexFunc(p.rules.tools, func(t offeredTool) bool { return t.name == name })
 	if c.failed || i < 0 {

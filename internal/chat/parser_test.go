@@ -87,6 +87,19 @@ var parserCases = []struct {
 		"a bare call", "bare", pythonTag + `{"name": "edit", "parameters": {"text": "}"}}`, false,
 		Reply{Calls: edits(`{"text": "}"}`)}, FinishToolCalls,
 	},
+	{
+		"one line break goes with each of Ripple's tags", "ripple", "<think>\n\na\n\n</think>\n\n b \n\n" + tagCall("edit", `{}`), false,
+		Reply{Reasoning: "\na\n", Text: "\n b \n", Calls: edits(`{}`)}, FinishToolCalls,
+	},
+	{
+		"Ripple calls after bare reasoning", "ripple", "<think>\n<tool_call>\n</think>\n\n" + tagCall("edit", `{}`), false,
+		Reply{Reasoning: callOpen, Calls: edits(`{}`)}, FinishToolCalls,
+	},
+	{"Ripple reasons from its first byte only", "ripple", "\n<think>a</think>\n", false, Reply{Text: "\n<think>a</think>\n"}, FinishStop},
+	{
+		"Ripple's text ends at its first call", "ripple", tagCall("edit", `{}`) + "\nand\n" + tagCall("edit", `{}`) + " done", false,
+		Reply{Calls: edits(`{}`, `{}`)}, FinishToolCalls,
+	},
 	{"other bare JSON is text", "bare", `{"name": "Jo"} `, false, Reply{Text: `{"name": "Jo"} `}, FinishStop},
 }
 

@@ -52,15 +52,17 @@ func (p *Parser) firstParameter() bool {
 }
 
 func (p *Parser) parameterName() bool {
-	key, rest, found := strings.Cut(p.pending, afterName)
-	if !found {
+	at, found := findTag(p.pending, afterName)
+	if p.call.key = append(p.call.key, p.take(at)...); !found {
 		return false
 	}
+	key := string(p.call.key)
+	p.call.key = nil
 	p.arguments(jsonv.NewString(key).String() + ": ")
 	root := p.call.tool.schema
 	schema := propertySchema(root, key)
 	p.call.value = xmlValue{kinds: kindsOf(root, schema), root: root, schema: schema}
-	return p.afterTag(rest, p.parameterValue)
+	return p.afterTag(p.pending[len(afterName):], p.parameterValue)
 }
 
 func (p *Parser) parameterValue() bool {

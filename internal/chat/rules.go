@@ -27,6 +27,9 @@ func (t *Turn) replyRule(req *Request) (grammar.Rule, error) {
 	if t.thinking == thinkingOpen {
 		return reasoning, nil
 	}
+	if t.reply.format.verbatim {
+		gap = grammar.Literal("")
+	}
 	return grammar.Choice(answer, grammar.Sequence(gap, grammar.Literal(tags.open), reasoning)), nil
 }
 

@@ -32,10 +32,14 @@ func (c *cursor) optional(s string) {
 	}
 }
 
-// words matches each word after any white space.
+// maxGap bounds the white space before a word, and so the text that is held back and read again.
+const maxGap = 256
+
+// words matches each word after white space.
 func (c *cursor) words(words ...string) {
 	for _, word := range words {
-		c.rest = strings.TrimLeft(c.rest, whitespace)
+		gap := c.rest[:min(len(c.rest), maxGap)]
+		c.rest = c.rest[len(gap)-len(strings.TrimLeft(gap, whitespace)):]
 		c.literal(word)
 	}
 }

@@ -32,6 +32,7 @@ type Prompt struct {
 	Plain []tokenizer.Range // the parts of Text that came from the request and hold no control token
 	Notes []string          // what was left out or cannot be honoured, for the log
 
+	noted    map[string]bool
 	tools    []offeredTool
 	thinking thinkingState
 	// shunThinking is set when thinking is off, but nothing in Text tells the model so.
@@ -62,7 +63,7 @@ const continueMark = "\uE000continue\uE000 "
 
 // Render normalises the request's history and renders it. Its error is always a *RequestError.
 func (t *Template) Render(req *Request) (*Prompt, error) {
-	p := &Prompt{}
+	p := &Prompt{noted: map[string]bool{}}
 	messages, err := p.normalise(req.Messages, t.format.oneCallPerTurn)
 	if err != nil {
 		return nil, err
@@ -205,8 +206,8 @@ func turnsSinceUser(messages []message, continuing bool) int {
 }
 
 func (p *Prompt) notef(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !slices.Contains(p.Notes, note) {
-		p.Notes = append(p.Notes, note)
+	if note := fmt.Sprintf(format, args...); !p.noted[note] {
+		p.Notes, p.noted[note] = append(p.Notes, note), true
 	}
 }
 
