@@ -49,6 +49,11 @@ func TestDraftsMatchTheReferences(t *testing.T) {
 	for _, f := range []modeltest.Fixture{modeltest.DFlash, modeltest.DFlashCausal, modeltest.DFlashWindow, modeltest.DFlash2} {
 		cases[pairing{target: target, drafter: f.Folder()}], cases[pairing{target: target, drafter: f.GGUF()}] = f, f
 	}
+	for _, f := range []modeltest.Fixture{modeltest.Qwen35MoE, modeltest.FlashNext} {
+		cases[pairing{target: f.Folder(), drafter: "mtp"}], cases[pairing{target: f.GGUF(), drafter: "mtp"}] = f, f
+	}
+	f := modeltest.RippleDFlash2
+	cases[pairing{target: modeltest.Ripple.GGUF(), drafter: f.Folder()}], cases[pairing{target: modeltest.Ripple.Folder(), drafter: f.GGUF()}] = f, f
 	for p, f := range cases {
 		r, worst := newRig(t, p, cpu.Options{Threads: 2}), 0.0
 		tokens, drafts := f.Drafts(t)

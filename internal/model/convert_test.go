@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/idem-llm/idem/internal/modeltest"
@@ -23,13 +24,31 @@ func openGGUF(t *testing.T, path string) *gguf.File {
 	return file
 }
 
-func decoded(t *testing.T, file *gguf.File, name string) (values []float32, shape []int) {
+type values struct {
+	shape []int
+	all   []float32
+}
+
+// decoded returns a file's tensors, with fused experts taken apart.
+func decoded(t *testing.T, file *gguf.File) map[string]values {
 	t.Helper()
-	tensor, err := file.Tensor(name)
-	must(t, err)
-	values = make([]float32, len(tensor.Data)/tensor.Type.BlockBytes()*tensor.Type.BlockSize())
-	quant.Decode(tensor.Type, values, tensor.Data)
-	return values, tensor.Shape
+	tensors := map[string]values{}
+	for _, name := range file.Names() {
+		tensor, err := file.Tensor(name)
+		must(t, err)
+		all := make([]float32, len(tensor.Data)/tensor.Type.BlockBytes()*tensor.Type.BlockSize())
+		quant.Decode(tensor.Type, all, tensor.Data)
+		if !strings.Contains(name, "gate_up") {
+			tensors[name] = values{tensor.Shape, all}
+			continue
+		}
+		shape := []int{tensor.Shape[0], tensor.Shape[1] / 2, tensor.Shape[2]}
+		for i, matrix := range slices.Collect(slices.Chunk(all, shape[1]*shape[2])) {
+			half := strings.Replace(name, "gate_up", []string{"gate", "up"}[i%2], 1)
+			tensors[half] = values{shape, append(tensors[half].all, matrix...)}
+		}
+	}
+	return tensors
 }
 
 // The fixtures' GGUF files come from Python's gguf package, by llama.cpp's rules.
@@ -43,17 +62,17 @@ func TestConversionEqualsIndependentGGUF(t *testing.T) {
 					t.Errorf("%s: %s is %#v, want %#v", source, key, got.Value(key), want.Value(key))
 				}
 			}
-			if !slices.Equal(got.Names(), want.Names()) {
-				t.Fatalf("%s: tensors %v, want %v", source, got.Names(), want.Names())
-			}
-			for _, name := range want.Names() {
-				values, shape := decoded(t, got, name)
-				wantValues, wantShape := decoded(t, want, name)
-				// Exponentials may differ in the last place.
-				near := func(a, b float32) bool { return math.Abs(float64(a-b)) <= 2e-7*math.Abs(float64(b)) }
-				if !slices.Equal(shape, wantShape) || !slices.EqualFunc(values, wantValues, near) {
-					t.Errorf("%s: tensor %s differs", source, name)
+			// Exponentials may differ in the last place.
+			near := func(a, b float32) bool { return math.Abs(float64(a-b)) <= 2e-7*math.Abs(float64(b)) }
+			extra := decoded(t, got)
+			for name, w := range decoded(t, want) {
+				if g := extra[name]; !slices.Equal(g.shape, w.shape) || !slices.EqualFunc(g.all, w.all, near) {
+					t.Errorf("%s: tensor %s of shape %v differs from that of shape %v", source, name, g.shape, w.shape)
 				}
+				delete(extra, name)
+			}
+			for name := range extra {
+				t.Errorf("%s: tensor %s is one too many", source, name)
 			}
 		}
 	}

@@ -83,22 +83,20 @@ func (m *Model) planWith(drafter nn.Drafter) (*backend.Plan, error) {
 
 const mtpProjection = "nextn.eh_proj.weight"
 
-// HasMTP reports whether the model's files hold a multi-token prediction head that can draft.
+// HasMTP reports whether the model's files hold a multi-token prediction head.
 func (m *Model) HasMTP() bool {
 	l := m.loader
-	return l.config.family.mtp && l.format.has(l.format.storedName(fmt.Sprintf("blk.%d.%s", m.Layers, mtpProjection)))
+	return l.config.family.hybrid && l.format.has(l.format.storedName(fmt.Sprintf("blk.%d.%s", m.Layers, mtpProjection)))
 }
 
 func (m *Model) openMTP() (*Drafter, error) {
 	l := m.loader.fresh(m.loader.recipe)
-	if l.config.family == &flashNext {
-		return nil, fmt.Errorf("%s: the MTP head of a %s model is not supported", l.path, m.Family)
-	}
 	if !m.HasMTP() {
 		return nil, fmt.Errorf("%s has no MTP head; Qwen3.5 models have one, but many exports leave it out", l.path)
 	}
 	c := &l.config
-	plan, err := m.planWith(nn.MTP{Weights: l, Eps: c.decoder.Eps, Rotation: c.decoder.Rotation, Attention: qwen35Attention(c), FFN: c.ffn()})
+	head := nn.MTP{Weights: l, Eps: c.decoder.Eps, Rotation: c.decoder.Rotation, Attention: qwen35Attention(c), FFN: c.ffn()}
+	plan, err := m.planWith(head)
 	if err != nil {
 		return nil, withPath(l.path, err)
 	}

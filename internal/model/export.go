@@ -98,11 +98,12 @@ func (w keyWriter) set(key string, value any) {
 func (c *config) export(metadata *gguf.Metadata, hasMTP bool) error {
 	metadata.Set("general.architecture", c.family.gguf.architecture)
 	w, a := keyWriter{metadata, c.family.gguf.architecture + "."}, c.attention
-	w.set("block_count", c.decoder.Layers)
+	blocks := c.decoder.Layers
 	if hasMTP {
-		w.set("block_count", c.decoder.Layers+1)
+		blocks++
 		w.set("nextn_predict_layers", 1)
 	}
+	w.set("block_count", blocks)
 	w.set("context_length", c.context)
 	w.set("embedding_length", c.decoder.Width)
 	if c.mlp.Hidden > 0 {
@@ -128,7 +129,7 @@ func (c *config) export(metadata *gguf.Metadata, hasMTP bool) error {
 		w.set("rope.scaling.attn_factor", y.Gain)
 	}
 	for _, e := range c.family.extras {
-		if err := e.write(c, w); err != nil {
+		if err := e.write(c, w, blocks); err != nil {
 			return err
 		}
 	}

@@ -16,7 +16,6 @@ type family struct {
 	gguf      ggufTraits
 	hybrid    bool // it has Gated DeltaNet layers
 	mixture   bool // it has experts in place of the MLP
-	mtp       bool // it may have a multi-token head that nn.MTP runs
 	fullEvery int  // the usual interval between layers of full attention, or 0 if all are
 	extras    []extra
 	sampling  sample.Settings // for what a model leaves unsaid
@@ -27,7 +26,7 @@ type family struct {
 type extra struct {
 	readFolder func(*config, fields)
 	readGGUF   func(c *config, f fields, tensors []string)
-	write      func(*config, keyWriter) error
+	write      func(c *config, w keyWriter, blocks int) error
 }
 
 // plan writes the model's plan, around a drafter unless that is nil.

@@ -104,6 +104,28 @@ func (f *folderFormat) readHashes(g *nn.NGrams) error {
 	return checkHashes(g)
 }
 
+// A folder keeps the columns of the MTP head's projection in two tensors.
+const mtpTokenHalf, mtpHiddenHalf = "mtp.fc_embedding.weight", "mtp.fc_hidden.weight"
+
+func (f folderFormat) mtpHalves(rows, cols int) (storedMatrices, error) {
+	left, err := plainMatrices(f.file, mtpTokenHalf, 1, rows, cols/2)
+	if err != nil {
+		return left, err
+	}
+	right, err := plainMatrices(f.file, mtpHiddenHalf, 1, rows, cols/2)
+	if err == nil && left.Stored != right.Stored {
+		err = fmt.Errorf("tensor %s is %v, but %s is %v", left.Name, left.Stored, right.Name, right.Stored)
+	}
+	both := left
+	both.Cols, both.tensors = cols, []string{left.Name, right.Name}
+	both.Assemble = func(dst []byte, row int) { copy(dst[copy(dst, left.StoredRow(row, nil)):], right.StoredRow(row, nil)) }
+	both.Release = func(part []byte) {
+		left.Release(part)
+		right.Release(right.Data)
+	}
+	return both, err
+}
+
 func checkHashes(g *nn.NGrams) error {
 	for head, size := range g.Sizes {
 		if offset := g.Offsets[head]; size < 1 || offset < 0 || size > maxTableRows-offset {
@@ -163,7 +185,7 @@ func (c *config) readNGramLayer(f fields, key string, first int) *nn.NGrams {
 	return c.decoder.Streams.NGrams
 }
 
-func writeFlashNext(c *config, w keyWriter) error {
+func writeFlashNext(c *config, w keyWriter, blocks int) error {
 	if c.delta.Gate != backend.Sigmoid {
 		return errors.New("a GGUF of a flash-next model cannot hold an output_gate_type other than sigmoid")
 	}
@@ -173,9 +195,9 @@ func writeFlashNext(c *config, w keyWriter) error {
 	w.set("attention.indexer.head_count", index.Heads)
 	w.set("attention.indexer.key_length", index.HeadDim)
 	w.set("attention.indexer.top_k", index.Top*index.Block)
-	ratios := make([]int32, len(c.full))
-	for i, full := range c.full {
-		if full {
+	ratios := make([]int32, blocks)
+	for i := range ratios {
+		if i >= len(c.full) || c.full[i] { // the MTP head's block has attention
 			ratios[i] = int32(index.Block)
 		}
 	}

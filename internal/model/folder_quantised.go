@@ -84,6 +84,9 @@ func (f folderFormat) has(name string) bool {
 }
 
 func (f folderFormat) matrices(name string, count, rows, cols int) (s storedMatrices, err error) {
+	if name == mtpHiddenHalf {
+		return f.mtpHalves(rows, cols)
+	}
 	codes, err := f.file.Array(name)
 	if packed, missing := f.file.Array(name + packedSuffix); missing == nil {
 		codes, err = packed, nil

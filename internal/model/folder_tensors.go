@@ -52,6 +52,9 @@ var folderMTP = map[string]string{
 	"nextn.enorm.weight":            "mtp.pre_fc_norm_embedding.weight",
 	"nextn.hnorm.weight":            "mtp.pre_fc_norm_hidden.weight",
 	"nextn.shared_head_norm.weight": "mtp.norm.weight",
+	"nextn.hc_head_norm.weight":     "mtp.hyper_connection_mixer.hc_norm.weight",
+	"nextn.hc_head_down.weight":     "mtp.hyper_connection_mixer.input_mix_weight_down.weight",
+	"nextn.hc_head_up.weight":       "mtp.hyper_connection_mixer.input_mix_weight_up.weight",
 }
 
 const folderHead = "lm_head.weight"
@@ -84,6 +87,9 @@ func (f folderFormat) storedName(name string) string {
 		return folderHead
 	}
 	layer, rest, inLayer := cutLayer(name)
+	if rest == mtpProjection && f.config.decoder.Streams != nil {
+		return mtpHiddenHalf
+	}
 	if stored, ok := folderMTP[rest]; ok {
 		return stored
 	}

@@ -24,12 +24,16 @@ var update = flag.Bool("update", false, "rewrite the committed digests")
 // logits returns the row after each token.
 func logits(t *testing.T, m *model.Model, tokens []int32) [][]float32 {
 	t.Helper()
-	const chunk = 200
+	return logitsWith(t, m, tokens, 200, cpu.Options{Threads: 1})
+}
+
+func logitsWith(t *testing.T, m *model.Model, tokens []int32, chunk int, options cpu.Options) [][]float32 {
+	t.Helper()
 	pages := make([]int, len(tokens)/backend.PageTokens+1)
 	for i := range pages {
 		pages[i] = i
 	}
-	executor, err := cpu.New(cpu.Options{Threads: 1})
+	executor, err := cpu.New(options)
 	must(t, err)
 	program, err := executor.Compile(m.Plan, backend.Limits{Rows: chunk, Logits: chunk, Context: len(tokens), Pages: len(pages), Slots: 1})
 	must(t, err)
@@ -95,6 +99,16 @@ func TestFixturesNeedTheirFeatures(t *testing.T) {
 		{modeltest.Qwen2, `{"rope_scaling": {"attention_factor": 1}}`},
 		{modeltest.Qwen2, `{"rope_scaling": {"original_max_position_embeddings": 4096}}`},
 		{modeltest.Qwen35, `{"text_config": {"rope_parameters": {"partial_rotary_factor": 0.5}}}`},
+		{modeltest.Ripple, `{"sliding_window": 36}`},
+		{modeltest.Ripple, `{"sliding_window": 38}`},
+		{modeltest.Ripple, `{"ffn_clamp_threshold": null}`},
+		{modeltest.Ripple, `{"embed_scale": null}`},
+		{modeltest.Ripple, `{"layer_types": null}`},
+		{modeltest.Qwen3MoE, `{"norm_topk_prob": null}`},
+		{modeltest.Qwen35MoE, `{"text_config": {"num_experts_per_tok": 1}}`},
+		{modeltest.FlashNext, `{"text_config": {"indexer_budget": 20}}`},
+		{modeltest.FlashNext, `{"text_config": {"output_gate_type": null}}`},
+		{modeltest.FlashNext, `{"text_config": {"eos_token_id": 0}}`},
 	} {
 		tokens, want := c.fixture.Reference(t)
 		if worst, _ := distance(logits(t, open(t, patched(t, c.fixture, c.patch), ""), tokens), want); worst < 0.08 {
@@ -105,21 +119,27 @@ func TestFixturesNeedTheirFeatures(t *testing.T) {
 
 // dequantize makes a model compute with the float32 values of its matrices.
 func dequantize(m *model.Model) *model.Model {
+	var matrices []*backend.Matrix
 	for _, op := range m.Plan.Ops {
-		var w *backend.Matrix
 		switch op := op.(type) {
 		case backend.Embed:
-			w = op.Table
+			matrices = append(matrices, op.Table)
 		case backend.Linear:
-			w = op.Weight
-		default:
-			continue
+			matrices = append(matrices, op.Weight)
+		case backend.Experts:
+			for _, e := range op.Experts {
+				matrices = append(matrices, e.Gate, e.Up, e.Down)
+			}
 		}
-		values := make([]float32, w.Rows*w.Cols)
+	}
+	for _, w := range matrices {
+		values, room := make([]float32, w.Rows*w.Cols), make([]byte, w.Stored.RowBytes(w.Cols))
 		for i := range w.Rows {
-			quant.Decode(w.Stored, values[i*w.Cols:][:w.Cols], w.StoredRow(i, nil))
+			quant.Decode(w.Stored, values[i*w.Cols:][:w.Cols], w.StoredRow(i, room))
 		}
-		*w = backend.Matrix{Name: w.Name, Rows: w.Rows, Cols: w.Cols, Stored: quant.F32, Type: quant.F32, Data: make([]byte, 4*len(values))}
+		*w = backend.Matrix{
+			Name: w.Name, Rows: w.Rows, Cols: w.Cols, Stored: quant.F32, Type: quant.F32, Data: make([]byte, 4*len(values)), Scale: w.Scale,
+		}
 		quant.Encode(quant.F32, w.Data, values)
 	}
 	return m

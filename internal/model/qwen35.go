@@ -11,7 +11,6 @@ var qwen35 = family{
 	folder:    folderTraits{modelType: "qwen3_5", headDim: 256, gainsLessOne: true, layerTypes: map[string]bool{"linear_attention": false}},
 	gguf:      ggufTraits{architecture: "qwen35", ffnNorm: "post_attention_norm"},
 	hybrid:    true,
-	mtp:       true,
 	fullEvery: 4,
 	sampling:  sample.Settings{Temperature: 1, TopK: 20, TopP: 0.95, RepetitionPenalty: 1},
 	layers: func(c *config) nn.Layers {

@@ -23,7 +23,6 @@ var qwen35MoE = family{
 	gguf:      ggufTraits{architecture: "qwen35moe", ffnNorm: qwen35.gguf.ffnNorm},
 	hybrid:    true,
 	mixture:   true,
-	mtp:       true,
 	fullEvery: 4,
 	extras:    []extra{experts},
 	sampling:  qwen35.sampling,
@@ -60,7 +59,7 @@ var experts = extra{
 			c.mixture.Shared = f.count("expert_shared_feed_forward_length", maxWidth)
 		}
 	},
-	write: func(c *config, w keyWriter) error {
+	write: func(c *config, w keyWriter, _ int) error {
 		if !c.mixture.Normalise {
 			return errors.New("a GGUF cannot hold a norm_topk_prob of false so that llama.cpp obeys it")
 		}

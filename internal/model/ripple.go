@@ -71,7 +71,7 @@ func readGGUFRipple(c *config, f fields, tensors []string) {
 	}
 }
 
-func writeRipple(c *config, w keyWriter) error {
+func writeRipple(c *config, w keyWriter, _ int) error {
 	slides := make([]bool, len(c.full))
 	for i, full := range c.full {
 		slides[i] = !full

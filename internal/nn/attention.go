@@ -84,6 +84,15 @@ func (i *Index) apply(b Builder, rope Rope, x backend.Value) *backend.Index {
 	}
 }
 
+// check reads the tensors of an index that is not run, so that they are checked and converted with the rest.
+func (i *Index) check(b Builder, width int) {
+	outer := b.writing
+	b.writing = newWriting(b.storage)
+	b.err = outer.err
+	i.apply(b, Rope{}, b.newValue(width))
+	outer.err = b.err
+}
+
 func (b Builder) rotary(rope Rope, headDim int, x backend.Value) backend.Value {
 	if rope.Dim == 0 {
 		return x

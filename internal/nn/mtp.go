@@ -3,7 +3,7 @@ package nn
 import "github.com/idem-llm/idem/internal/backend"
 
 // MTP is a multi-token prediction head: one more layer that guesses the token after next from a token
-// and the target's normed output one position earlier.
+// and the target's normed output one position earlier. Of a target with Streams it takes the streams.
 //
 // Its row for that pair lies at the token's position, so the planes depend on no token that the target
 // has not run. Position 0 has no earlier output, and is hidden.
@@ -19,18 +19,47 @@ func (m MTP) source() *source           { return newSource(m.Weights, m.Eps, m.R
 func (MTP) readsLastLayer(Decoder) bool { return true }
 
 func (m MTP) context(b Builder, t *trunk) {
-	m.layer(b, t, t.embedded, b.emit(backend.Shift{In: t.normed, Out: b.newValue(t.Width), Plane: b.plane()}))
+	output := t.normed
+	if t.Streams != nil {
+		output = t.outputs[t.Layers-1]
+	}
+	m.layer(b, t, t.embedded, b.emit(backend.Shift{In: output, Out: b.newValue(t.mtpWidth()), Plane: b.plane()}))
 }
 
 func (m MTP) propose(b Builder, t *trunk) (logits, hidden backend.Value) {
-	hidden = m.layer(b, t, t.embed(b), b.emit(backend.Recall{Out: b.newValue(t.Width), Plane: b.plane()}))
-	return t.project(b, hidden), hidden
+	normed, hidden := m.layer(b, t, t.embed(b), b.emit(backend.Recall{Out: b.newValue(t.mtpWidth()), Plane: b.plane()}))
+	return t.project(b, normed), hidden
 }
 
-func (m MTP) layer(b Builder, t *trunk, token, earlier backend.Value) backend.Value {
-	l := b.layer(t.Layers)
-	pair := l.concat(l.norm("nextn.enorm", t.Width, token), l.norm("nextn.hnorm", t.Width, earlier))
+func (t *trunk) mtpWidth() int {
+	if t.Streams != nil {
+		return t.Streams.Count * t.Width
+	}
+	return t.Width
+}
+
+// layer returns the head's input, and what stands for the target's output in a further draft.
+func (m MTP) layer(b Builder, t *trunk, token, earlier backend.Value) (normed, hidden backend.Value) {
+	l, s := b.layer(t.Layers), t.Streams
+	token = l.norm("nextn.enorm", t.Width, token)
+	join := func(x backend.Value) backend.Value { return l.linear("nextn.eh_proj", t.Width, l.concat(token, x)) }
 	m.Attention.Mask.First = 1
-	x := l.residuals(preNorm{}, l.linear("nextn.eh_proj", t.Width, pair), m.Attention, m.FFN, true)
-	return l.norm("nextn.shared_head_norm", t.Width, x)
+	if index := m.Attention.Index; index != nil {
+		// An index advances in the slot, which a draft must leave alone, so the head sees every position.
+		m.Attention.Index = nil
+		index.check(l, t.Width)
+	}
+	if s == nil {
+		x := l.residuals(preNorm{}, join(l.norm("nextn.hnorm", t.Width, earlier)), m.Attention, m.FFN, true)
+		x = l.norm("nextn.shared_head_norm", t.Width, x)
+		return x, x
+	}
+	earlier = s.norm(l, "nextn.hnorm", earlier)
+	streams := make([]backend.Value, s.Count)
+	for i := range streams {
+		columns := backend.Spans{{From: i * t.Width, To: (i + 1) * t.Width}}
+		streams[i] = join(l.emit(backend.Select{In: earlier, Out: l.newValue(t.Width), Columns: columns}))
+	}
+	x := l.residuals(s, l.concat(streams...), m.Attention, m.FFN, true)
+	return s.collapse(l, "nextn.hc_head", x), x
 }

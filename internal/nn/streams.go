@@ -32,7 +32,11 @@ func (s *Streams) branch(b Builder, site string, block Block, x backend.Value) b
 }
 
 func (s *Streams) leave(b Builder, x backend.Value) backend.Value {
-	const name = "output_hc"
+	return s.collapse(b, "output_hc", x)
+}
+
+// collapse mixes the streams for a head.
+func (s *Streams) collapse(b Builder, name string, x backend.Value) backend.Value {
 	y := s.norm(b, name+"_norm", x)
 	return s.mix(b, name, b.linear(name+"_down", s.Rank, y), y)
 }
