@@ -58,6 +58,9 @@ func TestDraftsMatchTheReferences(t *testing.T) {
 		r, worst := newRig(t, p, cpu.Options{Threads: 2}), 0.0
 		tokens, drafts := f.Drafts(t)
 		for _, want := range drafts {
+			if want.Length <= r.done[0] {
+				r.done[0] = 0
+			}
 			r.catchUp(0, tokens[:want.Length])
 			_, rows := r.propose(0, tokens[:want.Length], len(want.Tokens), func(position int, _ []float32) int32 {
 				return want.Tokens[position-want.Length]

@@ -58,7 +58,8 @@ func TestConversionEqualsIndependentGGUF(t *testing.T) {
 		for _, source := range []string{f.Folder(), f.GGUF()} {
 			got := openGGUF(t, convert(t, source, ""))
 			for _, key := range want.Keys() {
-				if key != "general.name" && !reflect.DeepEqual(got.Value(key), want.Value(key)) {
+				nominal := key == "general.name" || f == modeltest.Ripple && key == "tokenizer.ggml.bos_token_id" // never added
+				if !nominal && !reflect.DeepEqual(got.Value(key), want.Value(key)) {
 					t.Errorf("%s: %s is %#v, want %#v", source, key, got.Value(key), want.Value(key))
 				}
 			}
@@ -118,6 +119,8 @@ func TestConversionRefusals(t *testing.T) {
 	for cause, path := range map[string]string{
 		"already Q8_0":        convert(t, modeltest.Qwen3.Folder(), "q8_0"),
 		"not finite":          editedGGUF(t, modeltest.Qwen3, edits{"blk.0.ffn_up.weight": filled(0xff, 96, 64)}),
+		"norm_topk_prob":      patched(t, modeltest.Qwen3MoE, `{"norm_topk_prob": false}`),
+		"output_gate_type":    patched(t, modeltest.FlashNext, `{"text_config": {"output_gate_type": "silu"}}`),
 		"beta_fast":           patched(t, modeltest.Qwen2, `{"rope_scaling": {"beta_fast": 16}}`),
 		"llama3 rope scaling": patched(t, modeltest.Qwen3, llama3),
 	} {

@@ -73,6 +73,7 @@ func TestDraftersThatDoNotFitAreRefused(t *testing.T) {
 		cases[editedGGUF(t, modeltest.DFlash2, e)] = cause
 	}
 	cases[modeltest.Llama.Folder()] = "to the drafter, but"
+	cases[modeltest.Ripple.GGUF()], cases[modeltest.FlashNext.Folder()] = "cannot draft for another", "cannot draft for another"
 	cases[filepath.Join(t.TempDir(), "absent")] = ": "
 	for path, cause := range cases {
 		_, err := m.OpenDrafter(path)
@@ -150,6 +151,8 @@ func TestKnownDrafter(t *testing.T) {
 		"someone/Qwen3.5-4B-GGUF:Q4_K_M":       "Qwen3.5-4B-DFlash",
 		"/models/qwen3.5-0.8b-UD-Q4_K_XL.gguf": "Qwen3.5-0.8B-DFlash",
 		"Qwen3.8-27B.BF16-00001-of-00002.gguf": "Qwen3.8-27B-DFlash2",
+		"ricursiveAI/Ripple-65B-Preview-NVFP4": "Ripple-65B-Preview-DFlash2",
+		"Ripple-65B-Preview-AD-Q4_K_M.gguf":    "Ripple-65B-Preview-DFlash2",
 		"Qwen/Qwen3-4B-Instruct-2507":          "",
 		"z-lab/Qwen3.5-4B-DFlash":              "",
 	} {

@@ -104,6 +104,31 @@ func TestBadConfig(t *testing.T) {
 			`{"intermediate_size": 4000000}`:                    "gate_proj.weight has the shape [96 64], but the configuration needs [4000000 64]",
 		},
 		modeltest.Llama: {`{"rope_scaling": {"high_freq_factor": 1}}`: "high_freq_factor must exceed"},
+		modeltest.Ripple: {
+			`{"sliding_window": null}`: "sliding_window is missing",
+			`{"layer_types": ["linear_attention", "full_attention", "full_attention"]}`: `layer_types "linear_attention"`,
+			`{"use_valres": false}`:          `value_res_lambda" is no part`,
+			`{"use_gated_attention": false}`: `g_proj.weight" is no part`,
+			`{"ffn_clamp_threshold": -1}`:    "ffn_clamp_threshold is -1",
+		},
+		modeltest.Qwen3MoE: {
+			`{"num_experts_per_tok": 99}`:  "num_experts_per_tok is 99",
+			`{"moe_intermediate_size": 7}`: "experts.0.gate_proj.weight has the shape",
+			`{"decoder_sparse_step": 2}`:   "decoder_sparse_step is 2",
+			`{"mlp_only_layers": [0]}`:     "mlp_only_layers is not supported",
+		},
+		modeltest.Qwen35MoE: {`{"text_config": {"moe_intermediate_size": 7}}`: "experts.gate_up_proj has the shape"},
+		modeltest.FlashNext: {
+			`{"text_config": {"hc_count": 1}}`:           "hc_count is 1",
+			`{"text_config": {"indexer_budget": 18}}`:    "indexer_budget is 18, which is not whole blocks of 4",
+			`{"text_config": {"indexer_kv_heads": 2}}`:   "indexer_kv_heads is 2",
+			`{"text_config": {"ple_layer_ids": [1, 2]}}`: "only one n-gram table",
+			`{"text_config": {"ple_layer_ids": [0]}}`:    "ple_layer_ids is 0",
+			`{"text_config": {"ple_layer_ids": []}}`:     "is no part",
+			`{"text_config": {"ple_embed_dim": 127}}`:    "ple_embed_dim is 127",
+			`{"text_config": {"ngram_size": 2}}`:         "layer_multipliers has the shape [3]",
+			`{"text_config": {"eos_token_id": null}}`:    "eos_token_id is missing",
+		},
 		modeltest.Qwen35: {
 			`{"text_config": {"linear_num_key_heads": 4}}`:                      "text_config.linear_num_key_heads is 4",
 			`{"text_config": {"layer_types": []}}`:                              "layer_types has 0 entries for 3 layers",
@@ -128,7 +153,13 @@ func TestBadFolder(t *testing.T) {
 		{"tokenizer_config.json", `{"chat_template": []}`, "no template named default"},
 		{"model.safetensors", "\x10\x00\x00\x00\x00\x00\x00\x00{", "model.safetensors: "},
 		{"model.safetensors", "\x4d\x00\x00\x00\x00\x00\x00\x00" +
-			`{"model.embed_tokens.weight":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}x`, "U8"},
+			`{"model.embed_tokens.weight":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}x`, "has none of NVFP4's scales"},
+		{"model.safetensors", "\x4d\x00\x00\x00\x00\x00\x00\x00" +
+			`{"model.embed_tokens.weight":{"dtype":"I8","shape":[1],"data_offsets":[0,1]}}x`, `dtype "I8" is not supported`},
+		{"hf_quant_config.json", `{"quantization": {"quant_algo": "W4A8_AWQ"}}`, `quant_algo "W4A8_AWQ" is not supported`},
+		{"model.safetensors", "version https://git-lfs.github.com/spec/v1\n", "model.safetensors: this is a Git LFS pointer"},
+		{"tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "tokenizer.json: this is a Git LFS pointer"},
+		{"config.json", "<!DOCTYPE html><title>404</title>", "config.json: this is an HTML page"},
 	} {
 		dir := modeltest.Qwen3.Copy(t)
 		if path := filepath.Join(dir, c.file); c.content == "" {
@@ -161,6 +192,38 @@ func TestBadGGUF(t *testing.T) {
 			"blk.0.attn_k.weight has the shape [42 24]":      {"blk.0.attn_k.weight": filled(0, 42, 24)},
 			`"blk.0.ffn_up.bias" is no part`:                 {"blk.0.ffn_up.bias": filled(0, 1, 52)},
 			"output_norm.weight has a value that is not":     {"output_norm.weight": filled(0xff, 1, 42)},
+		},
+		modeltest.Ripple: {
+			"sliding_window_pattern has 1 entries": {"ricursive.attention.sliding_window_pattern": uint32(5)},
+			"rope_pattern must turn the sliding":   {"ricursive.attention.rope_pattern": []bool{true, true, true}},
+			"swiglu_clamp has 2 entries":           {"ricursive.swiglu_clamp": []float32{1, 2}},
+		},
+		modeltest.Qwen3MoE: {
+			"expert_count is missing":                     {"qwen3moe.expert_count": nil},
+			"blk.0.ffn_up_exps.weight is missing":         {"blk.0.ffn_up_exps.weight": nil},
+			"blk.0.ffn_up_exps.scale has the shape [1 3]": {"blk.0.ffn_up_exps.scale": filled(0x3f, 1, 3)},
+			"blk.0.attn_q.scale holds the scale 0":        {"blk.0.attn_q.scale": filled(0, 1, 1)},
+		},
+		modeltest.FlashNext: {
+			"compress_ratios is 0":                        {"qwen4exp.attention.compress_ratios": uint32(0)},
+			"layer_multipliers must list 3 whole numbers": {"qwen4exp.ple.layer_multipliers": []float32{1, 2, 3}},
+			"n-gram head 0 has 0 rows":                    {"qwen4exp.ple.heads_per_ngram": uint32(1), "qwen4exp.ple.head_offsets": []uint64{0, 0}, "qwen4exp.ple.head_vocab_sizes": []uint64{0, 1}},
+			"but the configuration needs 90001":           {"qwen4exp.ple.heads_per_ngram": uint32(1), "qwen4exp.ple.head_offsets": []uint64{0, 90000}, "qwen4exp.ple.head_vocab_sizes": []uint64{1, 1}},
+		},
+		modeltest.Bonsai: {
+			"prism.hadamard.version is 3":                  {"prism.hadamard.version": uint32(3)},
+			"prism.hadamard.version is missing":            {"prism.hadamard.version": nil},
+			`transform "paley" is not supported`:           {"prism.hadamard.transform": "paley"},
+			`axis "output" is not supported`:               {"prism.hadamard.axis": "output"},
+			"block_size is 48, which is not a power":       {"prism.hadamard.block_size": uint32(48)},
+			"not whole Hadamard blocks of 4096":            {"prism.hadamard.block_size": uint32(4096)},
+			"sign_values must list":                        {"prism.hadamard.sign_values": []int32{1}},
+			"sign_values holds 2":                          {"prism.hadamard.sign_widths": []int32{2}, "prism.hadamard.sign_values": []int32{1, 2}},
+			"has no signs":                                 {"prism.hadamard.sign_widths": []int32{2}, "prism.hadamard.sign_values": []int32{1, -1}},
+			"tied_output must be true in version 2":        {"prism.hadamard.version": uint32(2)},
+			"tied_output must be true if":                  {"output.weight": nil},
+			`"blk.0.attn_norm.weight", which is no linear`: {"prism.hadamard.weight_names": []string{"blk.0.attn_norm.weight"}},
+			`inverse_weight_names lists "output.weight"`:   {"prism.hadamard.inverse_weight_names": []string{"output.weight"}},
 		},
 		modeltest.Qwen35: {
 			"qwen35.ssm.inner_size is 97":         {"qwen35.ssm.inner_size": uint32(97)},
@@ -204,6 +267,9 @@ func FuzzConfig(f *testing.F) {
 func FuzzGGUF(f *testing.F) {
 	addFile(f, modeltest.SmolLM.GGUF())
 	addFile(f, modeltest.Qwen35Odd.GGUF())
+	addFile(f, modeltest.FlashNext.GGUF())
+	addFile(f, modeltest.Ripple.GGUF())
+	addFile(f, modeltest.BonsaiTied.GGUF())
 	path := filepath.Join(f.TempDir(), "fuzz.gguf")
 	fuzzFile(f, path, path)
 }

@@ -186,6 +186,24 @@ func digest(t *testing.T, rows [][]float32) string {
 	return fmt.Sprintf("%.16x", h.Sum(nil))
 }
 
+func TestEveryFamilyHasTheSameBitsHoweverItRuns(t *testing.T) {
+	tokens, _ := modeltest.Ripple.Reference(t)
+	isas, _ := cpu.ISAs()
+	for _, v := range modeltest.Variants() {
+		m := openWith(t, v.Path, model.Options{CacheType: v.CacheType})
+		want := logits(t, m, tokens)
+		for i, isa := range isas {
+			n, chunk := len(tokens), []int{1, 7, 65}[i%3]
+			if isa == "purego" {
+				n, chunk = 45, 19 // it is slow, and this is past the window and the budget
+			}
+			if got := logitsWith(t, m, tokens[:n], chunk, cpu.Options{Threads: 2 + i%2, ISA: isa}); digest(t, got) != digest(t, want[:n]) {
+				t.Errorf("%s: other logits on %s in chunks of %d", v.Name, isa, chunk)
+			}
+		}
+	}
+}
+
 // Every machine that runs this checks its bits against every other's. The digests may change only
 // with backend.NumericsVersion or the fixtures.
 func TestCommittedDigests(t *testing.T) {

@@ -26,7 +26,12 @@ func must(t testing.TB, err error) {
 
 func open(t testing.TB, path, quantize string) *model.Model {
 	t.Helper()
-	m, err := model.Open(path, model.Options{Quantize: quantize})
+	return openWith(t, path, model.Options{Quantize: quantize})
+}
+
+func openWith(t testing.TB, path string, opts model.Options) *model.Model {
+	t.Helper()
+	m, err := model.Open(path, opts)
 	must(t, err)
 	t.Cleanup(func() { must(t, m.Close()) })
 	return m
@@ -131,22 +136,83 @@ func TestLessCommonFolderSettings(t *testing.T) {
 	}
 }
 
-// The executor fuses neighbours, skips the last MLP for unwanted rows, and keeps a tied table once.
-func TestPlanOrder(t *testing.T) {
-	plan := open(t, modeltest.Qwen35Odd.Folder(), "").Plan
+func TestRippleStopsAndSamplesAlikeFromEveryFormat(t *testing.T) {
+	f := modeltest.Ripple
+	template, err := os.ReadFile(filepath.Join(f.Folder(), "chat_template.jinja"))
+	must(t, err)
+	for _, path := range []string{f.Folder(), f.GGUF(), convert(t, f.Folder(), "")} {
+		m := open(t, path, "")
+		if stops := m.Tokenizer.Decode(m.StopTokens); stops != "<|endoftext|><|im_end|>" || m.ChatTemplate != string(template) {
+			t.Errorf("%s: stops at %q, with the template %q", path, stops, m.ChatTemplate)
+		}
+		if want := open(t, modeltest.Qwen35.Folder(), "").Sampling; !reflect.DeepEqual(m.Sampling, want) {
+			t.Errorf("%s: sampling %+v, want %+v", path, m.Sampling, want)
+		}
+	}
+}
+
+func opNames(plan *backend.Plan) string {
 	var kinds []string
 	for _, op := range plan.Ops {
 		kinds = append(kinds, reflect.TypeOf(op).Name())
 	}
+	return strings.Join(kinds, " ")
+}
+
+// The executor fuses neighbours, skips the last MLP for unwanted rows, and keeps a tied table once.
+func TestPlanOrder(t *testing.T) {
+	plan := open(t, modeltest.Qwen35Odd.Folder(), "").Plan
 	const mlp = "Norm Linear Linear Gate Linear Add "
 	const delta = "Norm Linear Linear Linear Linear Conv Delta Norm Gate Linear Add "
 	const attention = "Norm Linear Linear Linear Linear Norm Norm Rotary Rotary Attention Gate Linear Add "
-	if got := strings.Join(kinds, " "); got != "Embed "+delta+mlp+delta+mlp+attention+"Pick "+mlp+"Norm Linear" {
+	if got := opNames(plan); got != "Embed "+delta+mlp+delta+mlp+attention+"Pick "+mlp+"Norm Linear" {
 		t.Fatal(got)
 	}
 	if plan.Ops[0].(backend.Embed).Table != plan.Ops[len(plan.Ops)-1].(backend.Linear).Weight {
 		t.Error("the tied head is another matrix than the embedding table")
 	}
+}
+
+func TestAnInputIsRotatedOnceAndItsProductsAreNeighbours(t *testing.T) {
+	for _, v := range modeltest.Variants() {
+		lastProduct, rotated := map[backend.Value]int{}, map[backend.Value]bool{}
+		for i, op := range open(t, v.Path, "").Plan.Ops {
+			switch op := op.(type) {
+			case backend.Linear:
+				if last, ok := lastProduct[op.In]; ok && last != i-1 {
+					t.Errorf("%s: %s is apart from the other products of its input", v.Name, op.Weight.Name)
+				}
+				lastProduct[op.In] = i
+			case backend.Hadamard:
+				if rotated[op.In] {
+					t.Errorf("%s: op %d rotates a value again", v.Name, i)
+				}
+				rotated[op.In] = true
+			}
+		}
+	}
+}
+
+func TestCacheTypeReachesEveryPlane(t *testing.T) {
+	for _, v := range modeltest.Variants() {
+		if v.Drafter == "" {
+			continue
+		}
+		plan, planes := openDrafter(t, openWith(t, v.Path, model.Options{CacheType: "Q8_0"}), v.Drafter).Plan, map[backend.Storage]int{}
+		for _, op := range slices.Concat(plan.Ops, plan.Draft.Ops) {
+			switch op := op.(type) {
+			case backend.Attention:
+				planes[op.Storage]++
+			case backend.Store:
+				planes[op.Storage]++
+			}
+		}
+		if len(planes) != 1 || planes[backend.StoreQ8] < 3 {
+			t.Errorf("%s: ops by storage: %v", v.Name, planes)
+		}
+	}
+	_, err := model.Open(modeltest.Qwen3.GGUF(), model.Options{CacheType: "q4_0"})
+	wantError(t, err, `"q4_0"`, "f16, q8_0")
 }
 
 func TestQuantizeChoosesTypes(t *testing.T) {

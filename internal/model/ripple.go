@@ -80,6 +80,7 @@ func writeRipple(c *config, w keyWriter, _ int) error {
 	w.set("embedding_scale", c.decoder.EmbeddingScale)
 	w.set("attention.sliding_window", c.attention.Window)
 	w.set("attention.sliding_window_pattern", slides)
+	w.set("attention.rope_pattern", slides)
 	w.set("swiglu_clamp", c.clamps[0]) // a folder has one for all layers
 	return nil
 }
