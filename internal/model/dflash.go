@@ -25,17 +25,18 @@ var (
 // dflashCheckpoint is a drafter's files, read against the model that it is to serve.
 type dflashCheckpoint struct {
 	checkpoint
-	target    nn.Decoder
-	network   nn.DFlash
-	block     Block
-	blockSize int
+	target         nn.Decoder
+	targetHasSlots bool
+	network        nn.DFlash
+	block          Block
+	blockSize      int
 }
 
 // openDFlash leaves a path that it cannot recognise to Open, which has the words for what is wrong with it.
 func (m *Model) openDFlash(path string) (*Drafter, error) {
 	began := time.Now()
 	c := &dflashCheckpoint{checkpoint: checkpoint{path: path}, target: m.loader.config.decoder}
-	c.config.family = &dflashFamily
+	c.config.family, c.targetHasSlots = &dflashFamily, slices.Contains(m.loader.config.full, false)
 	open := c.openGGUF
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		open = c.openFolder

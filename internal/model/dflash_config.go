@@ -68,11 +68,12 @@ func (c *dflashCheckpoint) readFolderConfig(top fields) {
 	kinds, unturned := f.perLayer("layer_types", c.config.decoder.Layers), f.tokens("no_rope_layers", c.config.decoder.Layers)
 	for i := range c.config.decoder.Layers {
 		var mask backend.Mask
-		if kinds != nil && kinds[i].choice("layer_types", "full_attention", "sliding_attention") == "sliding_attention" {
+		sliding := kinds != nil && kinds[i].choice("layer_types", "full_attention", "sliding_attention") == "sliding_attention"
+		if sliding {
 			mask.Window = f.count("sliding_window", maxContext)
 		}
-		mask.Ahead = looksAhead(mask.Window > 0)
-		c.addLayer(mask, slices.Contains(unturned, int32(i)))
+		mask.Ahead = looksAhead(sliding)
+		c.addLayer(mask, sliding, slices.Contains(unturned, int32(i)))
 	}
 }
 
@@ -97,7 +98,7 @@ func (c *dflashCheckpoint) readGGUFConfig(top fields) {
 			mask.Window = f.count("sliding_window", maxContext)
 		}
 		mask.Ahead = !f.or(sliding).flag("causal")
-		c.addLayer(mask, turns != nil && !turns[i].flag("rope_pattern"))
+		c.addLayer(mask, sliding, turns != nil && !turns[i].flag("rope_pattern"))
 	}
 }
 
@@ -157,10 +158,13 @@ func (c *dflashCheckpoint) readBlock(f, vocabulary fields, keys dflashKeys, seco
 	}
 }
 
-func (c *dflashCheckpoint) addLayer(mask backend.Mask, unturned bool) {
+func (c *dflashCheckpoint) addLayer(mask backend.Mask, sliding, unturned bool) {
 	a := c.config.attention
 	if a.QKNorm, a.Mask = true, mask; unturned {
 		a.Rope = nn.Rope{}
+	}
+	if sliding && c.targetHasSlots { // or else a ring would cost the target its cuts at any position
+		a.Window = mask.Window
 	}
 	c.network.Attention = append(c.network.Attention, a)
 }

@@ -108,8 +108,8 @@ func TestEachDrafterHasItsOwnStateAndSharesTheTargetsWeights(t *testing.T) {
 		d := openDrafter(t, m, name)
 		both, err := measure(d.Plan)
 		must(t, err)
-		if d.Kind != kind || both.Page <= alone.Page {
-			t.Errorf("%s is a %s with pages of %d bytes, against %d without it", name, d.Kind, both.Page, alone.Page)
+		if d.Kind != kind || both.Page+both.Slot <= alone.Page+alone.Slot {
+			t.Errorf("%s is a %s that takes %+v, against %+v without it", name, d.Kind, both, alone)
 		}
 		seen = append(seen, d.StateFingerprint(target, ""), d.StateFingerprint("another target", ""))
 

@@ -1,13 +1,18 @@
 package model_test
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/weights/safetensors"
 )
 
 // flipBit changes a weight of a copy of the Qwen3 fixture, and keeps the file's size and time of modification.
@@ -43,6 +48,61 @@ func TestFingerprintFollowsWhatChangesLogits(t *testing.T) {
 		"scale":   {patched(t, f, `{"rope_scaling": {"type": "yarn", "factor": 1, "attention_factor": 1.5}}`), ""},
 	} {
 		got := open(t, c.path, c.quantize).Fingerprint("")
+		if other, ok := seen[got]; ok {
+			t.Errorf("%s has the fingerprint of %s", change, other)
+		}
+		seen[got] = change
+	}
+}
+
+// flipTensor returns a copy of a fixture in which the first tensor whose name ends in suffix has another lowest bit.
+func flipTensor(t *testing.T, f modeltest.Fixture, suffix string) string {
+	t.Helper()
+	dir := f.Copy(t)
+	file, err := safetensors.Open(dir)
+	must(t, err)
+	names, paths := file.Names(), file.Files()
+	tensor, err := file.Array(names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, suffix) })])
+	must(t, err)
+	content := slices.Clone(tensor.Data)
+	must(t, file.Close())
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		must(t, err)
+		if at := bytes.Index(data, content); at >= 0 {
+			data[at] ^= 1
+			must(t, os.WriteFile(path, data, 0o600))
+		}
+	}
+	return dir
+}
+
+func TestFingerprintFollowsTheLargeFamilies(t *testing.T) {
+	const rotated = "prism.hadamard."
+	seen := map[string]string{openWith(t, modeltest.Ripple.Folder(), model.Options{CacheType: "q8_0"}).Fingerprint(""): "q8_0 keys"}
+	for change, path := range map[string]string{
+		"Ripple":           modeltest.Ripple.Folder(),
+		"window":           patched(t, modeltest.Ripple, `{"sliding_window": 38}`),
+		"clamp":            patched(t, modeltest.Ripple, `{"ffn_clamp_threshold": 2}`),
+		"embedding scale":  patched(t, modeltest.Ripple, `{"embed_scale": 2}`),
+		"a mixture":        modeltest.Qwen3MoE.Folder(),
+		"top":              patched(t, modeltest.Qwen3MoE, `{"num_experts_per_tok": 1}`),
+		"an expert":        flipTensor(t, modeltest.Qwen3MoE, "experts.3.down_proj.weight"),
+		"Flash-Next":       modeltest.FlashNext.Folder(),
+		"budget":           patched(t, modeltest.FlashNext, `{"text_config": {"indexer_budget": 20}}`),
+		"a shard":          flipTensor(t, modeltest.FlashNext, "shard_11.weight"),
+		"a multiplier":     flipTensor(t, modeltest.FlashNext, "layer_multipliers"),
+		"the index's gain": flipTensor(t, modeltest.FlashNext, "k_layernorm.weight"),
+		"Bonsai":           modeltest.Bonsai.GGUF(),
+		"no signs":         editedGGUF(t, modeltest.Bonsai, edits{rotated + "sign_mode": "identity"}),
+		"tiled heads":      editedGGUF(t, modeltest.Bonsai, edits{rotated + "gdn_v_grouped": nil}),
+		"NVFP4":            modeltest.NVFP4ModelOpt.Folder(),
+		"a group's scale":  flipTensor(t, modeltest.NVFP4ModelOpt, "weight_scale"),
+		"a global scale":   flipTensor(t, modeltest.NVFP4ModelOpt, "weight_scale_2"),
+		"FP8":              modeltest.FP8Qwen.Folder(),
+		"a tile's scale":   flipTensor(t, modeltest.FP8Qwen, "gate_proj.weight_scale_inv"),
+	} {
+		got := open(t, path, "").Fingerprint("")
 		if other, ok := seen[got]; ok {
 			t.Errorf("%s has the fingerprint of %s", change, other)
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"flag"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -213,26 +214,34 @@ func TestCommittedDigests(t *testing.T) {
 		tokens[i] = int32((i*i/7 + 31*i) % 323)
 	}
 	lines := []string{fmt.Sprint("numerics version ", backend.NumericsVersion), "model type tokens logits fingerprint"}
-	record := func(name, path, quantize string, n int) {
+	record := func(name, path string, opts model.Options, n int) {
 		if testing.Short() && !*update && n == long && name != string(modeltest.Qwen35Odd) {
 			lines = append(lines, "") // long sequences take minutes on an emulator, so only the cheapest runs
 			return
 		}
-		m := open(t, path, quantize)
+		m := openWith(t, path, opts)
 		sum := digest(t, logits(t, m, tokens[:n]))
 		lines = append(lines, fmt.Sprintf("%s %s %d %s %.16s", name, m.Types()[0].Type, n, sum, m.Fingerprint("")))
 	}
 	for _, f := range modeltest.Fixtures() {
-		record(string(f), f.Folder(), "", long)
-		record(string(f)+".gguf", f.GGUF(), "", short)
+		record(string(f), f.Folder(), model.Options{}, long)
+		record(string(f)+".gguf", f.GGUF(), model.Options{}, short)
 	}
 	quantised(t, modeltest.Qwen35.GGUF(), func(name, path, quantize string) {
 		if quantize == "q8_0" {
-			record(name, path, quantize, long)
+			record(name, path, model.Options{Quantize: quantize}, long)
 		} else {
-			record(name, path, quantize, short)
+			record(name, path, model.Options{Quantize: quantize}, short)
 		}
 	})
+	for _, path := range slices.Sorted(maps.Keys(quantisedFixtures())) {
+		record(filepath.Base(path), path, model.Options{}, short)
+	}
+	for _, v := range modeltest.Variants() {
+		if v.CacheType != "" {
+			record(v.Name, v.Path, model.Options{CacheType: v.CacheType}, long)
+		}
+	}
 	path := filepath.Join("testdata", "digests.txt")
 	if *update {
 		must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600))

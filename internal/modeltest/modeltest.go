@@ -28,10 +28,19 @@ const (
 	Ripple    Fixture = "ripple"     // a window of 37
 )
 
-// The fixtures that are a GGUF alone.
+// The quantised fixtures. Their references are of the dequantised weights.
 const (
-	Bonsai     Fixture = "bonsai"      // a ternary hybrid, rotated by version 1, with grouped value heads
+	Bonsai     Fixture = "bonsai"      // a hybrid in PQ2_0, rotated by version 1, with grouped value heads
+	BonsaiPTQ  Fixture = "bonsai-ptq"  // the same values in PTQ1_0; Bonsai has the reference
 	BonsaiTied Fixture = "bonsai-tied" // version 2
+	NVFP4      Fixture = "nvfp4"       // with .scale tensors
+
+	// Those above are a GGUF alone, and these a folder alone.
+	NVFP4ModelOpt   Fixture = "nvfp4-modelopt"
+	NVFP4Compressed Fixture = "nvfp4-compressed" // a mixture
+	FP8ModelOpt     Fixture = "fp8-modelopt"
+	FP8Compressed   Fixture = "fp8-compressed"
+	FP8Qwen         Fixture = "fp8-qwen"
 )
 
 // Fixtures lists those that are both a folder and a GGUF.
@@ -60,6 +69,8 @@ func Variants() []Variant {
 		{Name: "ripple", Path: Ripple.GGUF(), Drafter: RippleDFlash2.GGUF()},
 		{Name: "ripple-q8_0", Path: Ripple.Folder(), CacheType: "q8_0"},
 		{Name: "bonsai", Path: Bonsai.GGUF()},
+		{Name: "nvfp4", Path: NVFP4Compressed.Folder()},
+		{Name: "fp8", Path: FP8Qwen.Folder()},
 	}
 }
 

@@ -40,7 +40,7 @@ func prune(p *backend.Plan) []backend.Op {
 		if _, out := op.Operands(); !needed[out] {
 			switch a := op.(type) {
 			case backend.Attention:
-				op = backend.Store{K: a.K, V: a.V, KVHeads: a.KVHeads, HeadDim: a.HeadDim, Storage: a.Storage, Plane: a.Plane}
+				op = a.Store()
 			case backend.Conv, backend.Delta, backend.Shift:
 			default:
 				continue

@@ -45,7 +45,7 @@ func (m MTP) layer(b Builder, t *trunk, token, earlier backend.Value) (normed, h
 	join := func(x backend.Value) backend.Value { return l.linear("nextn.eh_proj", t.Width, l.concat(token, x)) }
 	m.Attention.Mask.First = 1
 	if index := m.Attention.Index; index != nil {
-		// An index advances in the slot, which a draft must leave alone, so the head sees every position.
+		// The head's rows lie one position late, which would cut other blocks, so it sees every position instead.
 		m.Attention.Index = nil
 		index.check(l, t.Width)
 	}
