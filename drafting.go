@@ -113,7 +113,7 @@ func (p *prepared) use(path string, names ...string) error {
 		return err
 	}
 	p.drafters.InUse = names
-	p.memory, err = engine.PlanMemory(p.backend, p.plan(), engine.Wants{
+	p.memory, err = engine.PlanMemory(p.executor(), p.plan(), engine.Wants{
 		Memory: p.opts.Memory, Reserve: reserveBytes + reserveBytesPerToken*int64(p.files.Vocab),
 		Context: cmp.Or(p.opts.Context, p.files.Context), Chunk: p.opts.Chunk, Parallel: p.opts.Parallel, Drafts: len(names) > 0,
 	})
@@ -127,12 +127,12 @@ func (p *prepared) plan() *backend.Plan {
 	return p.files.Plan
 }
 
-// stateFingerprint keys the cache, which holds a neural drafter's state beside the model's.
-func (p *prepared) stateFingerprint(fingerprint string) string {
-	if p.drafter != nil {
-		return p.drafter.StateFingerprint(fingerprint, p.opts.CacheDir)
+// takeFingerprints also gives the key of the cache, which holds a neural drafter's state beside the model's.
+func (p *prepared) takeFingerprints() (fingerprint, state string) {
+	if fingerprint = p.files.Fingerprint(p.opts.CacheDir); p.drafter != nil {
+		return fingerprint, p.drafter.StateFingerprint(fingerprint, p.opts.CacheDir)
 	}
-	return fingerprint
+	return fingerprint, fingerprint
 }
 
 func (p *prepared) drafting(program backend.Program) engine.Drafting {

@@ -13,12 +13,12 @@ import (
 
 // layers orders the packages: each may import only from the rows above its own.
 var layers = [][]string{
-	{"textfile"},
-	{"client", "fmath", "host", "jsonv", "kernel/layout", "mem", "modeltest", "mpi", "onnx", "prose", "quant", "web"},
+	{"quant", "textfile"},
+	{"client", "fmath", "host", "jsonv", "kernel/layout", "mem", "modeltest", "mpi", "onnx", "prose", "web"},
 	{"backend", "grammar", "hub", "jinja", "kernel", "kernel/gen", "replay", "sample", "sched", "tokenizer", "weights"},
 	{"backend/cpu", "chat", "nn", "state", "weights/gguf", "weights/safetensors"},
-	{"backend/shard", "disk", "model"},
-	{"draft", "prefix", "ryzen"},
+	{"disk", "model"},
+	{"backend/shard", "draft", "prefix", "ryzen"},
 	{"engine"},
 	{"script"},
 	{"."},

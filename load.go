@@ -47,6 +47,9 @@ type Options struct {
 	CacheDir  string // the prefix cache's folder; by default under the user's cache folder
 	CacheDisk int64  // most bytes in it; negative keeps the cache in memory, and writes only the weights' hash, if CacheDir is set
 
+	// Job, if set, spreads the model over its ranks. Threads and Memory are then for each of them.
+	Job *Job
+
 	Logger *slog.Logger // for warnings; nil is silent
 	// Downloading, if set, is called as a file arrives. Its last call for a file has done equal to total.
 	Downloading func(file string, done, total int64)
@@ -86,11 +89,14 @@ type prepared struct {
 	drafters   Drafters
 	backend    *cpu.Backend
 	memory     engine.MemoryPlan
+	// fingerprints gives the model's, and the one that keys its state. The first call reads the weights.
+	fingerprints func() (model, state string)
 }
 
 func prepare(ctx context.Context, name string, opts Options) (p *prepared, err error) {
 	p = &prepared{opts: opts.withDefaults(), name: displayName(name)}
-	if p.backend, err = cpu.New(cpu.Options{Threads: opts.Threads, ISA: opts.ISA, Progress: opts.Loading}); err != nil {
+	p.fingerprints = sync.OnceValues(p.takeFingerprints)
+	if p.backend, err = cpu.New(cpu.Options{Threads: p.opts.Threads, ISA: opts.ISA, Progress: opts.Loading}); err != nil {
 		return nil, err
 	}
 	client := hub.New()
@@ -116,6 +122,9 @@ func prepare(ctx context.Context, name string, opts Options) (p *prepared, err e
 
 func (o Options) withDefaults() Options {
 	o.Draft = cmp.Or(o.Draft, DraftAuto)
+	if o.Job != nil {
+		o.Threads, o.Memory = cmp.Or(o.Threads, o.Job.threads), o.Job.memory
+	}
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
@@ -147,18 +156,21 @@ func displayName(name string) string {
 func (p *prepared) start() (*Model, error) {
 	m := &Model{tokenizer: p.files.Tokenizer, stopTokens: p.files.StopTokens, log: p.opts.Logger}
 	m.capacity = p.memory.Parallel + cmp.Or(p.opts.Queue, engine.DefaultQueue)
+	if job := p.opts.Job; job != nil {
+		if err := job.lead(p); err != nil {
+			return nil, err
+		}
+	}
 	var beside sync.WaitGroup
 	beside.Go(func() { m.codec, m.noChat = p.codec() })
-	var stateFingerprint string
-	beside.Go(func() {
-		m.info = p.info(p.files.Fingerprint(p.opts.CacheDir))
-		stateFingerprint = p.stateFingerprint(m.info.Fingerprint)
-	})
-	program, err := p.backend.Compile(p.plan(), p.memory.Limits)
+	beside.Go(func() { p.fingerprints() })
+	program, err := p.executor().Compile(p.plan(), p.memory.Limits)
 	beside.Wait()
 	if err != nil {
 		return nil, err
 	}
+	fingerprint, stateFingerprint := p.fingerprints()
+	m.info = p.info(fingerprint)
 	// A model whose own template is unusable can still continue a prompt.
 	if m.noChat != nil && p.opts.ChatTemplate != "" {
 		return nil, errors.Join(m.noChat, program.Close())

@@ -24,6 +24,7 @@ type benchReport struct {
 	Fingerprint string `json:"fingerprint"`
 	ISA         string `json:"isa"`
 	Threads     int    `json:"threads"`
+	Ranks       int    `json:"ranks,omitempty"` // with --mpi; the other figures are then rank 0's
 	Prompt      int    `json:"prompt"`
 	Generate    int    `json:"generate"`
 	Depth       int    `json:"depth"`
@@ -38,6 +39,10 @@ type benchReport struct {
 	Accepted    int64     `json:"draft_n_accepted"`
 	LoadSeconds float64   `json:"load_seconds"`
 	PeakMemory  int64     `json:"peak_resident_bytes"`
+	Weights     int64     `json:"weight_bytes"` // of the rank that has most
+
+	PrefillTraffic idem.Traffic `json:"prefill_traffic,omitzero"` // of one run, with --mpi
+	DecodeTraffic  idem.Traffic `json:"decode_traffic,omitzero"`
 }
 
 type benchFlags struct {
@@ -63,7 +68,7 @@ func newBench() *cobra.Command {
 	flags.IntVar(&f.repeat, "repeat", 3, "runs to take the median of")
 	flags.BoolVar(&f.json, "json", false, "print the result as JSON")
 	f.engine.register(flags, 1, idem.DraftNone)
-	return cmd
+	return f.engine.withMPI(cmd)
 }
 
 func (f *benchFlags) bench(cmd *cobra.Command, name string) (err error) {
@@ -90,7 +95,10 @@ func (f *benchFlags) bench(cmd *cobra.Command, name string) (err error) {
 	report := benchReport{
 		Model: info.Name, Fingerprint: info.Fingerprint, ISA: info.ISA, Threads: info.Threads,
 		Prompt: f.prompt, Generate: f.generate, Depth: f.depth, Parallel: f.engine.opts.Parallel, Draft: f.engine.opts.Draft,
-		LoadSeconds: time.Since(began).Seconds(),
+		LoadSeconds: time.Since(began).Seconds(), Weights: info.Memory.Weights,
+	}
+	if opts.Job != nil {
+		report.Ranks = opts.Job.Size()
 	}
 	if need := f.depth + max(f.prompt, f.generate) + 1; need > info.Context {
 		return fmt.Errorf("this run needs a context of %d tokens, but it holds %d; lower --depth, --prompt or --generate, or raise --context",
@@ -116,22 +124,27 @@ func (f *benchFlags) measure(ctx context.Context, model *idem.Model, report *ben
 		return err
 	}
 	b.sequences = report.Parallel
-	timed := func(runs *[]float64, prompt, generate int) error {
+	takeTraffic := func() idem.Traffic { return idem.Traffic{} }
+	if job := f.engine.opts.Job; job != nil {
+		takeTraffic = job.TakeTraffic
+	}
+	timed := func(runs *[]float64, traffic *idem.Traffic, prompt, generate int) error {
+		takeTraffic()
 		speed, recomputed, err := b.run(ctx, prompt, generate)
 		if err == nil && recomputed {
 			err = errors.New("the cache could not hold --depth beside the timed tokens; raise --memory")
 		}
-		*runs = append(*runs, speed)
+		*runs, *traffic = append(*runs, speed), takeTraffic()
 		return err
 	}
 	for range f.repeat {
 		if f.prompt > 0 {
-			if err := timed(&report.PrefillRuns, f.prompt, 1); err != nil {
+			if err := timed(&report.PrefillRuns, &report.PrefillTraffic, f.prompt, 1); err != nil {
 				return err
 			}
 		}
 		if f.generate > 0 {
-			if err := timed(&report.DecodeRuns, 1, f.generate); err != nil {
+			if err := timed(&report.DecodeRuns, &report.DecodeTraffic, 1, f.generate); err != nil {
 				return err
 			}
 		}
@@ -193,14 +206,20 @@ func (b *bencher) run(ctx context.Context, prompt, generate int) (speed float64,
 func (r *benchReport) print(out io.Writer) error {
 	table := newTable(out)
 	fmt.Fprintf(table, "model\t%s (%s, %d threads)\n", r.Model, r.ISA, r.Threads)
-	speed := func(name string, tokens int, runs []float64) {
+	if r.Ranks > 0 {
+		fmt.Fprintf(table, "ranks\t%d, each with at most %s of weights\n", r.Ranks, host.Size(r.Weights))
+	}
+	speed := func(name string, tokens int, runs []float64, t idem.Traffic) {
 		if len(runs) > 0 {
 			fmt.Fprintf(table, "%s\t%.1f tokens/s (%.1f to %.1f; %d × %d tokens at depth %d)\n",
 				name, median(runs), slices.Min(runs), slices.Max(runs), r.Parallel, tokens, r.Depth)
 		}
+		if t.Passes > 0 {
+			fmt.Fprintf(table, "\t%d collectives a pass bring rank 0 %s\n", t.Collectives/t.Passes, host.Size(t.Bytes/t.Passes))
+		}
 	}
-	speed("prefill", r.Prompt, r.PrefillRuns)
-	speed("decode", r.Generate, r.DecodeRuns)
+	speed("prefill", r.Prompt, r.PrefillRuns, r.PrefillTraffic)
+	speed("decode", r.Generate, r.DecodeRuns, r.DecodeTraffic)
 	if r.Draft != idem.DraftNone {
 		fmt.Fprintf(table, "drafts\t%d of %d accepted (%s)\n", r.Accepted, r.Drafted, r.Draft)
 	}

@@ -104,9 +104,13 @@ func loadModel(cmd *cobra.Command, name string, opts idem.Options) (*idem.Model,
 	if err != nil {
 		return nil, err
 	}
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), m.Info().Threads+spareProcs))
-	debug.FreeOSMemory() // parsing a vocabulary leaves more garbage than serving will ever reuse
+	tuneRuntime(m.Info())
 	return m, nil
+}
+
+func tuneRuntime(loaded idem.Info) {
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), loaded.Threads+spareProcs))
+	debug.FreeOSMemory() // parsing a vocabulary leaves more garbage than serving will ever reuse
 }
 
 func atLeast(flag string, value, least int) error {

@@ -52,7 +52,7 @@ func newRun() *cobra.Command {
 	flags.StringVar(&f.dumpLogits, "dump-logits", "", "write each generated token's row of logits to `FILE`, as little-endian float32")
 	flags.BoolVar(&f.stats, "stats", false, "report tokens, speed and seed on stderr")
 	f.engine.register(flags, engine.DefaultParallel, idem.DraftAuto)
-	return cmd
+	return f.engine.withMPI(cmd)
 }
 
 // prompt is what the command line asks for: token ids, a text, or with neither a chat.

@@ -47,7 +47,7 @@ func newServe() *cobra.Command {
 	flags.IntVar(&f.engine.opts.Queue, "queue", engine.DefaultQueue, "most sequences that wait; further requests get 429")
 	flags.DurationVar(&f.drain, "drain", 5*time.Second, "how long running requests may take to finish at a stop")
 	f.engine.register(flags, engine.DefaultParallel, idem.DraftAuto)
-	return cmd
+	return f.engine.withMPI(cmd)
 }
 
 func (f *serveFlags) serve(cmd *cobra.Command, name string) error {

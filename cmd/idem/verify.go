@@ -38,7 +38,7 @@ func newVerify() *cobra.Command {
 	f.engine.register(f.local, engine.DefaultParallel, idem.DraftAuto)
 	f.local.Lookup("cache-dir").Usage = "`DIR` in which to make the temporary disk tier (default: the system's temporary folder)"
 	flags.AddFlagSet(f.local)
-	return cmd
+	return f.engine.withMPI(cmd)
 }
 
 func (f *verifyFlags) verify(cmd *cobra.Command, args []string) error {

@@ -2,7 +2,7 @@ package backend
 
 import "slices"
 
-// The ops of a plan that is one rank's share of a model. Families never write them.
+// The ops of a plan that is one rank's share of a model. Families write none but Select.
 
 // Peers connects the ranks of a job. All of them make the same calls in the same order.
 //

@@ -13,7 +13,7 @@ type Limits struct {
 	// so both may be sized for the whole of one shared budget.
 	Pages, Slots int
 	// Experts, if positive, bounds the bytes of experts that are repacked at one time. The others stay in
-	// their files until a pass needs them.
+	// their files until a pass needs them. It is raised to one expert's bytes.
 	Experts int64
 }
 

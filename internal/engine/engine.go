@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/disk"
 	"github.com/idem-llm/idem/internal/host"
 	"github.com/idem-llm/idem/internal/prefix"
 	"github.com/idem-llm/idem/internal/sample"
@@ -115,13 +114,7 @@ func start(program backend.Program, opts Options, m machine) (*Engine, error) {
 	hasDisk := opts.CacheDir != "" && opts.CacheDisk > 0
 	e.tree = prefix.New(e.pool, opts.Fingerprint, hasDisk)
 	if hasDisk {
-		footprint := program.Footprint()
-		store, entries := disk.Open(disk.Options{
-			Dir: opts.CacheDir, Fingerprint: opts.Fingerprint, Model: opts.Model, Capacity: opts.CacheDisk,
-			Sizes: [2]int64{state.Page: footprint.Page, state.Slot: footprint.Slot}, FreeDisk: m.freeDisk, Log: opts.Log,
-		})
-		e.writer = &writer{engine: e, store: store}
-		e.tree.Load(entries)
+		e.openTier()
 	}
 	e.report()
 	go e.loop()

@@ -13,20 +13,25 @@ import (
 // writer does the tree's jobs in order, on a goroutine that lives while there are any.
 type writer struct {
 	engine *Engine
-	store  *disk.Store
+	store  disk.Tier
 	busy   sync.WaitGroup
 
 	// unreported holds the writes whose end the tree has not been told of. It belongs to the loop.
 	unreported []prefix.Job
 
 	mu      sync.Mutex
-	queue   []task
+	queue   []prefix.Job
 	working bool
 }
 
-type task struct {
-	prefix.Job
-	payload []byte
+// openTier opens the disk tier, and tells the tree what it holds.
+func (e *Engine) openTier() {
+	opts := &e.opts
+	store, entries := disk.OpenTier(e.program, disk.Options{
+		Dir: opts.CacheDir, Fingerprint: opts.Fingerprint, Model: opts.Model, Capacity: opts.CacheDisk, FreeDisk: e.machine.freeDisk, Log: opts.Log,
+	})
+	e.writer = &writer{engine: e, store: store}
+	e.tree.Load(entries)
 }
 
 // dispatch hands the tree's new jobs to the writer.
@@ -39,13 +44,11 @@ func (e *Engine) dispatch() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, job := range jobs {
-		t := task{Job: job}
 		if job.Op == prefix.Write {
-			t.payload = e.pool.Bytes(job.Ref)
 			w.unreported = append(w.unreported, job)
 		}
-		w.queue = append(w.queue, t)
 	}
+	w.queue = append(w.queue, jobs...)
 	if !w.working {
 		w.working = true
 		w.busy.Go(w.work)
@@ -67,12 +70,12 @@ func (w *writer) work() {
 	}
 }
 
-func (w *writer) do(t *task) {
+func (w *writer) do(t *prefix.Job) {
 	e := w.engine
 	written := false
 	switch t.Op {
 	case prefix.Write:
-		written = w.store.Write(&t.Entry, t.payload)
+		written = w.store.Write(&t.Entry, t.Ref.N)
 	case prefix.Touch:
 		w.store.Touch(&t.Entry)
 	case prefix.Remove:
@@ -96,12 +99,12 @@ func (w *writer) do(t *task) {
 // restore reads a sequence's state from disk straight into its own pages and slot, while passes go on.
 // If anything is missing the sequence waits again, and then resumes from what is left.
 func (e *Engine) restore(s *sequence) {
-	entries, payloads := make([]disk.Entry, len(s.reads)), make([][]byte, len(s.reads))
+	entries, numbers := make([]disk.Entry, len(s.reads)), make([]int, len(s.reads))
 	for i, p := range s.reads {
-		entries[i], payloads[i] = p.Entry, e.pool.Bytes(p.Ref)
+		entries[i], numbers[i] = p.Entry, p.Ref.N
 	}
 	go func() {
-		read := e.writer.store.Read(entries, payloads)
+		read := e.writer.store.Read(entries, numbers)
 		e.post(func() {
 			s.reads = nil
 			if !slices.Contains(read, false) {

@@ -128,14 +128,6 @@ func (p *Pool) Drop(k Kind, n int) {
 	}
 }
 
-// Bytes returns the content of a page or slot.
-func (p *Pool) Bytes(r Ref) []byte {
-	if r.Kind == Page {
-		return p.program.Page(r.N)
-	}
-	return p.program.Slot(r.N)
-}
-
 func (p *Pool) trim() {
 	for k := range p.kinds {
 		for s := &p.kinds[k]; len(s.warm) > 0 && p.Resident() > p.budget; {

@@ -149,6 +149,8 @@ func (c *compiler) compile(op backend.Op) {
 		c.scale(op)
 	case backend.DynamicConv:
 		c.dynamicConv(op)
+	case backend.Exchange:
+		c.exchange(op)
 	}
 }
 

@@ -108,7 +108,7 @@ func (c *compiler) fuseGatedLinear(ops []backend.Op) int {
 		gate: c.packing[gate.Weight], up: c.packing[up.Weight], gating: c.gating(mix),
 	}
 	s.panels = s.gate.Panels()
-	s.toCodes = len(c.readers[mix.Out]) == 1 && c.isQuantisedLinear(c.readers[mix.Out][0])
+	s.toCodes = len(c.readers[mix.Out]) == 1 && c.readsOnlyCodes(c.readers[mix.Out][0])
 	c.quantise(s.in)
 	c.stages = append(c.stages, s)
 	c.useCodes(s.in)

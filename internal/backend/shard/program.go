@@ -1,0 +1,140 @@
+package shard
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/disk"
+	"github.com/idem-llm/idem/internal/state"
+)
+
+// Program is a rank's share of a plan. On rank 0 it is a backend.Program, whose every call returns once
+// all ranks have made it. Any error fails the job, since the others may be inside a pass.
+//
+// Page and Slot give only this rank's part; OpenTier stores all of them.
+type Program struct {
+	backend.Program // the local one
+	job             *Job
+	footprint       backend.Footprint
+	state           []byte // describes this rank's part
+	acks            []byte
+	ackSizes        []int
+	tier            *tier // once it is open
+	closed          bool
+}
+
+type action uint8
+
+const (
+	run action = iota
+	keep
+	release
+	openTier
+	closeProgram
+)
+
+// order is one call of a program.
+type order struct {
+	Action             action
+	Batch              *backend.Batch
+	Keep               []int
+	Release            state.Ref
+	Fingerprint, Model string // of the disk tier
+}
+
+// Footprint is the most that any rank takes, so a budget that holds for it holds for each.
+func (p *Program) Footprint() backend.Footprint { return p.footprint }
+
+// Run implements backend.Program.
+func (p *Program) Run(batch *backend.Batch, outputs *backend.Outputs) error {
+	return p.lead(&order{Action: run, Batch: batch}, outputs)
+}
+
+// Keep implements backend.Program.
+func (p *Program) Keep(rows []int) error { return p.lead(&order{Action: keep, Keep: rows}, nil) }
+
+// ReleasePage implements backend.Program.
+func (p *Program) ReleasePage(n int) { p.release(state.Page, n) }
+
+// ReleaseSlot implements backend.Program.
+func (p *Program) ReleaseSlot(n int) { p.release(state.Slot, n) }
+
+func (p *Program) release(kind state.Kind, n int) {
+	_ = p.lead(&order{Action: release, Release: state.Ref{Kind: kind, N: n}}, nil) // the next pass reports it
+}
+
+func (p *Program) announce(o *order) error {
+	if p.closed {
+		return errors.New("the program is closed")
+	}
+	if err := p.job.Err(); err != nil {
+		return err
+	}
+	return p.job.Fail(p.job.passes.pass(o))
+}
+
+func (p *Program) lead(o *order, outputs *backend.Outputs) error {
+	if err := p.announce(o); err != nil {
+		return err
+	}
+	return p.obey(o, outputs)
+}
+
+// obey ends in an acknowledgement, so that the disk tier never overtakes a rank that is still at work.
+func (p *Program) obey(o *order, outputs *backend.Outputs) (err error) {
+	switch {
+	case o.Action == run:
+		p.job.traffic.passes.Add(1)
+		err = p.Program.Run(o.Batch, outputs)
+	case o.Action == keep:
+		err = p.Program.Keep(o.Keep)
+	case o.Release.Kind == state.Page:
+		p.Program.ReleasePage(o.Release.N)
+	default:
+		p.Program.ReleaseSlot(o.Release.N)
+	}
+	if err == nil {
+		err = p.job.passes.Gather(p.acks, p.ackSizes)
+	}
+	return p.job.Fail(err)
+}
+
+// Close closes the program on every rank.
+func (p *Program) Close() error {
+	if p.closed {
+		return nil
+	}
+	if p.tier != nil {
+		p.tier.close()
+	}
+	err := p.announce(&order{Action: closeProgram})
+	p.closed = true
+	p.job.running.Store(false)
+	return errors.Join(err, p.Program.Close())
+}
+
+// Follow does what rank 0 does, until that closes the program. If it opens a disk tier, this rank's part
+// goes where cache says.
+func (p *Program) Follow(cache disk.Options) (err error) {
+	var storing sync.WaitGroup
+	defer func() {
+		storing.Wait()
+		err = errors.Join(err, p.Program.Close())
+	}()
+	var outputs backend.Outputs
+	for err == nil {
+		var o order
+		switch err = p.job.Fail(p.job.passes.pass(&o)); {
+		case err != nil || o.Action == closeProgram:
+			return err
+		case o.Action == openTier:
+			cache.Fingerprint, cache.Model = o.Fingerprint, o.Model
+			p.openPart(cache)
+			storing.Go(p.tier.follow)
+		default:
+			err = p.obey(&o, &outputs)
+		}
+	}
+	return err
+}
