@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -53,12 +54,18 @@ func BenchmarkEncode(b *testing.B) {
 		{"history", tok.Decode(tok.Encode(code.String(), Options{})[:30000])},
 		{"letter", strings.Repeat("a", 1<<20)},
 		{"spaces", strings.Repeat(" ", 1<<20)},
+		{"digits", strings.Repeat("7", 1<<20)},
+		{"marks", "a" + strings.Repeat("\u0301\u0323", 1<<18)},
 	} {
-		b.Run(c.name, func(b *testing.B) {
-			b.SetBytes(int64(len(c.text)))
-			for b.Loop() {
-				tok.Encode(c.text, Options{Special: true})
-			}
-		})
+		for _, times := range []int{1, 10} {
+			b.Run(fmt.Sprint(c.name, "/", times), func(b *testing.B) {
+				text := strings.Repeat(c.text, times)
+				b.SetBytes(int64(len(text)))
+				b.ReportAllocs()
+				for b.Loop() {
+					tok.Encode(text, Options{Special: true})
+				}
+			})
+		}
 	}
 }

@@ -109,6 +109,7 @@ func (t *Tokenizer) mergePiece(ids []int32, w *workspace, piece string) []int32 
 			return append(ids, id)
 		}
 	}
+	unmerged := slices.Grow(w.merger.unmerged[:0], len(piece))
 	for piece != "" {
 		n, id := 1, None
 		if t.characters {
@@ -117,17 +118,18 @@ func (t *Tokenizer) mergePiece(ids []int32, w *workspace, piece string) []int32 
 			id = t.vocab.find(w.text)
 		}
 		if id != None {
-			w.merger.add(id)
+			unmerged = append(unmerged, id)
 		} else {
 			for i := range n {
 				if id := t.byteTokens[piece[i]]; id != None {
-					w.merger.add(id)
+					unmerged = append(unmerged, id)
 				}
 			}
 		}
 		piece = piece[n:]
 	}
-	return w.merger.run(ids, t.merges)
+	w.merger.unmerged = unmerged
+	return w.merger.run(ids, t.merges, mergeStride)
 }
 
 const (
@@ -161,7 +163,7 @@ func (t *Tokenizer) takeWorkspace() *workspace {
 }
 
 func (t *Tokenizer) returnWorkspace(w *workspace) {
-	if cap(w.merger.symbols) > keptSymbols {
+	if cap(w.merger.unmerged) > keptSymbols {
 		w.merger = merger{}
 	}
 	select {

@@ -67,18 +67,47 @@ type symbol struct {
 
 // merger holds the scratch memory for merging one piece.
 type merger struct {
-	symbols []symbol
-	queue   []uint64 // a min-heap of rank<<32 | position
+	unmerged []int32 // the piece, a token for each byte or character
+	starts   []int32 // where in unmerged each token of the result begins
+	symbols  []symbol
+	queue    []uint64 // a min-heap of rank<<32 | position
 }
 
-func (m *merger) add(token int32) {
-	at := int32(len(m.symbols))
-	m.symbols = append(m.symbols, symbol{token, at - 1, at + 1})
+// mergeStride is how far merging advances at a time.
+const mergeStride = 1024
+
+// run appends the merged piece to dst. It works a stride at a time, so that time and memory are linear.
+//
+// A run of tokens is the encoding of its text exactly if each neighbouring pair is that of its own. So
+// the last few tokens are merged again with the next stride, and if the first of them comes out as it
+// was, all before it stand.
+func (m *merger) run(dst []int32, table mergeTable, stride int) []int32 {
+	m.starts = m.starts[:0]
+	for done, base := 0, len(dst); done < len(m.unmerged); {
+		done = min(done+stride, len(m.unmerged))
+		kept, from := len(m.starts), int32(0)
+		for back := 2; ; back *= 2 {
+			if kept = max(kept-back, 0); len(m.starts) > 0 {
+				from = m.starts[kept]
+			}
+			if m.merge(m.unmerged[from:done], table); kept == 0 || m.symbols[0].token == dst[base+kept] {
+				break
+			}
+		}
+		dst, m.starts = dst[:base+kept], m.starts[:kept]
+		for at := int32(0); int(at) < len(m.symbols); at = m.symbols[at].next {
+			dst, m.starts = append(dst, m.symbols[at].token), append(m.starts, from+at)
+		}
+	}
+	return dst
 }
 
-// run merges the added symbols, best rank and then leftmost first, and appends
-// the result to dst. The heap keeps a very long piece at n log n.
-func (m *merger) run(dst []int32, table mergeTable) []int32 {
+// merge joins tokens, best rank and then leftmost first, and leaves the result in symbols.
+func (m *merger) merge(tokens []int32, table mergeTable) {
+	m.symbols = m.symbols[:0]
+	for at, token := range tokens {
+		m.symbols = append(m.symbols, symbol{token, int32(at - 1), int32(at + 1)})
+	}
 	symbols, end := m.symbols, int32(len(m.symbols))
 	pairAt := func(at int32) *merge {
 		if at < 0 || symbols[at].token == None || symbols[at].next == end {
@@ -113,11 +142,6 @@ func (m *merger) run(dst []int32, table mergeTable) []int32 {
 		offer(left.prev)
 		offer(at)
 	}
-	for at := int32(0); at < end; at = symbols[at].next {
-		dst = append(dst, symbols[at].token)
-	}
-	m.symbols = symbols[:0]
-	return dst
 }
 
 func (m *merger) push(key uint64) {
