@@ -20,7 +20,9 @@ type Info struct {
 
 	ISA     string
 	Threads int
-	Memory  MemoryPlan
+	// BatchWidth words the most rows in one pass, and where that number comes from. Inspect leaves it empty.
+	BatchWidth string
+	Memory     MemoryPlan
 }
 
 // TensorType counts a model's tensors of one type.

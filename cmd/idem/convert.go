@@ -9,6 +9,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/hub"
 	"github.com/idem-llm/idem/internal/model"
+	"github.com/idem-llm/idem/internal/ryzen"
 )
 
 func newConvert() *cobra.Command {
@@ -32,6 +33,9 @@ func newConvert() *cobra.Command {
 }
 
 func convert(cmd *cobra.Command, name, output string, opts model.Options) error {
+	if err := ryzen.Hint(name); err != nil {
+		return err
+	}
 	path, err := download(cmd, name, (*hub.Client).Resolve)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"github.com/idem-llm/idem/internal/engine"
 	"github.com/idem-llm/idem/internal/host"
 	"github.com/idem-llm/idem/internal/hub"
+	"github.com/idem-llm/idem/internal/ryzen"
 )
 
 // workingRoom is a guess at what scratch and a modest context take beside weights that have not been seen.
@@ -18,14 +19,22 @@ const workingRoom = 512 << 20
 
 func newInspect() *cobra.Command {
 	var flags engineFlags
+	var pack ryzen.Options
 	cmd := &cobra.Command{
 		Use:   "inspect MODEL",
 		Short: "Describe a model, or list a repository's quantisations",
 		Long: "For a model on this machine, show its family, tensor types, state sizes, memory plan and fingerprint.\n" +
-			"For a repository, list its sets of weights and which of them fit. No weights are downloaded.",
+			"For a repository, list its sets of weights and which of them fit. No weights are downloaded.\n" +
+			"For the folder of a Ryzen AI pack, show its layout and each witness of it, without importing it.",
 		Args: modelArgs(0),
-		RunE: func(cmd *cobra.Command, args []string) error { return inspect(cmd, &flags, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if ryzen.IsPack(args[0]) {
+				return inspectPack(cmd, args[0], pack)
+			}
+			return inspect(cmd, &flags, args[0])
+		},
 	}
+	registerPack(cmd.Flags(), &pack)
 	flags.register(cmd.Flags(), engine.DefaultParallel, idem.DraftAuto)
 	return cmd
 }

@@ -66,7 +66,7 @@ func describesDrafter(top fields) bool {
 }
 
 func (c *dflashCheckpoint) openFolder() error {
-	r := folderReader{c.path, new(error)}
+	r := folderReader{dir: c.path, err: new(error)}
 	top := r.fields("config.json", r.required("config.json"))
 	if *r.err != nil || !describesDrafter(top) {
 		return errNotDFlash

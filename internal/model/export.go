@@ -53,18 +53,7 @@ func (f folderFormat) export(m *Model, planned []tensor) (*gguf.Metadata, []tens
 	if err := c.export(metadata, m.HasMTP()); err != nil {
 		return nil, nil, err
 	}
-	m.exportTokenizer(metadata)
-	s, keys := m.Sampling, keyWriter{metadata, "general.sampling."}
-	keys.set(ggufSampling.temperature, float32(s.Temperature))
-	keys.set(ggufSampling.topK, int32(s.TopK))
-	keys.set(ggufSampling.topP, float32(s.TopP))
-	keys.set(ggufSampling.minP, float32(s.MinP))
-	keys.set(ggufSampling.repetitionPenalty, float32(s.RepetitionPenalty))
-
-	var tensors []tensor
-	if divisors := c.attention.Rope.Divisors; divisors != nil {
-		tensors = append(tensors, floatTensor(ggufDivisors, []int{len(divisors)}, divisors))
-	}
+	tensors := m.exportSettings(metadata)
 	for _, t := range planned {
 		converted, err := c.exportTensor(t)
 		if err != nil {
@@ -73,6 +62,21 @@ func (f folderFormat) export(m *Model, planned []tensor) (*gguf.Metadata, []tens
 		tensors = append(tensors, converted...)
 	}
 	return metadata, tensors, nil
+}
+
+// exportSettings writes what is no part of the architecture, and returns the tensors that hold settings.
+func (m *Model) exportSettings(metadata *gguf.Metadata) (tensors []tensor) {
+	m.exportTokenizer(metadata)
+	s, keys := m.Sampling, keyWriter{metadata, "general.sampling."}
+	keys.set(ggufSampling.temperature, float32(s.Temperature))
+	keys.set(ggufSampling.topK, int32(s.TopK))
+	keys.set(ggufSampling.topP, float32(s.TopP))
+	keys.set(ggufSampling.minP, float32(s.MinP))
+	keys.set(ggufSampling.repetitionPenalty, float32(s.RepetitionPenalty))
+	if divisors := m.loader.config.attention.Rope.Divisors; divisors != nil {
+		tensors = append(tensors, floatTensor(ggufDivisors, []int{len(divisors)}, divisors))
+	}
+	return tensors
 }
 
 // keyWriter sets keys under a prefix. An int and a list of int64 are written unsigned, as llama.cpp expects.
@@ -172,6 +176,9 @@ func (m *Model) exportTokenizer(metadata *gguf.Metadata) {
 		copy(scores, s.Scores)
 		w.set("scores", scores)
 		w.set("add_space_prefix", s.AddSpacePrefix)
+		if s.PrependScheme != "" {
+			w.set("prepend_scheme", s.PrependScheme)
+		}
 	} else {
 		w.set("pre", s.Pre)
 	}

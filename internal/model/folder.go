@@ -20,7 +20,7 @@ var folderSampling = samplingKeys{"temperature", "top_k", "top_p", "min_p", "rep
 // openFolder opens a Hugging Face folder.
 func openFolder(dir string) (*checkpoint, error) {
 	c := &checkpoint{path: dir}
-	r := folderReader{dir, new(error)}
+	r := folderReader{dir: dir, err: new(error)}
 	top := r.fields("config.json", r.required("config.json"))
 	if describesDrafter(top) {
 		return nil, withPath(dir, errDrafter)
@@ -45,6 +45,8 @@ func openFolder(dir string) (*checkpoint, error) {
 type folderReader struct {
 	dir string
 	err *error
+	// read, if set, stands in for the folder. It returns nil for a file that is absent.
+	read func(name string) ([]byte, error)
 }
 
 func (r folderReader) fail(name string, err error) {
@@ -55,6 +57,11 @@ func (r folderReader) fail(name string, err error) {
 
 // optional returns nil for a file that is absent.
 func (r folderReader) optional(name string) []byte {
+	if r.read != nil {
+		data, err := r.read(name)
+		r.fail(name, err)
+		return data
+	}
 	path := filepath.Join(r.dir, name)
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -118,7 +125,7 @@ func (c *checkpoint) readFolderSettings(r folderReader, top fields) error {
 	}
 	var err error
 	if c.spec, err = tokenizer.ParseJSON(vocabulary, settings); err != nil {
-		return fmt.Errorf("%s: %w", r.dir, err)
+		return fmt.Errorf("%s: %w", cmp.Or(r.dir, "tokenizer.json"), err)
 	}
 	return nil
 }

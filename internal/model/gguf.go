@@ -96,5 +96,6 @@ func ggufTokenizer(f fields) tokenizer.Spec {
 	pieces := s.Model == tokenizer.SentencePiece
 	s.AddBOS = f.or(s.BOS != tokenizer.None && (pieces || s.Pre == "llama-bpe")).flag("add_bos_token")
 	s.AddSpacePrefix = f.or(pieces).flag("add_space_prefix")
+	s.PrependScheme = f.or("").text("prepend_scheme")
 	return s
 }

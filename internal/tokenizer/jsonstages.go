@@ -109,12 +109,11 @@ func describeSentencePiece(spec *Spec, normalizers, pres []*stage) error {
 	case pre == "none" && normalizer == "Prepend+Replace" && normalizers[0].Prepend == spaceMark && marksSpaces(normalizers[1]):
 		spec.stated.prefix = prefixAlways
 	case pre == "Metaspace" && normalizer == "none" && pres[0].Replacement == spaceMark && !onByDefault(pres[0].Split):
-		schemes := map[string]prefixRule{"never": prefixNever, "always": prefixIfAbsent, "first": prefixFirstIfAbsent}
-		rule, ok := schemes[pres[0].PrependScheme]
+		rule, ok := prependSchemes[pres[0].PrependScheme]
 		if !ok {
 			return fmt.Errorf("unsupported prepend_scheme %q", pres[0].PrependScheme)
 		}
-		spec.stated.prefix = rule
+		spec.stated.prefix, spec.PrependScheme = rule, pres[0].PrependScheme
 	default:
 		return fmt.Errorf("unsupported normalizer %q with pre-tokenizer %q for byte fallback", normalizer, pre)
 	}

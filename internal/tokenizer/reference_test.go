@@ -71,9 +71,6 @@ func TestRecorded(t *testing.T) {
 			r := readRecording(path)
 			spec := must(ParseJSON(r.Tokenizer, nil))
 			r.check(t, spec)
-			if spec.stated.prefix == prefixFirstIfAbsent {
-				return // GGUF cannot say this
-			}
 			// What a GGUF keeps must be enough.
 			spec.stated = nil
 			r.check(t, spec)

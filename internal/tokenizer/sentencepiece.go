@@ -28,7 +28,12 @@ func parseByteToken(token string) (byte, bool) {
 
 func (t *Tokenizer) loadSentencePiece(spec *Spec) (err error) {
 	t.characters = true
-	if spec.AddSpacePrefix {
+	switch rule, known := prependSchemes[spec.PrependScheme]; {
+	case known:
+		t.rules.prefix = rule
+	case spec.PrependScheme != "":
+		return fmt.Errorf("unsupported prepend_scheme %.40q", spec.PrependScheme)
+	case spec.AddSpacePrefix:
 		t.rules.prefix = prefixAlways
 	}
 	if t.vocab, err = newVocabulary(spec, unspellSentencePiece); err != nil {

@@ -41,6 +41,8 @@ type Spec struct {
 	BOS, EOS       int32     // None if absent
 	AddBOS         bool      // the model expects BOS before a text
 	AddSpacePrefix bool      // SentencePiece only; GGUF's default is true
+	// PrependScheme narrows AddSpacePrefix as a Metaspace pre-tokenizer does. It is a key of prependSchemes, or empty.
+	PrependScheme string
 
 	// stated holds what a tokenizer.json says outright and a GGUF only implies.
 	stated *rules
@@ -62,6 +64,8 @@ const (
 	prefixIfAbsent
 	prefixFirstIfAbsent
 )
+
+var prependSchemes = map[string]prefixRule{"never": prefixNever, "always": prefixIfAbsent, "first": prefixFirstIfAbsent}
 
 func (s *Spec) tokenType(id int) int32 {
 	if s.Types == nil {
