@@ -3,6 +3,7 @@ package quant
 import (
 	"bytes"
 	"crypto/sha256"
+	"crypto/sha3"
 	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
@@ -18,8 +19,10 @@ import (
 type fixture struct {
 	Edges, Typical []byte // F32 and F16
 	Types          map[string]struct {
-		Blocks, Decoded, EncodedEdges []byte
-		TypicalError                  float64
+		Halves        []int
+		DecodedDigest string
+		EncodedEdges  []byte
+		TypicalError  float64
 	}
 }
 
@@ -57,25 +60,72 @@ func squaredError(t Type, src []float32) float64 {
 	return sum
 }
 
-func TestDecodeMatchesGGUFPackage(t *testing.T) {
+func encodable() []Type {
+	return slices.DeleteFunc(Supported(), func(t Type) bool { return !t.CanEncode() })
+}
+
+// general are the types that hold any weights well.
+var general = []Type{F32, F16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, BF16}
+
+func TestDecodeMatchesReferences(t *testing.T) {
 	f := loadFixture(t)
 	for _, kind := range Supported() {
 		c := f.Types[kind.String()]
-		got := decoded(kind, c.Blocks)
-		if len(got) == 0 || 4*len(got) != len(c.Decoded) {
-			t.Fatalf("%v: %d weights for %d recorded bytes", kind, len(got), len(c.Decoded))
-		}
-		for i, x := range got {
-			if want := binary.LittleEndian.Uint32(c.Decoded[4*i:]); math.Float32bits(x) != want {
-				t.Fatalf("%v: weight %d is %g, want %g", kind, i, x, math.Float32frombits(want))
+		blocks := sha3.SumSHAKE128([]byte(kind.String()), 1024*kind.BlockBytes())
+		for block := range slices.Chunk(blocks, kind.BlockBytes()) {
+			for _, at := range c.Halves {
+				block[at+1] &= 0xbf
 			}
 		}
+		var bits []byte
+		for _, x := range decoded(kind, blocks) {
+			word := math.Float32bits(x)
+			if math.IsNaN(float64(x)) {
+				word = 0x7fc00000
+			}
+			bits = binary.LittleEndian.AppendUint32(bits, word)
+		}
+		if got := sha256.Sum256(bits); hex.EncodeToString(got[:]) != c.DecodedDigest {
+			t.Errorf("%v decodes to digest %x, want %s", kind, got, c.DecodedDigest)
+		}
+	}
+}
+
+func TestTernaryWeightsSurvive(t *testing.T) {
+	r, src := rand.New(rand.NewPCG(1, 2)), make([]float32, 16*superBlock)
+	for i := range src {
+		src[i] = float32((r.IntN(3)-1)*(1+i/superBlock)) / 64
+	}
+	for _, kind := range []Type{Q2_0, PQ2_0, PTQ1_0, TQ1_0, TQ2_0} {
+		if !slices.Equal(decoded(kind, encoded(kind, src)), src) {
+			t.Errorf("%v changes ternary weights", kind)
+		}
+	}
+}
+
+func TestRandomWeightsHaveTheirSizeEverywhere(t *testing.T) {
+	const size, count, want = 0.03, 128 * superBlock, "c7e445a722f556b37cd7baedb655af371dd5ee1f3592de7cfc809f00a2fbebb3"
+	digest := sha256.New()
+	for _, kind := range Supported() {
+		blocks := make([]byte, kind.RowBytes(count))
+		Random(kind, blocks, size, rand.NewPCG(1, 2))
+		digest.Write(blocks)
+		var sum, squares float64
+		for _, x := range decoded(kind, blocks) {
+			sum, squares = sum+float64(x), squares+float64(x*x)
+		}
+		if mean, rms := sum/count, math.Sqrt(squares/count); !(math.Abs(mean) < size/8 && rms > size/1.5 && rms < size*1.5) {
+			t.Errorf("%v has mean %g and root mean square %g", kind, mean, rms)
+		}
+	}
+	if got := hex.EncodeToString(digest.Sum(nil)); got != want {
+		t.Errorf("digest %s, want %s", got, want)
 	}
 }
 
 func TestEncodeMatchesGGUFPackage(t *testing.T) {
 	f := loadFixture(t)
-	for _, kind := range []Type{F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0} {
+	for _, kind := range []Type{F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, TQ1_0, TQ2_0} {
 		if got, want := encoded(kind, decoded(F32, f.Edges)), f.Types[kind.String()].EncodedEdges; !bytes.Equal(got, want) {
 			t.Errorf("%v:\n got %x\nwant %x", kind, got, want)
 		}
@@ -108,7 +158,7 @@ func TestDegenerateBlocksKeepTheirValues(t *testing.T) {
 			src[i] = weight(i)
 			energy += float64(src[i] * src[i])
 		}
-		for _, kind := range Supported() {
+		for _, kind := range general {
 			if e := squaredError(kind, src); !(e <= energy/200) {
 				t.Errorf("%s as %v: squared error %g of %g", name, kind, e, energy)
 			}
@@ -117,7 +167,7 @@ func TestDegenerateBlocksKeepTheirValues(t *testing.T) {
 }
 
 func TestNonFiniteWeightsStayVisible(t *testing.T) {
-	for _, kind := range Supported() {
+	for _, kind := range encodable() {
 		for _, bad := range []float64{math.NaN(), math.Inf(-1)} {
 			src := make([]float32, superBlock)
 			src[70] = float32(bad)
@@ -139,7 +189,7 @@ func TestEncodeIsTheSameEverywhere(t *testing.T) {
 		}
 	}
 	digest := sha256.New()
-	for _, kind := range Supported() {
+	for _, kind := range general {
 		digest.Write(encoded(kind, src))
 	}
 	if got := hex.EncodeToString(digest.Sum(nil)); got != want {
@@ -152,7 +202,9 @@ func TestNoAllocation(t *testing.T) {
 		if n := testing.AllocsPerRun(10, func() {
 			var block [4 * superBlock]byte
 			floats := [superBlock]float32{1, -2, 3}
-			Encode(kind, block[:], floats[:])
+			if kind.CanEncode() {
+				Encode(kind, block[:], floats[:])
+			}
 			Decode(kind, floats[:], block[:])
 		}); n != 0 {
 			t.Errorf("%v: %v allocations", kind, n)
@@ -166,12 +218,12 @@ func TestNames(t *testing.T) {
 			t.Errorf("Parse of %v gives %v, %v", kind, got, err)
 		}
 	}
-	for name, want := range map[string]string{"iq4_xs": "IQ4_XS is not supported", "q9": `unknown type "q9"`, "": "Q4_K, Q5_K"} {
+	for name, want := range map[string]string{"q8_k": "Q8_K is not supported", "q9": `unknown type "q9"`, "": "Q4_K, Q5_K"} {
 		if _, err := Parse(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%q) gives %v, want %q", name, err, want)
 		}
 	}
-	for kind, want := range map[Type]string{10: "Q2_K", 39: "MXFP4", 999: "type 999"} {
+	for kind, want := range map[Type]string{9: "Q8_1", 26: "I32", 999: "type 999"} {
 		if kind.String() != want || kind.IsSupported() {
 			t.Errorf("id %d is %v, supported %v", uint32(kind), kind, kind.IsSupported())
 		}
@@ -181,7 +233,8 @@ func TestNames(t *testing.T) {
 func BenchmarkCodecs(b *testing.B) {
 	src := decoded(F16, loadFixture(b).Typical)
 	for _, kind := range Supported() {
-		blocks, floats := encoded(kind, src), slices.Clone(src)
+		blocks, floats := make([]byte, kind.RowBytes(len(src))), slices.Clone(src)
+		Random(kind, blocks, 1, rand.NewPCG(1, 2))
 		run := func(name string, step func()) {
 			b.Run(name+"/"+kind.String(), func(b *testing.B) {
 				for b.Loop() {
@@ -190,7 +243,9 @@ func BenchmarkCodecs(b *testing.B) {
 				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*len(src)), "ns/weight")
 			})
 		}
-		run("Encode", func() { Encode(kind, blocks, src) })
+		if kind.CanEncode() {
+			run("Encode", func() { Encode(kind, blocks, src) })
+		}
 		run("Decode", func() { Decode(kind, floats, blocks) })
 	}
 }
