@@ -102,6 +102,7 @@ func newPanelProduct(w writer, a arguments, q *layout.Quant) *panelProduct {
 		codes: w.grid(layout.Steps, vectors), scales: w.vecs(vectors), seconds: w.vecs(vectors), factor: w.vec(),
 	}
 	if q.Halves {
+		rows = max(rows/2, 1)
 		p.laterHalves = w.grid(rows, vectors)
 	}
 	p.terms = w.grid(rows, vectors)
@@ -137,6 +138,9 @@ func (p *panelProduct) clearOutput() {
 		for at := 0; at < 4*layout.QuantPanel; at += p.vectorBytes() {
 			p.store(p.out.at(at), zero)
 		}
+		for at := 0; at < 4*layout.QuantPanel; at += cacheLine {
+			p.stream(p.out.at(4*layout.QuantPanel + at)) // the next panel's outputs
+		}
 		p.advanceBy(p.out, p.args["outStride"])
 	})
 }
@@ -144,7 +148,7 @@ func (p *panelProduct) clearOutput() {
 func (p *panelProduct) prefetchWeights(size int) {
 	for at := 0; at < size; at += cacheLine {
 		p.stream(p.args["weights"].at(layout.FarAhead + at))
-		p.stream(p.args["weights"].at(layout.NearAhead + at))
+		p.prefetch(p.args["weights"].at(layout.NearAhead + at))
 	}
 }
 

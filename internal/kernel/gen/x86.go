@@ -174,7 +174,7 @@ func (x *x86) fold(o op, v vec) {
 
 func (x *x86) dotShape() (vectors, rows int) {
 	if x.wide {
-		return 2, 2
+		return 2, 4
 	}
 	return 1, 1
 }
@@ -197,9 +197,10 @@ func (x *x86) dot(d dotProduct) {
 	}
 	for step := d.from; step < d.to; step++ {
 		for row, sums := range d.sums {
-			inputs := d.activation.plus(row*layout.RecordBytes + 4*step)
+			inputs := x.scratch[2] // a broadcast inside each product would leave the loop waiting for loads
+			x.broadcast(inputs, d.activation.plus(row*layout.RecordBytes+4*step))
 			for i, sum := range sums {
-				x.emit("VPDPBUSD.BCST %s, %s, %s", inputs, d.codes[step][i], sum)
+				x.emit("VPDPBUSD %s, %s, %s", inputs, d.codes[step][i], sum)
 			}
 		}
 	}
