@@ -18,13 +18,13 @@ func (s *attentionStage) carve(scratch *carver) attentionScratch {
 	return attentionScratch{
 		scratch.rows(n, s.resultStride), scratch.rows(n, paddedStride(segmentTokens)),
 		scratch.rows(n, s.resultStride), scratch.rows(n, s.resultStride),
-		scratch.rows(n, tile), scratch.bytes(max(s.headDim, tile)*s.rowBytes),
+		scratch.rows(n, tile), scratch.bytes(tile * s.rowBytes),
 	}
 }
 
 // span is consecutive positions that one product can take.
 type span struct {
-	leaf     []byte // nil if they have to be gathered
+	leaf     []byte // nil in sparse attention
 	from, to int
 	lane     int // of the first, in the leaf
 }
@@ -46,13 +46,26 @@ func (s *attentionStage) spanAt(t *attentionTask, from, end int) span {
 	return p
 }
 
-// chosenLeaves appends the leaves of a span of sparse attention.
-func (s *attentionStage) chosenLeaves(leaves [][]byte, t *attentionTask, p span) [][]byte {
-	r := &s.runs[t.run]
-	for _, block := range s.choices.blocks(r.firstRow + t.to - 1)[p.from/s.length : ceilDiv(p.to, s.length)] {
-		leaves = append(leaves, s.leaf(r, t.head, int(block)*s.length))
+// reading is what a task reads of one segment.
+type reading struct {
+	spans  []span   // the segment's, and then the next one's first, to be fetched
+	count  int      // of the segment's
+	chosen [][]byte // the leaves of all the spans, in sparse attention
+}
+
+// chosenLeaves returns those of one span.
+func (s *attentionStage) chosenLeaves(r *reading, p *span) [][]byte {
+	base := r.spans[0].from
+	return r.chosen[(p.from-base)/s.length : ceilDiv(p.to-base, s.length)]
+}
+
+// fetchShare fetches a range of the bytes of one strip's share of some leaves. Between two shares
+// the products go on.
+func (s *attentionStage) fetchShare(leaves [][]byte, strip, from, to int) {
+	first, end := part(len(leaves), s.strips, strip)
+	for _, leaf := range leaves[first:end] {
+		s.kernels.Fetch(leaf[from:to])
 	}
-	return leaves
 }
 
 // watchers returns the range of a task's tokens, counted from its first, that see some of a range of positions.
@@ -85,13 +98,24 @@ func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment i
 		spans = append(spans, s.spanAt(t, to, last))
 	}
 
+	read := reading{spans: spans, count: count}
+	if s.choices != nil {
+		var leaves [segmentTokens + tile][]byte
+		r := &s.runs[t.run]
+		blocks := s.choices.blocks(r.firstRow + t.to - 1)[from/s.length : ceilDiv(spans[len(spans)-1].to, s.length)]
+		for i, block := range blocks {
+			leaves[i] = s.leaf(r, t.head, int(block)*s.length)
+		}
+		read.chosen = leaves[:len(blocks)]
+	}
+
 	first, end := s.watchers(t, from, to)
 	for n := first * s.group; n < end*s.group; n++ {
 		clear(scratch.scores.Row(n, roundUp(to-base, tile))[(from-base)&^(tile-1):])
 		clear(results.Row(n, s.strips*layout.DensePanel))
 	}
 	for i := range count {
-		s.scoreSpan(t, spans[:count], i, scratch)
+		s.scoreSpan(t, &read, i, scratch)
 	}
 	for token := first; token < end; token++ { // scores of other positions are left behind, whatever they are
 		start, stop := s.sight(t, t.from+token)
@@ -106,73 +130,61 @@ func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment i
 		}
 	}
 	for i := range count {
-		s.weighSpan(results, t, spans[i:], i+1 < count, scratch)
+		s.weighSpan(results, t, &read, i, scratch)
 	}
 }
 
 // scoreSpan writes the scores of one of a segment's spans.
-func (s *attentionStage) scoreSpan(t *attentionTask, spans []span, i int, scratch *attentionScratch) {
-	p := spans[i]
-	var keys, next []byte
-	switch {
-	case p.leaf == nil:
-		var storage [tile][]byte
-		if i+1 < len(spans) {
-			for _, leaf := range s.chosenLeaves(storage[:0], t, spans[i+1]) {
-				s.kernels.Fetch(s.keys(leaf))
-			}
-		}
-		s.gatherKeys(scratch.gathered, s.chosenLeaves(storage[:0], t, p))
-		keys, next = scratch.gathered[:s.headDim*s.rowBytes], scratch.gathered
-	case i+1 < len(spans):
-		keys, next = s.keys(p.leaf), spans[i+1].leaf
-	default:
-		keys, next = s.keys(p.leaf), s.values(spans[0].leaf, 0)
-	}
+func (s *attentionStage) scoreSpan(t *attentionTask, read *reading, i int, scratch *attentionScratch) {
+	p := &read.spans[i]
 	first, end := s.watchers(t, p.from, p.to)
 	rows, at := (end-first)*s.group, p.from%segmentTokens
 	scores, queries := scratch.scores.From(first*s.group, 0), scratch.queries.From(first*s.group, 0)
-	// A product writes a whole tile, so it can do so in place only if it has that tile to itself.
-	if p.lane == p.from%tile && (p.lane == 0 || i == 0) {
-		s.addScores(s.kernels, scores.From(0, at-p.lane), queries, rows, keys, next)
-		return
+	// After the keys come the values of the first span.
+	next, nextFrom, nextTo := &read.spans[0], s.keyBytes, s.size
+	if i+1 < read.count {
+		next, nextFrom, nextTo = &read.spans[i+1], 0, s.keyBytes
 	}
-	clear(scratch.aside.Data[:rows*tile])
-	s.addScores(s.kernels, scratch.aside, queries, rows, keys, next)
-	for n := range rows {
-		copy(scores.From(n, at).Data, scratch.aside.From(n, p.lane).Data[:p.to-p.from])
+	switch {
+	case s.choices != nil:
+		for strip := range s.strips {
+			s.fetchShare(s.chosenLeaves(read, next), strip, nextFrom, nextTo)
+			keys := s.gatherKeys(scratch.gathered, s.chosenLeaves(read, p), strip)
+			s.addScores(s.kernels, scores.From(0, at), queries.From(0, strip*layout.DensePanel), rows, keys, keys)
+		}
+	case p.lane == p.from%tile && (p.lane == 0 || i == 0): // a product writes a whole tile, and this one is its own
+		s.addScores(s.kernels, scores.From(0, at-p.lane), queries, rows, s.keys(p.leaf), next.leaf[nextFrom:])
+	default:
+		clear(scratch.aside.Data[:rows*tile])
+		s.addScores(s.kernels, scratch.aside, queries, rows, s.keys(p.leaf), next.leaf[nextFrom:])
+		for n := range rows {
+			copy(scores.From(n, at).Data, scratch.aside.From(n, p.lane).Data[:p.to-p.from])
+		}
 	}
 }
 
-// weighSpan adds the values of the first of some spans. The second is of the same segment if more is set.
-func (s *attentionStage) weighSpan(results kernel.Rows, t *attentionTask, spans []span, more bool, scratch *attentionScratch) {
-	p := spans[0]
+// weighSpan adds the values of one of a segment's spans.
+func (s *attentionStage) weighSpan(results kernel.Rows, t *attentionTask, read *reading, i int, scratch *attentionScratch) {
+	p := &read.spans[i]
 	first, end := s.watchers(t, p.from, p.to)
 	// All the watchers see the shared part; each takes what it sees before and after by itself.
 	sharedFrom, _ := s.sight(t, t.from+end-1)
 	_, sharedTo := s.sight(t, t.from+first)
 	sharedFrom = max(sharedFrom, p.from)
 	sharedTo = max(min(sharedTo, p.to), sharedFrom)
-	var storage [tile][]byte
-	var leaves [][]byte
-	if p.leaf == nil {
-		if more {
-			for _, leaf := range s.chosenLeaves(storage[:0], t, spans[1]) {
-				s.kernels.Fetch(leaf[s.keyBytes():])
-			}
-		}
-		leaves = s.chosenLeaves(storage[:0], t, p)
+	// After the segment's values come the keys of the next.
+	later, laterFrom, laterTo := &read.spans[min(i+1, len(read.spans)-1)], 0, s.keyBytes
+	if i+1 < read.count {
+		laterFrom, laterTo = s.keyBytes, s.size
 	}
 	for strip := range s.strips {
 		var values, next []byte
-		switch {
-		case p.leaf == nil:
-			s.gatherValues(scratch.gathered, leaves, strip)
-			values, next = scratch.gathered, scratch.gathered
-		case more:
-			values, next = s.values(p.leaf, strip), s.values(spans[1].leaf, strip)
-		default:
-			values, next = s.values(p.leaf, strip), spans[len(spans)-1].leaf[strip*s.stripBytes():]
+		if s.choices != nil {
+			s.fetchShare(s.chosenLeaves(read, later), strip, laterFrom, laterTo)
+			values = s.gatherValues(scratch.gathered, s.chosenLeaves(read, p), strip)
+			next = values
+		} else {
+			values, next = s.values(p.leaf, strip), later.leaf[laterFrom+strip*s.stripBytes:]
 		}
 		add := func(token, tokens, from, to int, next []byte) {
 			if n := token * s.group; from < to {

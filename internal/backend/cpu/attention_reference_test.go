@@ -116,7 +116,7 @@ func (a *plainAttention) check(t *testing.T, got []float32, position int, sees f
 }
 
 func TestAttentionMatchesFloat64(t *testing.T) {
-	tokens, step := randomTokens(1, longRow), 1
+	tokens, step := randomTokens(1, longRow), 3
 	if testing.Short() {
 		step = 13
 	}

@@ -82,6 +82,9 @@ func eachAttentionCase(t *testing.T, test func(t *testing.T, c attentionCase, pl
 func TestAttentionDependsOnlyOnItsSequence(t *testing.T) {
 	available, _ := ISAs()
 	tokens, others := randomTokens(1, longRow), [][]int32{randomTokens(2, segmentTokens+90), randomTokens(3, 100)}
+	if testing.Short() {
+		tokens, others[0] = tokens[:segmentTokens+70], others[0][:70]
+	}
 	eachAttentionCase(t, func(t *testing.T, c attentionCase, plan *backend.Plan) {
 		first := compileForTest(t, plan, Options{Threads: 1})
 		want := play(t, first, always(sequences*maxChunk), tokens)

@@ -62,12 +62,11 @@ func (c *compiler) addKVPlane(op backend.Store) *kvPlane {
 }
 
 // headBytes is the size of one head's part of a page.
-func (p *kvPlane) headBytes() int { return tile / p.length * p.size() }
+func (p *kvPlane) headBytes() int { return tile / p.length * p.size }
 
 // leaf returns the one in the pages that holds a position.
 func (p *kvPlane) leaf(r *run, head, position int) []byte {
-	size := p.size()
-	return p.Page(r.Pages[position/tile])[p.offset+(head*tile+position%tile)/p.length*size:][:size]
+	return p.Page(r.Pages[position/tile])[p.offset+(head*tile+position%tile)/p.length*p.size:][:p.size]
 }
 
 // writeRow stores a head of one of the pass's rows.

@@ -20,29 +20,30 @@ const (
 // so that both products of attention are dense panels when it has a whole tile. In 8 bits, scales
 // follow the codes of each block of keys and of each row of values.
 type leafFormat struct {
-	storage  backend.Storage
-	headDim  int
-	length   int // in positions
-	strips   int
-	rowBytes int // of layout.DensePanel numbers
+	storage                    backend.Storage
+	headDim, strips            int
+	length                     int // in positions
+	rowBytes                   int // of layout.DensePanel numbers
+	keyBytes, stripBytes, size int
 }
 
 func newLeafFormat(storage backend.Storage, headDim, length int) leafFormat {
-	f := leafFormat{storage, headDim, length, ceilDiv(headDim, layout.DensePanel), 2 * layout.DensePanel}
+	f := leafFormat{
+		storage: storage, headDim: headDim, strips: ceilDiv(headDim, layout.DensePanel), length: length, rowBytes: 2 * layout.DensePanel,
+	}
 	if storage == backend.StoreQ8 {
 		f.rowBytes = layout.Q8RowBytes
 	}
+	f.stripBytes = length * f.rowBytes
+	f.keyBytes = headDim * f.stripBytes / layout.DensePanel
+	f.size = f.keyBytes + f.strips*f.stripBytes
 	return f
 }
 
-func (f *leafFormat) keyBytes() int   { return f.headDim * f.length * f.rowBytes / layout.DensePanel }
-func (f *leafFormat) stripBytes() int { return f.length * f.rowBytes }
-func (f *leafFormat) size() int       { return f.keyBytes() + f.strips*f.stripBytes() }
-
-func (f *leafFormat) keys(leaf []byte) []byte { return leaf[:f.keyBytes()] }
+func (f *leafFormat) keys(leaf []byte) []byte { return leaf[:f.keyBytes] }
 
 func (f *leafFormat) values(leaf []byte, strip int) []byte {
-	return leaf[f.keyBytes()+strip*f.stripBytes():][:f.stripBytes()]
+	return leaf[f.keyBytes+strip*f.stripBytes:][:f.stripBytes]
 }
 
 // writeBytes is what write needs of a worker.
@@ -106,61 +107,5 @@ func (f *leafFormat) addValues(k *kernel.Set, sums, weights kernel.Rows, rows in
 		k.AddValuesQ8(sums, weights, rows, values, next)
 	} else {
 		k.AddProductF16(sums, weights, rows, values, next)
-	}
-}
-
-// gatherKeys joins the keys of as many leaves as fill a tile, or fewer.
-func (f *leafFormat) gatherKeys(panel []byte, leaves [][]byte) {
-	if f.storage != backend.StoreQ8 {
-		interleave(panel, 2*tile, leaves, 0, 2*f.length, f.headDim)
-		return
-	}
-	for b := range f.headDim / layout.Block {
-		block, from := panel[b*layout.KeyBlockBytes:], b*(layout.Block+2)*f.length
-		interleave(block, tile, leaves, from, f.length, layout.Block)
-		interleave(block[layout.Block*tile:], 2*tile, leaves, from+layout.Block*f.length, 2*f.length, 1)
-	}
-}
-
-// gatherValues does the same for one strip of their values.
-func (f *leafFormat) gatherValues(panel []byte, leaves [][]byte, strip int) {
-	for _, leaf := range leaves {
-		panel = panel[copy(panel, f.values(leaf, strip)):]
-	}
-}
-
-// interleave puts narrow panels side by side. Each has rows of a power of two bytes, from an offset on.
-func interleave(dst []byte, stride int, panels [][]byte, offset, size, rows int) {
-	switch size {
-	case 4:
-		interleaveAs[uint32](dst, stride/size, panels, offset, rows)
-	case 8:
-		interleaveAs[uint64](dst, stride/size, panels, offset, rows)
-	case 32:
-		interleaveAs[[4]uint64](dst, stride/size, panels, offset, rows)
-	default: // no published model has blocks of another length than 4
-		for i, panel := range panels {
-			for row := range rows {
-				copy(dst[row*stride+i*size:][:size], panel[offset+row*size:])
-			}
-		}
-	}
-}
-
-func interleaveAs[T any](dst []byte, stride int, panels [][]byte, offset, rows int) {
-	out := mem.As[T](dst)
-	source := func(i int) []T { return mem.As[T](panels[i][offset:])[:rows] }
-	i := 0
-	for ; i+4 <= len(panels); i += 4 {
-		a, b, c, d := source(i), source(i+1), source(i+2), source(i+3)
-		for row := range a {
-			to := (*[4]T)(out[row*stride+i:])
-			to[0], to[1], to[2], to[3] = a[row], b[row], c[row], d[row]
-		}
-	}
-	for ; i < len(panels); i++ {
-		for row, item := range source(i) {
-			out[row*stride+i] = item
-		}
 	}
 }

@@ -18,12 +18,12 @@ type ring struct {
 
 func (c *compiler) addRing(p *kvPlane, op backend.Store) *ring {
 	g := &ring{plane: p, window: op.Window, leaves: ceilDiv(op.Window, tile)}
-	p.offset = c.placePlane(op.Plane, &c.slotBytes, p.heads*g.leaves*p.size())
+	p.offset = c.placePlane(op.Plane, &c.slotBytes, p.heads*g.leaves*p.size)
 	return g
 }
 
 // keepFresh declares that the stage that is being built uses the scratch leaves.
-func (c *compiler) keepFresh(g *ring) { c.keep(&g.fresh, g.plane.heads*g.freshLeaves()*g.plane.size()) }
+func (c *compiler) keepFresh(g *ring) { c.keep(&g.fresh, g.plane.heads*g.freshLeaves()*g.plane.size) }
 
 // keepRing declares that it does the ring's tasks.
 func (c *compiler) keepRing(g *ring) {
@@ -34,18 +34,18 @@ func (c *compiler) keepRing(g *ring) {
 func (g *ring) freshLeaves() int { return ceilDiv(g.plane.limits.Rows, tile) }
 
 func (g *ring) freshLeaf(head, row int) []byte {
-	size := g.plane.size()
+	size := g.plane.size
 	return g.fresh.bytes[(head*g.freshLeaves()+row/tile)*size:][:size]
 }
 
 // state returns all of a head's leaves.
 func (g *ring) state(slot, head int) []byte {
-	size := g.leaves * g.plane.size()
+	size := g.leaves * g.plane.size
 	return g.plane.Slot(slot)[g.plane.offset+head*size:][:size]
 }
 
 func (g *ring) leaf(slot, head, position int) []byte {
-	size := g.plane.size()
+	size := g.plane.size
 	return g.state(slot, head)[position/tile%g.leaves*size:][:size]
 }
 
