@@ -78,7 +78,7 @@ func (c *dflashCheckpoint) openFolder() error {
 	if err != nil {
 		return err
 	}
-	c.source, c.format = source, dflashFolder{folderFormat{config: &c.config, file: source}, top.has(speculatorsType)}
+	c.source, c.format = source, dflashFolder{folderFormat{config: &c.config, file: source, tile: usualTile}, top.has(speculatorsType)}
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/nn"
 )
 
@@ -78,13 +79,16 @@ func readSigns(f fields) map[int][]float32 {
 }
 
 // checkRotated refuses a rotation that the plan has left out, since the model would load and write nonsense.
-func (l *loader) checkRotated() error {
+func (l *loader) checkRotated(plan *backend.Plan) error {
 	if l.config.decoder.Rotation == nil {
 		return nil
 	}
 	left := maps.Clone(l.config.decoder.Rotation.Matrices)
-	for _, m := range l.mapped() {
-		delete(left, m.Name)
+	delete(left, embeddingTable)
+	for _, op := range plan.Ops {
+		if product, ok := op.(backend.Linear); ok {
+			delete(left, product.Weight.Name)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(left)) {
 		if !l.format.inMTP(name) {

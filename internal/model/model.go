@@ -118,7 +118,7 @@ func (c *checkpoint) build(r recipe) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(l.checkAllRead(), l.checkRotated()); err != nil {
+	if err := cmp.Or(l.checkAllRead(), l.checkRotated(plan)); err != nil {
 		return nil, err
 	}
 	vocab := c.config.decoder.Vocab
