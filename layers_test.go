@@ -15,7 +15,7 @@ import (
 var layers = [][]string{
 	{"quant", "textfile"},
 	{"client", "fmath", "host", "jsonv", "kernel/layout", "mem", "modeltest", "mpi", "onnx", "prose", "web"},
-	{"backend", "grammar", "hub", "jinja", "kernel", "kernel/gen", "replay", "sample", "sched", "tokenizer", "weights"},
+	{"backend", "grammar", "hub", "jinja", "kernel", "kernel/gen", "replay", "ryzen/packtest", "sample", "sched", "tokenizer", "weights"},
 	{"backend/cpu", "chat", "nn", "state", "weights/gguf", "weights/safetensors"},
 	{"disk", "model"},
 	{"backend/shard", "draft", "prefix", "ryzen"},

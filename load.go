@@ -16,6 +16,7 @@ import (
 	"github.com/idem-llm/idem/internal/engine"
 	"github.com/idem-llm/idem/internal/hub"
 	"github.com/idem-llm/idem/internal/model"
+	"github.com/idem-llm/idem/internal/ryzen"
 )
 
 // What the memory plan sets aside for the process itself, and for each token of the vocabulary (the
@@ -94,6 +95,9 @@ type prepared struct {
 }
 
 func prepare(ctx context.Context, name string, opts Options) (p *prepared, err error) {
+	if err := ryzen.Hint(name); err != nil {
+		return nil, err
+	}
 	p = &prepared{opts: opts.withDefaults(), name: displayName(name)}
 	p.fingerprints = sync.OnceValues(p.takeFingerprints)
 	if p.backend, err = cpu.New(cpu.Options{Threads: p.opts.Threads, ISA: opts.ISA, Progress: opts.Loading}); err != nil {
@@ -182,6 +186,7 @@ func (p *prepared) start() (*Model, error) {
 	if err != nil {
 		return nil, errors.Join(err, program.Close())
 	}
+	m.info.BatchWidth = m.engine.Width().String()
 	m.close = sync.OnceValue(func() error {
 		m.engine.Close()
 		return errors.Join(program.Close(), p.close())

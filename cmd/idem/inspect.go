@@ -101,6 +101,9 @@ func printInfo(out io.Writer, info idem.Info) error {
 	}
 	fmt.Fprintf(table, "\nmemory plan\t%s\n", info.Memory)
 	fmt.Fprintf(table, "compute\t%s, %d threads\n", info.ISA, info.Threads)
+	if info.BatchWidth != "" {
+		fmt.Fprintf(table, "batch width\t%s\n", info.BatchWidth)
+	}
 	fmt.Fprintf(table, "sampling\t%s\n", info.Sampling)
 	fmt.Fprintf(table, "drafters\t%s\n", info.Drafters)
 	fmt.Fprintf(table, "fingerprint\t%s\n", info.Fingerprint)
