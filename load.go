@@ -19,10 +19,10 @@ import (
 	"github.com/idem-llm/idem/internal/ryzen"
 )
 
-// What the memory plan sets aside for the process itself, and for each token of the vocabulary (the
-// tokenizer, the grammar's trie and masks, and the sampler's rows).
+// What the memory plan sets aside for the process itself with dozens of requests, and for each token of the
+// vocabulary (the tokenizer, the grammar's trie and masks, and the sampler's rows).
 const (
-	reserveBytes         = 24 << 20
+	reserveBytes         = 64 << 20
 	reserveBytesPerToken = 256
 )
 

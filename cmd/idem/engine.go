@@ -70,7 +70,7 @@ func (f *engineFlags) options(cmd *cobra.Command) (idem.Options, error) {
 	}
 	if f.templateFile != "" {
 		var err error
-		if opts.ChatTemplate, err = readTextFile(f.templateFile); err != nil {
+		if opts.ChatTemplate, err = readTemplate(f.templateFile); err != nil {
 			return opts, fmt.Errorf("--chat-template: %w", err)
 		}
 		if strings.TrimSpace(opts.ChatTemplate) == "" {

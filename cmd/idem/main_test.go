@@ -89,7 +89,7 @@ func TestRunKeepsReasoningOffStdout(t *testing.T) {
 
 func TestTextAsPeopleSaveIt(t *testing.T) {
 	isolate(t)
-	const text, template = "héllo\nthere\n", "{{ messages[0].content }}\nAnswer:\n"
+	const text, template = "héllo\nthere\n", "{{ messages[0].content }}\n{% if 1 %}Answer:{% endif %}\n"
 	want := logits(t, tiny, "", "--raw", "héllo\nthere\nAnswer:")
 	utf16 := func(order unicode.Endianness) func(string) string {
 		return func(s string) string {
@@ -98,11 +98,12 @@ func TestTextAsPeopleSaveIt(t *testing.T) {
 		}
 	}
 	for name, save := range map[string]func(string) string{
-		"plain":     func(s string) string { return s },
-		"BOM":       func(s string) string { return "\ufeff" + s },
-		"CRLF":      func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
-		"UTF-16 LE": utf16(unicode.LittleEndian),
-		"UTF-16 BE": utf16(unicode.BigEndian),
+		"plain":       func(s string) string { return s },
+		"blank lines": func(s string) string { return "\n" + s + "\n\n" },
+		"BOM":         func(s string) string { return "\ufeff" + s },
+		"CRLF":        func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
+		"UTF-16 LE":   utf16(unicode.LittleEndian),
+		"UTF-16 BE":   utf16(unicode.BigEndian),
 	} {
 		if !bytes.Equal(logits(t, tiny, save(text), "--chat-template", writeFile(t, save(template))), want) {
 			t.Errorf("%s gives another prompt", name)
@@ -230,28 +231,29 @@ func TestInspectListsARepositoryWithoutItsWeights(t *testing.T) {
 func TestFailuresAreOneLine(t *testing.T) {
 	isolate(t)
 	for says, args := range map[string][]string{
-		"serve":            {"serv"},
-		"name a MODEL":     {"run"},
-		"put quotes":       {"run", tiny, "two", "words"},
-		"prompt is empty":  {"run", tiny},
-		"--bogus":          {"run", tiny, "--bogus"},
-		"missing.gguf":     {"run", "missing.gguf", "a"},
-		"a file":           {"inspect", writeFile(t, "<html>")},
-		"some/model":       {"pull", "some/model"},
-		"sse9":             {"run", tiny, "a", "--isa", "sse9"},
-		"such as 512MiB":   {"run", tiny, "a", "--memory", "lots"},
-		"raise --memory":   {"run", tiny, "a", "--memory", "1MiB"},
-		"raise --context":  {"run", tiny, "a long prompt", "--context", "8"},
-		"--chunk is 0":     {"run", tiny, "a", "--chunk", "0"},
-		"not a token id":   {"run", tiny, "--token-ids", "1,x"},
-		"token 999":        {"run", tiny, "--token-ids", "999"},
-		"temperature":      {"run", tiny, "a", "--temperature", "-1"},
-		"--system needs":   {"run", tiny, "a", "--raw", "--system", "b"},
-		"chat template":    {"run", tiny, "a", "--chat-template", writeFile(t, "{% if %}")},
-		"with -o":          {"convert", tiny},
-		"needs a context":  {"bench", tiny, "--context", "64"},
-		"--queue is 0":     {"serve", tiny, "--queue", "0"},
-		"missing-too.gguf": {"serve", "missing-too.gguf", "--port", "0"},
+		"serve":              {"serv"},
+		"name a MODEL":       {"run"},
+		"put quotes":         {"run", tiny, "two", "words"},
+		"prompt is empty":    {"run", tiny},
+		"--bogus":            {"run", tiny, "--bogus"},
+		"missing.gguf":       {"run", "missing.gguf", "a"},
+		"a file":             {"inspect", writeFile(t, "<html>")},
+		"some/model":         {"pull", "some/model"},
+		"sse9":               {"run", tiny, "a", "--isa", "sse9"},
+		"such as 512MiB":     {"run", tiny, "a", "--memory", "lots"},
+		"raise --memory":     {"run", tiny, "a", "--memory", "1MiB"},
+		"raise --context":    {"run", tiny, "a long prompt", "--context", "8"},
+		"--chunk is 0":       {"run", tiny, "a", "--chunk", "0"},
+		"not a token id":     {"run", tiny, "--token-ids", "1,x"},
+		"token 999":          {"run", tiny, "--token-ids", "999"},
+		"temperature":        {"run", tiny, "a", "--temperature", "-1"},
+		"--system needs":     {"run", tiny, "a", "--raw", "--system", "b"},
+		"chat template":      {"run", tiny, "a", "--chat-template", writeFile(t, "{% if %}")},
+		"with -o":            {"convert", tiny},
+		"needs a context":    {"bench", tiny, "--context", "64"},
+		"--api-key is empty": {"serve", tiny, "--api-key", ""},
+		"--queue is 0":       {"serve", tiny, "--queue", "0"},
+		"missing-too.gguf":   {"serve", "missing-too.gguf", "--port", "0"},
 	} {
 		o := command(t.Context(), "", args...)
 		if o.status != 1 || o.stdout != "" || strings.Count(o.stderr, "\n") != 1 || !strings.Contains(o.stderr, says) {

@@ -3,6 +3,8 @@ package main
 import (
 	"io"
 	"os"
+	"strings"
+	"unicode"
 
 	"golang.org/x/term"
 
@@ -14,9 +16,18 @@ func readText(r io.Reader) (string, error) {
 	return string(text), err
 }
 
-func readTextFile(path string) (string, error) {
+// readTemplate drops blank lines before a first tag and after a last one. Jinja would put them into every
+// prompt, and there nobody means that.
+func readTemplate(path string) (string, error) {
 	text, err := textfile.ReadFile(path)
-	return string(text), err
+	template := string(text)
+	if rest := strings.TrimLeftFunc(template, unicode.IsSpace); strings.HasPrefix(rest, "{%") || strings.HasPrefix(rest, "{{") {
+		template = rest
+	}
+	if rest := strings.TrimRightFunc(template, unicode.IsSpace); strings.HasSuffix(rest, "%}") {
+		template = rest
+	}
+	return template, err
 }
 
 // terminal returns the descriptor of a reader or writer that is a terminal.
