@@ -31,6 +31,9 @@ var shapes = map[string]shape{
 		architecture: "qwen4exp", layers: 48, width: 2560, vocabulary: 248320, heads: 24, kvHeads: 2, headDim: 256,
 		inner: 640, valueHeads: 48, experts: 512, expertsUsed: 10, streams: 4,
 	},
+	"qwen3-4b": {
+		architecture: "qwen3", layers: 36, width: 2560, vocabulary: 151936, heads: 32, kvHeads: 8, headDim: 128, inner: 9728,
+	},
 	"ripple-65b": {
 		architecture: "ricursive", layers: 80, width: 5120, vocabulary: 100352, heads: 80, kvHeads: 8, headDim: 128,
 		inner: 40960,
@@ -69,9 +72,12 @@ func describe(s shape, types string) (*file, error) {
 		f.setInts(map[string]int{"feed_forward_length": s.inner})
 	}
 	f.matrix("token_embd", s.vocabulary, s.width)
-	if s.hybrid() {
+	switch {
+	case s.hybrid():
 		f.hybridLayers()
-	} else {
+	case s.architecture == "qwen3":
+		f.denseLayers()
+	default:
 		f.rippleLayers()
 	}
 	f.matrix("output", s.vocabulary, s.width)
@@ -79,6 +85,18 @@ func describe(s shape, types string) (*file, error) {
 		f.rotation()
 	}
 	return f, nil
+}
+
+func (f *file) denseLayers() {
+	for f.layer = range f.layers {
+		f.norm(f.in("attn_norm"), f.width)
+		f.norm(f.in("ffn_norm"), f.width)
+		f.attention(1)
+		f.mlp("")
+	}
+	f.norm("output_norm", f.width)
+	f.setInts(map[string]int{"context_length": 40960})
+	f.set("rope.freq_base", float32(1e6))
 }
 
 func (f *file) rippleLayers() {
