@@ -147,6 +147,7 @@ func TestBadFolder(t *testing.T) {
 		{"config.json", "", "config.json: the file is missing"},
 		{"config.json", "[]", "config.json: not a JSON object"},
 		{"config.json", `{"a":`, "config.json: unexpected end"},
+		{"config.json", "{\n\"a\": 1,\n}", "in line 3"},
 		{"tokenizer.json", "", "tokenizer.json: the file is missing"},
 		{"tokenizer.json", "{", "tokenizer.json: "},
 		{"generation_config.json", `{"top_p": 7}`, "generation_config.json: top_p is 7"},
@@ -169,6 +170,9 @@ func TestBadFolder(t *testing.T) {
 		}
 		wantRefusal(t, dir, c.cause)
 	}
+	dir := modeltest.Qwen3.Copy(t)
+	patchJSON(t, filepath.Join(dir, "tokenizer.json"), `{"model": {"merges": ["no such"]}}`)
+	wantRefusal(t, dir, "tokenizer.json: tokenizer: merge")
 	wantRefusal(t, filepath.Join(modeltest.Qwen3.Folder(), "model.safetensors"), "name the folder")
 	wantRefusal(t, filepath.Join(t.TempDir(), "nothing"), "nothing: ")
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -88,7 +89,11 @@ func (r folderReader) required(name string) []byte {
 func (r folderReader) fields(name string, data []byte) fields {
 	var root any
 	if data != nil {
-		r.fail(name, json.Unmarshal(data, &root))
+		err := json.Unmarshal(data, &root)
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			err = fmt.Errorf("%w, in line %d", err, 1+bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n")))
+		}
+		r.fail(name, err)
 		if _, ok := root.(map[string]any); !ok {
 			r.fail(name, errors.New("not a JSON object"))
 		}

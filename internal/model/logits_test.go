@@ -189,14 +189,20 @@ func digest(t *testing.T, rows [][]float32) string {
 
 func TestEveryFamilyHasTheSameBitsHoweverItRuns(t *testing.T) {
 	tokens, _ := modeltest.Ripple.Reference(t)
+	const least = 45 // past the window and the budget
+	if testing.Short() {
+		tokens = tokens[:least]
+	}
 	isas, _ := cpu.ISAs()
 	for _, v := range modeltest.Variants() {
 		m := openWith(t, v.Path, model.Options{CacheType: v.CacheType})
 		want := logits(t, m, tokens)
 		for i, isa := range isas {
-			n, chunk := len(tokens), []int{1, 7, 65}[i%3]
-			if isa == "purego" {
-				n, chunk = 45, 19 // it is slow, and this is past the window and the budget
+			n, chunk := len(tokens), []int{7, 1, 65}[i%3]
+			if isa == "purego" { // it is slow
+				if n, chunk = least, 19; testing.Short() && len(isas) > 1 {
+					continue
+				}
 			}
 			if got := logitsWith(t, m, tokens[:n], chunk, cpu.Options{Threads: 2 + i%2, ISA: isa}); digest(t, got) != digest(t, want[:n]) {
 				t.Errorf("%s: other logits on %s in chunks of %d", v.Name, isa, chunk)

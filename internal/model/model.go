@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -127,7 +128,10 @@ func (c *checkpoint) build(r recipe) (*Model, error) {
 	}
 	t, err := tokenizer.New(c.spec)
 	if err != nil {
-		return nil, fmt.Errorf("tokenizer: %w", err)
+		if _, inFolder := c.format.(folderFormat); inFolder {
+			err = namedError{fmt.Errorf("%s: %w", filepath.Join(c.path, "tokenizer.json"), err)}
+		}
+		return nil, err
 	}
 	return &Model{
 		Plan: plan, Family: c.config.family.name, Format: c.format.name(),
