@@ -79,7 +79,14 @@ func (e *Engine) settle(s *sequence, run *backend.Run, kept int, o outcome) {
 	s.result.Computed = max(s.result.Computed, min(s.pos, len(s.Prompt))-s.result.Cached)
 
 	filledPage := s.pos%backend.PageTokens <= kept
+	if 0 < s.doubtedAt && s.doubtedAt < len(s.tokens) {
+		e.opts.Log.Warn("cached state gave non-finite logits where a cold run does not, and is dropped", "position", s.doubtedAt)
+		e.tree.Forget(s.CacheSalt, s.tokens[:s.doubtedAt])
+		s.doubtedAt = 0
+	}
 	switch {
+	case errors.Is(o.err, errBadLogits) && s.cursor != nil:
+		e.retryCold(s)
 	case errors.Is(o.err, errBadLogits):
 		e.fail(s, o.err)
 	case o.err != nil: // a hook failed, which says nothing against the state

@@ -131,12 +131,12 @@ func TestTheCacheGivesWayToTheSystem(t *testing.T) {
 	eachFake(t, func(t *testing.T, s subject) {
 		r := newRig(t, s, setup{dir: t.TempDir()})
 		first := r.ask(text(1, 1000))
-		r.available.Store(0)
+		r.room.Store(0)
 		r.await(func(s Stats) bool { return s.StateResident == 0 })
 		expect(t, "resident", r.program.(*fakeProgram).resident(), 0)
 		next := r.askAll(request(first.history(1), 200), request(text(2, 100), 200))[0]
 		expect(t, "restored while short", next.Restored, 1007)
-		r.available.Store(plenty)
+		r.room.Store(plenty)
 		r.ask(text(3, 10))
 		r.await(func(s Stats) bool { return s.StateBudget == r.Memory().State })
 	})

@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/draft"
 	"github.com/idem-llm/idem/internal/model"
+	"github.com/idem-llm/idem/internal/modeltest"
 )
 
 // noStutter allows the first five tokens, but none twice running. It fails if it is told of a token that
@@ -72,6 +72,24 @@ func (s subject) withOracle() subject {
 		return Drafting{Neural: oracle{target, must(s.backend.Compile(nil, limits))}, Always: true}
 	}
 	return s
+}
+
+// seer drafts from a sequence that is known. Unless it is right, each draft's third token is wrong.
+type seer struct {
+	truth []int32
+	right bool
+}
+
+func (seer) MaxDepth() int { return 15 }
+
+func (s seer) Propose(wants []draft.Want) error {
+	for i := range wants {
+		w := &wants[i]
+		if w.Draft = append(w.Draft[:0], s.truth[len(w.Tokens):][:w.Depth]...); !s.right && w.Depth > 2 {
+			w.Draft = edit(w.Draft, 2)
+		}
+	}
+	return nil
 }
 
 // spoiler changes each token of another drafter with some chance.
@@ -137,15 +155,7 @@ func neural(t *testing.T, pair [2]string) subject {
 			pair[i] = filepath.Join("..", "..", "testdata", name)
 		}
 	}
-	m := must(model.Open(pair[0], model.Options{}))
-	d := must(m.OpenDrafter(pair[1]))
-	t.Cleanup(func() { _, _ = d.Close(), m.Close() })
-	return subject{
-		name: pair[1], backend: must(cpu.New(cpu.Options{Threads: 1})), plan: m.Plan, vocab: m.Vocab, drafted: d.Plan,
-		drafting: func(p backend.Program) Drafting {
-			return Drafting{Neural: draft.NewNeural(p, d), Serial: d.Block == nil, Always: true}
-		},
-	}
+	return variant(t, modeltest.Variant{Name: pair[1], Path: pair[0], Drafter: pair[1]})
 }
 
 // recordDrafts notes the position and the tokens of each draft that is verified.

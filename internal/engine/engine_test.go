@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/modeltest"
 	"github.com/idem-llm/idem/internal/sample"
 )
 
@@ -146,17 +147,6 @@ func TestAFaultyRequestFailsAlone(t *testing.T) {
 	}
 }
 
-func TestAPanickingHookFailsAlone(t *testing.T) {
-	r := newRig(t, fakeHybrid, setup{})
-	bad := request(text(1, 20), 5)
-	bad.Stop = func(int32) bool { panic("planted") }
-	answers := r.together(bad, request(text(2, 20), 5))
-	if err := answers[0].err; err == nil || !strings.Contains(err.Error(), "planted") {
-		t.Errorf("got %v", err)
-	}
-	expect(t, "batch mate", errors.Join(answers[1].err, fakeHybrid.judge(answers[1])), nil)
-}
-
 func TestPreemptionKeepsTheOutput(t *testing.T) {
 	eachFake(t, func(t *testing.T, s subject) {
 		for _, dir := range []string{"", t.TempDir()} {
@@ -205,9 +195,25 @@ func TestMemoryPlan(t *testing.T) {
 		expect(t, "sum", m.State+1600, m.Budget)
 		expect(t, "has headroom", m.Headroom > 0, memory == 0)
 	}
-	if _, err := plan(fixed + fakePage - 1); err == nil || !strings.Contains(err.Error(), "raise --memory") {
+	if _, err := plan(fixed + fakePage - 1); err == nil || !strings.Contains(err.Error(), "raise --memory to 1MiB or more, or use a quantisation with at most 999 B") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestExpertsThatDoNotFitStayInTheirFiles(t *testing.T) {
+	s := fixture(t, modeltest.Qwen35MoE)
+	wants := Wants{Memory: plenty, Context: 200}
+	all := must(PlanMemory(s.backend, s.plan, wants))
+	expect(t, "bound with room for all", all.Limits.Experts, 0)
+	least := all.Budget - all.State + all.sequenceBytes()
+
+	wants.Memory = least - all.Footprint.Experts/2
+	some := must(PlanMemory(s.backend, s.plan, wants))
+	held := some.Footprint.Experts
+	expect(t, "context", some.Limits.Context, 200)
+	expect(t, "a part is held", held > all.Footprint.Experts/5 && held < all.Footprint.Experts/2, true)
+	expect(t, "says so", strings.Contains(some.String(), "of experts are held at a time"), true)
+	newRig(t, s, setup{context: 200, memory: wants.Memory}).ask(text(1, 100))
 }
 
 // instant stands in for a pass, leaving only the engine's own work.

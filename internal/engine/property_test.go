@@ -106,7 +106,7 @@ func (m *mixer) session(dir string) error {
 	})
 	defer r.close()
 	for rounds := 1 + m.IntN(4); rounds > 0; rounds-- {
-		r.available.Store(pick[int64](m, plenty, plenty, plenty, 0))
+		r.room.Store(pick[int64](m, plenty, plenty, plenty, 0))
 		var requests []Request
 		var streams []*Stream
 		for range 1 + m.IntN(6) {

@@ -10,7 +10,7 @@ import (
 	"github.com/idem-llm/idem/internal/modeltest"
 )
 
-var long = flag.Bool("long", false, "also run the 100,000-token conversation on a real model, which takes minutes")
+var long = flag.Bool("long", false, "also run the conversations of 68,000 and 100,000 tokens on tiny real models, which takes minutes")
 
 // replay plays agents that share a system prompt, and whose template rewrites every third answer.
 // One turn in judgeEvery, and each agent's last, is compared with its cold run.
@@ -72,11 +72,7 @@ func TestAHundredThousandTokenConversation(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			r := newRig(t, s, setup{context: 131072, pages: 2100, slots: 30, noAudit: true})
 			replay(t, r, 1, 110, 1000, 1<<30)
-			longest := 0
-			for _, n := range r.Tree() {
-				longest = max(longest, n.End)
-			}
-			expect(t, "past 100,000 tokens", longest > 100000, true)
+			expect(t, "past 100,000 tokens", r.longest() > 100000, true)
 		})
 	}
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
+	"github.com/idem-llm/idem/internal/draft"
 	"github.com/idem-llm/idem/internal/host"
 	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/modeltest"
@@ -30,6 +31,7 @@ import (
 type subject struct {
 	name    string
 	backend backend.Backend
+	tested  backend.Backend // if set, runs the engine's passes, and backend only the cold ones
 	plan    *backend.Plan
 	vocab   int
 	// drafting, if set, drafts for a program that was compiled from drafted.
@@ -56,32 +58,52 @@ func must[T any](value T, err error) T {
 }
 
 func fixture(t testing.TB, f modeltest.Fixture) subject {
-	m := must(model.Open(f.GGUF(), model.Options{}))
+	return variant(t, modeltest.Variant{Name: string(f), Path: f.GGUF()})
+}
+
+func variant(t testing.TB, v modeltest.Variant) subject {
+	m := must(model.Open(v.Path, model.Options{CacheType: v.CacheType}))
 	t.Cleanup(func() { _ = m.Close() })
-	return subject{name: string(f), backend: must(cpu.New(cpu.Options{Threads: 1})), plan: m.Plan, vocab: m.Vocab}
+	s := subject{name: v.Name, backend: must(cpu.New(cpu.Options{Threads: 1})), plan: m.Plan, vocab: m.Vocab}
+	if v.Drafter != "" {
+		d := must(m.OpenDrafter(v.Drafter))
+		t.Cleanup(func() { _ = d.Close() })
+		s.drafted, s.drafting = d.Plan, func(p backend.Program) Drafting {
+			return Drafting{Neural: draft.NewNeural(p, d), Serial: d.Block == nil, Always: true}
+		}
+	}
+	return s
+}
+
+func (s subject) on(isa string) subject {
+	s.tested = must(cpu.New(cpu.Options{Threads: 1, ISA: isa}))
+	return s
 }
 
 // setup describes a rig. Its zero value is roomy, and has no disk.
 type setup struct {
 	context, chunk, parallel, queue int
-	pages, slots                    int // the state budget, raised to what one sequence needs
+	pages, slots                    int   // the state budget, raised to what one sequence needs
+	memory                          int64 // the whole budget, in place of those
 	dir                             string
 	diskCap                         int64
 	idle                            time.Duration
 	noAudit                         bool
+	fixedSlots                      bool // slots bounds their number too
+	wrap                            func(backend.Program) backend.Program
 	run                             func(backend.Program, *backend.Batch, *backend.Outputs) error
 }
 
 // rig is an engine that is audited after each turn of its loop, on a machine that the test controls.
 type rig struct {
 	*Engine
-	t                   testing.TB
-	subject             subject
-	program             backend.Program
-	available, freeDisk atomic.Int64
-	log                 lockedBuffer
-	once                sync.Once
-	auditFailed         bool
+	t              testing.TB
+	subject        subject
+	program        backend.Program
+	room, freeDisk atomic.Int64 // what the neighbours leave for state; on the disk
+	log            lockedBuffer
+	once           sync.Once
+	auditFailed    bool
 }
 
 type lockedBuffer struct {
@@ -106,21 +128,27 @@ const plenty = 1 << 40
 func newRig(t testing.TB, s subject, c setup) *rig {
 	wants := Wants{Memory: plenty, Context: cmp.Or(c.context, 8192), Chunk: c.chunk, Parallel: c.parallel, Drafts: s.drafting != nil}
 	compiled := cmp.Or(s.drafted, s.plan)
-	plan := must(PlanMemory(s.backend, compiled, wants))
+	tested := cmp.Or(s.tested, s.backend)
+	plan := must(PlanMemory(tested, compiled, wants))
 	f := plan.Footprint
 	stateBytes := int64(cmp.Or(c.pages, 4096))*f.Page + int64(cmp.Or(c.slots, 256))*f.Slot
-	wants.Memory = f.Weights + f.Scratch + max(stateBytes, plan.sequenceBytes())
-	plan = must(PlanMemory(s.backend, compiled, wants))
+	wants.Memory = cmp.Or(c.memory, f.Weights+f.Scratch+max(stateBytes, plan.sequenceBytes()))
+	if plan = must(PlanMemory(tested, compiled, wants)); c.fixedSlots {
+		plan.Limits.Slots = c.slots
+	}
 
-	r := &rig{t: t, subject: s, program: must(s.backend.Compile(compiled, plan.Limits))}
-	r.available.Store(plenty)
+	r := &rig{t: t, subject: s, program: must(tested.Compile(compiled, plan.Limits))}
+	r.room.Store(plenty)
 	r.freeDisk.Store(plenty)
 	program := r.program
 	if c.run != nil {
 		program = wrapped{program, c.run}
 	}
+	if c.wrap != nil {
+		program = c.wrap(program)
+	}
 	m := machine{
-		memory:   func() (host.Memory, error) { return host.Memory{Total: plenty, Available: r.available.Load()}, nil },
+		memory:   r.systemMemory,
 		freeDisk: func(string) (int64, error) { return r.freeDisk.Load(), nil },
 		tick:     5 * time.Millisecond, idle: cmp.Or(c.idle, time.Hour),
 	}
@@ -137,6 +165,19 @@ func newRig(t testing.TB, s subject, c setup) *rig {
 	}, m))
 	t.Cleanup(r.close)
 	return r
+}
+
+// systemMemory is called by the loop.
+func (r *rig) systemMemory() (host.Memory, error) {
+	return host.Memory{Total: plenty, Available: lowWater(plenty) + r.room.Load() - r.pool.Resident()}, nil
+}
+
+// longest returns the tokens of the longest cached sequence.
+func (r *rig) longest() (tokens int) {
+	for _, n := range r.Tree() {
+		tokens = max(tokens, n.End)
+	}
+	return tokens
 }
 
 func (r *rig) close() {

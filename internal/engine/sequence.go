@@ -34,6 +34,7 @@ type sequence struct {
 	leader      *sequence        // while waiting: computes this one's first leaderUntil tokens
 	leaderUntil int
 	aloneUntil  int // it was in a failed pass, and has no batch mates up to here
+	doubtedAt   int // with so many tokens it got non-finite logits, and it is now repeated without the cache
 	guess       speculation
 
 	arrived, admitted, firstToken time.Time
@@ -218,6 +219,14 @@ func (e *Engine) fail(s *sequence, err error) {
 		s.cursor.Retract(s.result.Cached)
 	}
 	e.end(s, FinishError, err)
+}
+
+// retryCold repeats a sequence whose logits were not finite, since the fault may lie in state that it
+// shares. If so, it must neither fail for that nor leave that state to the next request.
+func (e *Engine) retryCold(s *sequence) {
+	s.cursor.Retract(s.result.Cached)
+	s.doubtedAt, s.NoCache, s.result.Cached, s.result.Restored = len(s.tokens), true, 0, 0
+	e.requeue(s)
 }
 
 func (e *Engine) end(s *sequence, finish Finish, err error) {

@@ -192,7 +192,9 @@ func (e *Engine) runDrafter() (err error) {
 // chooser draws from a drafter's logits with the settings and the noise that the target's draw will have.
 // Penalties and the constraint cannot be taken back, so they see no drafted token.
 func (e *Engine) chooser(s *sequence) func(int, []float32) (int32, bool) {
-	return func(position int, logits []float32) (int32, bool) {
+	return func(position int, logits []float32) (token int32, ok bool) {
+		var err error
+		defer e.contain(&err) // the target's draw will end this request, and the drafter is not at fault
 		if e.sampler.Load(logits) != nil {
 			return 0, false
 		}
@@ -200,7 +202,7 @@ func (e *Engine) chooser(s *sequence) func(int, []float32) (int32, bool) {
 		if position == len(s.tokens) {
 			mask = s.guess.mask
 		}
-		token, err := e.sampler.Draw(s.sampling, position, mask)
+		token, err = e.sampler.Draw(s.sampling, position, mask)
 		return token, err == nil && !s.isStopToken(token)
 	}
 }

@@ -18,7 +18,8 @@ type Match struct {
 	Evicted bool // Resume would have been larger but for an eviction
 
 	root   disk.Key
-	beyond *node // where what it saw goes on
+	path   []*node // the root, and the full nodes that match
+	beyond *node   // where what it saw goes on
 }
 
 // Part is a page or snapshot to resume from.
@@ -34,7 +35,6 @@ type Part struct {
 func (t *Tree) Match(salt string, tokens []int32) Match {
 	m := Match{root: disk.Root(t.fingerprint, salt)}
 	var (
-		path      []*node // full nodes that match
 		snapshot  *item
 		reachable = true // each page so far is available
 		once      int    // the furthest resumption that there ever was
@@ -72,14 +72,14 @@ func (t *Tree) Match(salt string, tokens []int32) Match {
 				}
 			}
 		}
-		path = append(path, parent)
+		m.path = append(m.path, parent)
 		reachable = covered == pageTokens
 		parent = next
 	}
 	m.Parted, m.Evicted = m.beyond != nil, once > m.Resume
 
 	for i := 0; i*pageTokens < m.Resume; i++ {
-		m.Parts = append(m.Parts, cover(path[i], tokens[i*pageTokens:min((i+1)*pageTokens, m.Resume)]))
+		m.Parts = append(m.Parts, cover(m.path[i], tokens[i*pageTokens:min((i+1)*pageTokens, m.Resume)]))
 	}
 	if snapshot != nil {
 		m.Parts = append(m.Parts, snapshot.part(snapshot.offset))
@@ -116,6 +116,24 @@ func (it *item) part(count int) Part {
 		p.OnDisk, p.Entry = true, it.entry(it.stored)
 	}
 	return p
+}
+
+// Forget removes, from memory and from disk, the state that a sequence would resume from or share.
+func (t *Tree) Forget(salt string, tokens []int32) {
+	m := t.Match(salt, tokens)
+	nodes := m.path
+	for _, p := range m.Parts {
+		nodes = append(nodes, p.item.node)
+	}
+	for _, n := range nodes {
+		if n.parent == nil {
+			continue
+		}
+		for _, it := range append(n.snapshots, n.page) {
+			t.discard(it)
+		}
+		n.snapshots, n.page = nil, &item{node: n, kind: state.Page}
+	}
 }
 
 // Enter records that a sequence resumes from a match, and returns its cursor. author names the

@@ -82,7 +82,7 @@ func (f *tokenFile) confirm(sh shape, gains bool, groups []int) (reading, error)
 	}
 	// A header that is out of place is so in every block. Fewer are damage, which may sway the counts below.
 	if r.missing == nil || len(r.missing) >= max(r.layers, 2) {
-		if err := f.checkVote(r.layout); err != nil {
+		if err := f.checkVote(r); err != nil {
 			return r, err
 		}
 	}
@@ -148,8 +148,10 @@ func (f *tokenFile) checkMarkers(r reading) error {
 	return nil
 }
 
-func (f *tokenFile) checkVote(l layout) error {
-	if v := f.vote; v.stride != 0 && v.stride != l.stride {
+func (f *tokenFile) checkVote(r reading) error {
+	// Imitations can make a distance of several blocks win, which says nothing against anchors that hold.
+	l := r.layout
+	if v := f.vote; v.stride != 0 && v.stride != l.stride && (r.missing != nil || v.stride%l.stride != 0) {
 		return refuse(StrideDisagreement, "the anchors' vote", fmt.Sprint("the computed stride ", l.stride),
 			fmt.Sprintf("%d, by %d of %d", v.stride, v.votes, v.pairs))
 	}

@@ -204,6 +204,7 @@ func TestEveryVarietyImportsWithoutLoss(t *testing.T) {
 		"1.9, the marker before it": {qwen3, format{V19: true, GainsAfterMarker: 2}, quant.Q5_0, quant.Q5_0},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			pack := packtest.New(t, c.model, c.format)
 			_, declared := imported(t, pack.Save(t, t.TempDir()), Options{})
 			expectSameModel(t, declared, direct(t, pack, architectures[pack.Config["model_type"].(string)]))
@@ -286,14 +287,16 @@ func TestWhatIsOnlyWarnedOf(t *testing.T) {
 }
 
 func TestWeightsThatImitateAnchorsDoNoHarm(t *testing.T) {
-	for planted, says := range map[int]string{1: "2 headers to a block", 4: "abstains: no distance wins"} {
+	for says, planted := range map[string][]int{
+		"2 headers to a block": {1}, "abstains: no distance wins": {3, 4, 4, 4, 6}, "7 headers to a block": {1, 4, 6, 9},
+	} {
 		m := packtest.Shape{Type: "llama", Width: 128, Heads: 2, KVHeads: 1, HeadDim: 64, Hidden: 128, Layers: 10, Vocab: 323}.Random(modeltest.Qwen3.Folder())
 		pack := packtest.New(t, m, packtest.Format{})
-		for i := range planted {
-			copy(pack.Section(fmt.Sprint([]int{1, 4, 6, 9}[i], ".down")).Data[5000+100*i:], header(1e-6))
+		for i, layer := range planted {
+			copy(pack.Section(fmt.Sprint(layer, ".down")).Data[5000+100*i:], header(1e-6))
 		}
 		if p, _ := imported(t, pack.Save(t, t.TempDir()), Options{}); !strings.Contains(p.report(), says) {
-			t.Errorf("with %d planted, the report lacks %q: %s", planted, says, p.report())
+			t.Errorf("with %v planted, the report lacks %q: %s", planted, says, p.report())
 		}
 	}
 }

@@ -211,7 +211,11 @@ func (p *Pack) confirmLayout(sh shape, gains bool) (l layout, declared groups, e
 	} else {
 		p.note("marker", "none is expected, and the blocks have k before q")
 	}
-	if inner, ok := p.token.vote.innerHeaders(cmp.Or(p.token.vote.stride, r.stride), r.layers); ok {
+	stride := r.stride
+	if r.missing != nil {
+		stride = cmp.Or(p.token.vote.stride, stride)
+	}
+	if inner, ok := p.token.vote.innerHeaders(stride, r.layers); ok {
 		p.note("inner headers", "recur at %v; computed %v", inner, r.innerHeaders())
 	} else {
 		p.note("inner headers", "abstain: fewer than %d blocks", minBlocks)

@@ -74,7 +74,7 @@ func TestRefusals(t *testing.T) {
 		"1.8": {llama, packtest.Format{}}, "1.9": {llama, packtest.Format{V19: true}}, "qwen3": {qwen3, packtest.Format{V19: true}},
 		"32": {llama, packtest.Format{Group: 32}}, "graph": {llama, packtest.Format{GraphHead: true, NoTailHead: true}},
 	}
-	noToken := without(packtest.Name18)
+	noToken, tried := without(packtest.Name18), map[Case]bool{}
 	location := func(path string) damage { return func(p *packtest.Pack) { p.Initializers[0].Location = path } }
 	for _, c := range []struct {
 		want       Case
@@ -177,7 +177,12 @@ func TestRefusals(t *testing.T) {
 		{BadGraph, "graph", "found 2", func(p *packtest.Pack) { p.Initializers[2].Data = []byte{0, 0} }},
 		{BadGraph, "1.8", "a list of ops", file(packtest.MetaName, "[")},
 	} {
+		if testing.Short() && tried[c.want] {
+			continue
+		}
+		tried[c.want] = true
 		t.Run(string(c.want), func(t *testing.T) {
+			t.Parallel()
 			pack, out := packtest.New(t, kinds[c.kind].Model, kinds[c.kind].Format), t.TempDir()
 			c.damage(pack)
 			p := examine(t, pack.Save(t, filepath.Join(t.TempDir(), "pack")), Options{})

@@ -107,6 +107,11 @@ func Model(ctx context.Context, load func(idem.Options) (*idem.Model, error), ba
 			return nil, err
 		}
 	}
+	if base.Job != nil {
+		s.note("The batch check was left out, since it runs the whole model in one process.")
+	} else if s.report.Batch, err = checkModelBatch(ctx, info.Path, base); err != nil {
+		return nil, fmt.Errorf("batch check: %w", err)
+	}
 	if _, missing := cpu.ISAs(); len(missing) > 0 {
 		s.note("Not tested, since this CPU lacks them: %s.", strings.Join(missing, ", "))
 	}

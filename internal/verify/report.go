@@ -20,11 +20,12 @@ const (
 
 // Report is the outcome of a run.
 type Report struct {
-	Subject  string   `json:"subject"`
-	Cases    int      `json:"cases"`
-	Compared []string `json:"compared"` // what the answers offered for comparison
-	Arms     []Result `json:"arms"`
-	Notes    []string `json:"notes"`
+	Subject  string       `json:"subject"`
+	Cases    int          `json:"cases"`
+	Compared []string     `json:"compared"` // what the answers offered for comparison
+	Arms     []Result     `json:"arms"`
+	Batch    *BatchResult `json:"batch,omitempty"` // only of a model
+	Notes    []string     `json:"notes"`
 }
 
 // Result is the outcome of one arm. Identical, SameText and Hits count answers.
@@ -49,6 +50,9 @@ func (r *Report) Err() error {
 	arms := map[Verdict][]string{}
 	for _, arm := range r.Arms {
 		arms[arm.Verdict] = append(arms[arm.Verdict], arm.Name)
+	}
+	if r.Batch != nil {
+		arms[r.Batch.Verdict] = append(arms[r.Batch.Verdict], "the batch check")
 	}
 	switch {
 	case arms[Fail] != nil:
@@ -79,6 +83,9 @@ func (r *Report) Print(w io.Writer) error {
 	}
 	_ = table.Flush() // a builder takes every write
 	out.WriteString("\n")
+	if r.Batch != nil {
+		fmt.Fprintln(&out, r.Batch)
+	}
 	for _, note := range r.Notes {
 		fmt.Fprintln(&out, note)
 	}

@@ -149,7 +149,7 @@ func TestModelKeepsThePromise(t *testing.T) {
 		context int
 		says    string
 	}{
-		"hybrid":        {modeltest.Qwen35.GGUF(), 0, "digests of all logits"},
+		"hybrid":        {modeltest.Qwen35.GGUF(), 0, "215/215 rows identical"},
 		"small context": {modeltest.Llama.GGUF(), 160, "shortened to fit"},
 		"no template":   {bare, 256, "in the raw form"},
 	} {
@@ -160,7 +160,8 @@ func TestModelKeepsThePromise(t *testing.T) {
 				t.Fatal(err)
 			}
 			available, _ := cpu.ISAs()
-			if table := printed(t, report); report.Err() != nil || report.Cases < 12 || len(report.Arms) != 6+len(available) || !strings.Contains(table, tt.says) {
+			if table := printed(t, report); report.Err() != nil || report.Cases < 12 || len(report.Arms) != 6+len(available) || !strings.Contains(table, tt.says) ||
+				!strings.Contains(table, "digests of all logits") {
 				t.Errorf("want a pass that says %q, got\n%s", tt.says, table)
 			}
 			if left, _ := os.ReadDir(dir); len(left) > 0 {

@@ -4,7 +4,6 @@ package packtest
 
 import (
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -97,8 +96,9 @@ func quantise(weights []float32) Group {
 	} else if -low > high {
 		g.Scale = roundToBF16(-low / 8)
 	}
-	for _, w := range weights {
-		g.Codes = append(g.Codes, level(w, g.Scale, g.Zero))
+	g.Codes = make([]byte, len(weights))
+	for i, w := range weights {
+		g.Codes[i] = level(w, g.Scale, g.Zero)
 	}
 	return g
 }
@@ -107,7 +107,7 @@ func level(w, scale float32, zero byte) byte {
 	if scale == 0 {
 		return zero
 	}
-	return byte(min(max(math.Round(float64(w/scale))+float64(zero), 0), 15))
+	return byte(min(max(int(w/scale+float32(zero)+0.5), 0), 15))
 }
 
 func (t Tensor) quantise(group int, bias Tensor) []Row {
