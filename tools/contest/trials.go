@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/idem-llm/idem/internal/client"
 )
 
 // trial times what a client waits for, and prints a table row for each comparison that it makes.
@@ -181,12 +183,22 @@ func (t trial) start() error {
 }
 
 func (t trial) serve() error {
+	const defaultTemperature = 1 // the hybrids'; the client always sends one
 	return t.with(t.idem(), 4096, batchSequences, func(s *server) error {
+		reader, err := client.Connect(t.ctx, s.url, "", "")
+		if err != nil {
+			return err
+		}
 		return t.compare("decoding, tokens/s: streamed with default sampling; `idem bench`", func() (float64, error) {
-			took, err := milliseconds(func() error {
-				return s.post(t.ctx, "/v1/completions", request{"prompt": fresh(1), "max_tokens": generateTokens, "ignore_eos": true, "stream": true}, nil)
+			began := time.Now()
+			answer, err := reader.Complete(t.ctx, client.Request{
+				Form: client.FormRaw, Prompt: fmt.Sprint(fresh(1)), MaxTokens: generateTokens, Stream: true,
+				Temperature: defaultTemperature, Seed: began.UnixNano(), Extensions: client.Extensions{IgnoreEOS: true},
 			})
-			return 1000 * generateTokens / took, err
+			if err != nil {
+				return 0, err
+			}
+			return (generateTokens - 1) / (time.Since(began) - answer.FirstToken).Seconds(), nil
 		}, func() (float64, error) {
 			_, decode, err := t.idem().bench(t.ctx, t.model, 0, generateTokens, 1)
 			return decode, err
