@@ -10,6 +10,17 @@ import (
 	"github.com/idem-llm/idem/internal/quant"
 )
 
+// fastest returns the nanoseconds of the best run: neighbours on a shared host only ever slow one down.
+func fastest(b *testing.B, run func()) float64 {
+	best := time.Hour
+	for b.Loop() {
+		start := time.Now()
+		run()
+		best = min(best, time.Since(start))
+	}
+	return float64(best)
+}
+
 func BenchmarkProduct(b *testing.B) {
 	const channels, cols = 256, 2048
 	sets, _ := Available()
@@ -24,9 +35,7 @@ func BenchmarkProduct(b *testing.B) {
 					for row := range rows {
 						s.QuantiseRow(q.From(row, 0), x.Row(row, cols))
 					}
-					fastest := time.Hour // neighbours on a shared host only ever slow a run down
-					for b.Loop() {
-						start := time.Now()
+					took := fastest(b, func() {
 						for p := range m.Panels() {
 							if m.IsQuantised() {
 								s.MulQuantised(out, q, rows, m, p)
@@ -34,9 +43,8 @@ func BenchmarkProduct(b *testing.B) {
 								s.MulFloat(out, x, rows, m, p)
 							}
 						}
-						fastest = min(fastest, time.Since(start))
-					}
-					b.ReportMetric(float64(rows*channels*cols)/float64(fastest), "GMAC/s")
+					})
+					b.ReportMetric(float64(rows*channels*cols)/took, "GMAC/s")
 				})
 			}
 		}
@@ -49,10 +57,7 @@ func BenchmarkPack(b *testing.B) {
 		b.Run(typ.String(), func(b *testing.B) {
 			rows := slices.Repeat([][]byte{randomRow(rand.New(rand.NewPCG(1, 2)), typ, cols)}, channels)
 			m := packed(b, typ, cols, rows)
-			b.SetBytes(int64(m.Bytes()))
-			for b.Loop() {
-				fill(m, rows)
-			}
+			b.ReportMetric(channels*cols/fastest(b, func() { fill(m, rows) }), "Gweights/s")
 		})
 	}
 }

@@ -131,9 +131,7 @@ func (b *block) digits() (parts [len(layout.FloatDigits)]block) {
 	for n, d := range layout.FloatDigits {
 		parts[n] = block{scales: [2]float32{b.scales[0] * d.Unit}, factors: b.factors}
 		for i, packed := range b.levels {
-			if left, ok := d.Shift(int(packed >> 4 & 15)); ok {
-				parts[n].levels[i] = int32(int8((int32(layout.FloatMantissas[packed&15])<<(left+4) + 8) >> 4))
-			}
+			parts[n].levels[i] = int32(d.Of(byte(packed)))
 		}
 	}
 	return parts

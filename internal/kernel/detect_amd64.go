@@ -17,7 +17,7 @@ func detect() (sets []*Set) {
 	if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL && x.HasAVX512VNNI {
 		wide := avx512Routines()
 		for i := range layout.Quants {
-			if layout.Quants[i].Grid != nil && !x.HasAVX512VBMI { // Cascade Lake and Cooper Lake
+			if layout.Quants[i].NeedsVBMI() && !x.HasAVX512VBMI { // Cascade Lake and Cooper Lake
 				wide.mulQuant[i] = sets[0].simd.mulQuant[i]
 			}
 		}

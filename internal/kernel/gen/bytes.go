@@ -68,7 +68,7 @@ func (x *x86) gather(dst vec, table addr, indices vec) {
 	x.emit("VPGATHERDD %s, %s(%s*4), %s", mask, table, indices, dst)
 }
 
-// digit multiplies even and odd bytes apart, as x86 cannot shift bytes.
+// digit serves AVX2 too. It multiplies even and odd bytes apart, as x86 cannot shift bytes.
 func (x *x86) digit(d layout.Digit, mantissas, exponents, spare vec) {
 	right := d.Exponent - d.First
 	x.lookUp(exponents, x.inRegister(x.pattern(bytesOf(16, func(exponent int) int {

@@ -16,7 +16,9 @@ func (p *panelProduct) plane(n, channel int) addr {
 
 func (p *panelProduct) unpack(channel int, digit layout.Digit) {
 	x, permutes := p.machine.(*x86)
-	if permutes = permutes && x.wide && p.Grid != nil; permutes {
+	if permutes = permutes && x.wide && p.NeedsVBMI(); permutes && p.Floats {
+		p.permuteDigits(x, digit)
+	} else if permutes {
 		newPermuter(p, x).write()
 	}
 	for i := range p.scales {
@@ -113,8 +115,33 @@ func (p *panelProduct) unpackDigits(i, channel int, d layout.Digit) {
 		p.splitNibbles(v, exponents)
 		p.lookUp(v, table)
 		p.digit(d, v, exponents, p.terms[0][0])
-		if !p.isSigned() {
-			p.do(xor, v, v, p.constant(layout.SignedOffset*eachByte))
+	}
+}
+
+// permuteDigits looks the digits up. Their eight exponents and 16 mantissas are just what one permute covers.
+func (p *panelProduct) permuteDigits(x *x86, d layout.Digit) {
+	const reach = 128
+	table, zero, raise := x.scratch[:2], p.factor, x.scratch[2]
+	for i, v := range table {
+		p.move(v, p.pattern(bytesOf(reach/2, func(n int) int {
+			return int(d.Of(byte(d.First<<4+i*reach/2+n))) + p.Offset
+		})))
+	}
+	p.move(zero, p.constant(layout.SignedOffset*eachByte))
+	by := uint32(reach - d.First<<4) // brings them to the top, where bit 7 marks them
+	if by != 0 {
+		p.move(raise, p.constant(by*eachByte))
+	}
+	for step, codes := range p.codes {
+		for i, v := range codes {
+			if plane := p.plane(step, i*p.lanes()); by == 0 {
+				p.load(v, plane)
+			} else {
+				p.emit("VPADDB %s, %s, %s", plane, raise, v)
+			}
+			p.emit("VPMOVB2M %s, K1", v)
+			p.emit("VPERMI2B %s, %s, %s", table[1], table[0], v)
+			p.emit("VPBLENDMB %s, %s, K1, %[1]s", v, zero)
 		}
 	}
 }

@@ -24,3 +24,12 @@ var FloatDigits = [...]Digit{{First: 8, Exponent: 12, Unit: 4}, {First: 4, Expon
 func (d Digit) Shift(exponent int) (left int, ok bool) {
 	return exponent - d.Exponent, exponent >= d.First && exponent < d.First+8
 }
+
+// Of is the digit of a packed byte.
+func (d Digit) Of(packed byte) int8 {
+	left, ok := d.Shift(int(packed >> 4))
+	if !ok {
+		return 0
+	}
+	return int8((int(FloatMantissas[packed&15])<<(left+4) + 8) >> 4)
+}

@@ -143,6 +143,9 @@ func (q *Quant) BlockBytes() int { return q.PlanesStart() + q.Bits*PlaneBytes }
 // GroupBytes is the size of a whole group.
 func (q *Quant) GroupBytes() int { return q.HeaderBytes() + q.Blocks*q.BlockBytes() }
 
+// NeedsVBMI reports whether the layout's AVX-512 kernel uses byte permutes.
+func (q *Quant) NeedsVBMI() bool { return q.Grid != nil || q.Floats }
+
 // LargestCode bounds the levels once Offset is added, and any factor that multiplies them.
 func (q *Quant) LargestCode() int {
 	switch {
