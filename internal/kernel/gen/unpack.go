@@ -102,8 +102,11 @@ func (p *panelProduct) level(code int) int {
 
 func (p *panelProduct) lookUpLevels(i int) {
 	table := p.inRegister(p.pattern(bytesOf(len(p.Levels), p.level)), p.factor)
-	for _, codes := range p.codes {
+	for step, codes := range p.codes {
 		p.lookUp(codes[i], table)
+		if p.isSigned() {
+			p.keepSigns(codes[i], step)
+		}
 	}
 }
 
@@ -115,6 +118,7 @@ func (p *panelProduct) unpackDigits(i, channel int, d layout.Digit) {
 		p.splitNibbles(v, exponents)
 		p.lookUp(v, table)
 		p.digit(d, v, exponents, p.terms[0][0])
+		p.keepSigns(v, step)
 	}
 }
 
