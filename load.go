@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/chat"
@@ -169,7 +170,9 @@ func (p *prepared) start() (*Model, error) {
 	beside.Go(func() { m.codec, m.noChat = p.codec() })
 	beside.Go(func() { p.fingerprints() })
 	program, err := p.executor().Compile(p.plan(), p.memory.Limits)
+	notice := time.AfterFunc(time.Second, func() { p.opts.Logger.Info("still hashing the weights for the fingerprint") })
 	beside.Wait()
+	notice.Stop()
 	if err != nil {
 		return nil, err
 	}
