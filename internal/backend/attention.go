@@ -36,7 +36,7 @@ func (s Storage) Type() quant.Type { return [...]quant.Type{quant.F16, quant.Q8_
 // A block's score is the sum over the heads of Q of max(0, query·key).
 type Index struct {
 	Q, K       Value // Q is normalised and turned already; K is one raw head
-	Block, Top int // Block divides PageTokens
+	Block, Top int   // Block divides PageTokens
 	KeyGain    []float32
 	Eps        float32
 	Freqs      []float64 // and Scale, as in Rotary

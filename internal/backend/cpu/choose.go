@@ -84,7 +84,7 @@ func (s *chooseStage) carve(scratch *carver) chooseScratch {
 	n := s.taskTokens * s.heads
 	return chooseScratch{
 		scratch.rows(n, paddedStride(s.index.dim)), scratch.rows(n, layout.DensePanel), scratch.rows(s.taskTokens, s.stride),
-		scratch.bytes(2*s.index.dim*layout.DensePanel),
+		scratch.bytes(2 * s.index.dim * layout.DensePanel),
 	}
 }
 

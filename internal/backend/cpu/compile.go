@@ -25,6 +25,9 @@ type compiler struct {
 	values  []*value
 	readers [][]backend.Op
 	angles  []angleTable
+	op      int // its index
+	// lastRead has the last reader of each value whose floats may then be overwritten.
+	lastRead map[*value]int
 }
 
 // layOut builds a program that has no memory yet.
@@ -60,15 +63,20 @@ func (c *compiler) compileEntry(e *entry, plan *backend.Plan, hidden backend.Val
 	c.survey()
 	if hidden != backend.None {
 		c.readers[hidden] = append(c.readers[hidden], nil) // the caller
+		delete(c.lastRead, c.values[hidden])
 	}
-	for i := 0; i < len(plan.Ops); i++ {
+	delete(c.lastRead, c.values[plan.Logits])
+	if c.Dump != nil {
+		clear(c.lastRead)
+	}
+	for c.op = 0; c.op < len(plan.Ops); c.op++ {
 		if c.Dump != nil && e == &c.main {
-			c.compile(plan.Ops[i])
-			c.dump(i)
-		} else if fused := c.fuseGatedLinear(plan.Ops[i:]); fused > 0 {
-			i += fused - 1
+			c.compile(plan.Ops[c.op])
+			c.dump(c.op)
+		} else if fused := c.fuseGatedLinear(plan.Ops[c.op:]); fused > 0 {
+			c.op += fused - 1
 		} else {
-			c.compile(plan.Ops[i])
+			c.compile(plan.Ops[c.op])
 		}
 	}
 	e.logits = c.values[plan.Logits]
@@ -82,15 +90,15 @@ func (c *compiler) compileEntry(e *entry, plan *backend.Plan, hidden backend.Val
 
 // survey finds each value's readers and rows.
 func (c *compiler) survey() {
-	c.values, c.readers = nil, make([][]backend.Op, len(c.plan.Widths))
+	c.values, c.readers, c.lastRead = nil, make([][]backend.Op, len(c.plan.Widths)), map[*value]int{}
 	for _, width := range c.plan.Widths {
 		c.values = append(c.values, newValue(width))
 	}
-	for _, op := range c.plan.Ops {
+	for i, op := range c.plan.Ops {
 		in, out := op.Operands()
 		_, picked := op.(backend.Pick)
 		for _, v := range in {
-			c.readers[v] = append(c.readers[v], op)
+			c.readers[v], c.lastRead[c.values[v]] = append(c.readers[v], op), i
 			picked = picked || c.values[v].picked
 		}
 		if picked {
@@ -151,6 +159,8 @@ func (c *compiler) compile(op backend.Op) {
 		c.dynamicConv(op)
 	case backend.Exchange:
 		c.exchange(op)
+	default:
+		c.err = fmt.Errorf("the CPU cannot run the op %T", op)
 	}
 }
 

@@ -43,6 +43,7 @@ func ones(n int) []float32 { return slices.Repeat([]float32{1}, n) }
 func (c *compiler) gate(op backend.Gate) {
 	g, out, gate, in := c.gating(op), c.values[op.Out], c.values[op.Gate], c.values[op.In]
 	c.needScratch(func(scratch *carver) { scratch.floats(gate.width) })
+	c.inPlace(out, in)
 	if gate.width == in.width {
 		c.eachRow(func(w *worker, row int) {
 			dst := out.row(row)

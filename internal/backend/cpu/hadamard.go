@@ -25,6 +25,9 @@ func (c *compiler) hadamard(op backend.Hadamard) {
 	if signs == nil {
 		signs = ones(out.width)
 	}
+	if runs == nil {
+		c.inPlace(out, in)
+	}
 	c.eachRow(func(_ *worker, row int) {
 		dst, x := out.row(row), in.row(row)
 		if runs != nil {

@@ -11,8 +11,9 @@ import (
 // it is in the cache.
 type rowStage struct {
 	*program
-	shape *value
-	steps []func(w *worker, row int)
+	shape   *value
+	steps   []func(w *worker, row int)
+	touched []*value
 }
 
 func (s *rowStage) prepare() int { return s.rowCount(s.shape) }
@@ -31,8 +32,24 @@ func (c *compiler) eachRow(step func(w *worker, row int), out *value, in ...*val
 		c.stages = append(c.stages, s)
 	}
 	s.steps = append(s.steps, step)
+	for _, v := range slices.Backward(s.touched) {
+		c.takeOver(out, v, c.op-1)
+	}
+	s.touched = append(append(s.touched, in...), out)
 	c.use(out)
 	c.use(in...)
+}
+
+// inPlace lets the next step write out over in, if nothing reads in later.
+func (c *compiler) inPlace(out, in *value) { c.takeOver(out, in, c.op) }
+
+// takeOver gives out the floats of v, if no op after the given one reads them. A step then writes a row
+// that it has in the cache, where a buffer of its own would have to be fetched.
+func (c *compiler) takeOver(out, v *value, op int) {
+	if last, ok := c.lastRead[v]; ok && last <= op && out.floats == nil && v.stride == out.stride && v.picked == out.picked {
+		out.floats = v.floats
+		delete(c.lastRead, v)
+	}
 }
 
 func (c *compiler) embed(op backend.Embed) {
@@ -74,6 +91,7 @@ func (p *program) applyScale(x []float32, m *backend.Matrix) {
 func (c *compiler) norm(op backend.Norm) {
 	k, in, out := c.kernels, c.values[op.In], c.values[op.Out]
 	size := len(op.Gain) / max(op.Streams, 1)
+	c.inPlace(out, in)
 	c.eachRow(func(_ *worker, row int) {
 		dst, x := out.row(row), in.row(row)
 		for at := 0; at < len(x); at += size {
@@ -84,6 +102,8 @@ func (c *compiler) norm(op backend.Norm) {
 
 func (c *compiler) add(op backend.Add) {
 	k, out, a, b := c.kernels, c.values[op.Out], c.values[op.A], c.values[op.B]
+	c.inPlace(out, a)
+	c.inPlace(out, b)
 	c.eachRow(func(_ *worker, row int) { k.Add(out.row(row), a.row(row), b.row(row)) }, out, a, b)
 }
 
@@ -123,6 +143,7 @@ func (c *compiler) anglesFor(op backend.Rotary) *value {
 
 func (c *compiler) rotary(op backend.Rotary) {
 	k, in, out, table := c.kernels, c.values[op.In], c.values[op.Out], c.anglesFor(op)
+	c.inPlace(out, in)
 	c.eachRow(func(_ *worker, row int) {
 		x, angles := out.row(row), table.row(row)
 		copy(x, in.row(row))
