@@ -2,23 +2,43 @@ package kernel
 
 import "github.com/idem-llm/idem/internal/kernel/layout"
 
-// RowsTogether is how many rows PackRows takes.
-const RowsTogether = 4
+// RowsTogether is how many rows PackRows takes: enough to fill whole cache lines of a panel.
+const RowsTogether = 16
 
-// PackRows is PackRow for neighbouring rows, from a multiple of their number on. Floats move as whole
-// words, which is several times faster.
+// PackRows is PackRow for neighbouring rows, from a multiple of their number on. It goes along them
+// all at once, so that a line of the panel is fetched once and not for each row.
 func (m *Matrix) PackRows(first int, rows *[RowsTogether][]byte) {
-	if !m.Type.IsFloat() || len(rows[0])%8 != 0 {
+	panel, channel := m.panel(first/m.PanelWidth()), first%m.PanelWidth()
+	size := m.Type.BlockBytes()
+	switch {
+	case m.IsQuantised():
+		pack, packed := packers[m.Type], m.quant.GroupBytes()
+		for at := 0; len(panel) > 0; panel, at = panel[packed:], at+size {
+			for i, row := range rows {
+				pack(panel, channel+i, row[at:at+size])
+			}
+		}
+	case len(rows[0])%8 == 0:
+		transposeFloats(panel[channel*size:], rows, size)
+	default:
 		for i, row := range rows {
 			m.PackRow(first+i, row)
 		}
-		return
 	}
-	panel := m.panel(first / layout.DensePanel)[first%layout.DensePanel*m.Type.BlockBytes():]
-	if m.Type.BlockBytes() == 2 {
-		transposeHalves(panel, rows)
-	} else {
-		transposeSingles(panel, rows)
+}
+
+// transposeFloats moves whole words of four rows at a time.
+func transposeFloats(panel []byte, rows *[RowsTogether][]byte, size int) {
+	const piece = 256 // bytes of a row whose part of the panel stays in the first-level cache
+	transpose := transposeSingles
+	if size == 2 {
+		transpose = transposeHalves
+	}
+	for from := 0; from < len(rows[0]); from += piece {
+		to := min(from+piece, len(rows[0]))
+		for i := 0; i < len(rows); i += 4 {
+			transpose(panel[from*layout.DensePanel+i*size:], rows[i][from:to], rows[i+1][from:to], rows[i+2][from:to], rows[i+3][from:to])
+		}
 	}
 }
 
@@ -30,9 +50,8 @@ func interleave(a, b uint64, width uint, evenFields uint64) (even, odd uint64) {
 
 const lowHalf = 1<<32 - 1
 
-func transposeHalves(panel []byte, rows *[RowsTogether][]byte) {
+func transposeHalves(panel, r0, r1, r2, r3 []byte) {
 	const stride, evenFields = 2 * layout.DensePanel, 0x0000ffff0000ffff
-	r0, r1, r2, r3 := rows[0], rows[1], rows[2], rows[3]
 	for at := 0; at+8 <= len(r0); at += 8 {
 		a, b := interleave(le.Uint64(r0[at:at+8]), le.Uint64(r1[at:at+8]), 16, evenFields)
 		c, d := interleave(le.Uint64(r2[at:at+8]), le.Uint64(r3[at:at+8]), 16, evenFields)
@@ -46,9 +65,8 @@ func transposeHalves(panel []byte, rows *[RowsTogether][]byte) {
 	}
 }
 
-func transposeSingles(panel []byte, rows *[RowsTogether][]byte) {
+func transposeSingles(panel, r0, r1, r2, r3 []byte) {
 	const stride = 4 * layout.DensePanel
-	r0, r1, r2, r3 := rows[0], rows[1], rows[2], rows[3]
 	for at := 0; at+8 <= len(r0); at += 8 {
 		a, b := interleave(le.Uint64(r0[at:at+8]), le.Uint64(r1[at:at+8]), 32, lowHalf)
 		c, d := interleave(le.Uint64(r2[at:at+8]), le.Uint64(r3[at:at+8]), 32, lowHalf)

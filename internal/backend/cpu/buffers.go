@@ -86,13 +86,14 @@ func place(buffers []*buffer) (extent int) {
 
 // carver cuts a worker's scratch into pieces. Without memory it only measures.
 type carver struct {
-	memory []float32
-	used   int
+	memory     []float32
+	used, most int
 }
 
 func (c *carver) floats(n int) []float32 {
 	from := c.used
 	c.used += roundUp(n, cacheLine/4)
+	c.most = max(c.most, c.used)
 	if c.memory == nil {
 		return nil
 	}
@@ -104,6 +105,9 @@ func (c *carver) bytes(n int) []byte {
 	return b[:min(n, len(b))]
 }
 
+// rewind lets later pieces overlap those that were cut since used had this value.
+func (c *carver) rewind(used int) { c.used = used }
+
 func (c *carver) rows(rows, stride int) kernel.Rows {
 	return kernel.Rows{Data: c.floats(rows * stride), Stride: stride}
 }
@@ -112,5 +116,5 @@ func (c *carver) rows(rows, stride int) kernel.Rows {
 func (p *program) needScratch(carve func(*carver)) {
 	var c carver
 	carve(&c)
-	p.workerBytes = max(p.workerBytes, 4*c.used)
+	p.workerBytes = max(p.workerBytes, 4*c.most)
 }

@@ -108,12 +108,15 @@ type conversion struct {
 	floats          []float32
 }
 
+// carveConversion leaves scratch after the finished row, so the next row reuses the rest of the room.
 func carveConversion(scratch *carver, m *backend.Matrix) (room conversion) {
+	if m.Type != m.Stored {
+		room.encoded = scratch.bytes(m.Type.RowBytes(m.Cols))
+		defer scratch.rewind(scratch.used)
+		room.floats = scratch.floats(m.Cols)
+	}
 	if m.Assemble != nil {
 		room.stored = scratch.bytes(m.Stored.RowBytes(m.Cols))
-	}
-	if m.Type != m.Stored {
-		room.floats, room.encoded = scratch.floats(m.Cols), scratch.bytes(m.Type.RowBytes(m.Cols))
 	}
 	return room
 }
