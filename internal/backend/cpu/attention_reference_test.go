@@ -116,9 +116,10 @@ func (a *plainAttention) check(t *testing.T, got []float32, position int, sees f
 }
 
 func TestAttentionMatchesFloat64(t *testing.T) {
-	tokens, step := randomTokens(1, longRow), 3
+	const step = 3
+	tokens := randomTokens(1, longRow)
 	if testing.Short() {
-		step = 13
+		tokens = tokens[:200]
 	}
 	eachAttentionCase(t, func(t *testing.T, c attentionCase, plan *backend.Plan) {
 		a, got := newPlainAttention(c, tokens), play(t, compileForTest(t, plan, Options{}), always(maxChunk), tokens)

@@ -75,6 +75,9 @@ func (c attentionCase) plan(mask backend.Mask) *backend.Plan {
 
 func eachAttentionCase(t *testing.T, test func(t *testing.T, c attentionCase, plan *backend.Plan)) {
 	for name, c := range attentionCases {
+		if testing.Short() && name != "window within block" && name != "sparse by page" { // emulation is slow
+			continue
+		}
 		t.Run(name, func(t *testing.T) { test(t, c, c.plan(backend.Mask{})) })
 	}
 }
@@ -83,7 +86,7 @@ func TestAttentionDependsOnlyOnItsSequence(t *testing.T) {
 	available, _ := ISAs()
 	tokens, others := randomTokens(1, longRow), [][]int32{randomTokens(2, segmentTokens+90), randomTokens(3, 100)}
 	if testing.Short() {
-		tokens, others[0] = tokens[:segmentTokens+70], others[0][:70]
+		tokens, others[0] = tokens[:150], others[0][:70]
 	}
 	eachAttentionCase(t, func(t *testing.T, c attentionCase, plan *backend.Plan) {
 		first := compileForTest(t, plan, Options{Threads: 1})
