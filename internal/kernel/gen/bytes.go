@@ -20,8 +20,6 @@ type unpacker interface {
 	lookUp(v, table vec)
 	// gather loads the words whose indices are given.
 	gather(dst vec, table addr, indices vec)
-	// keepSigns is loadCodes for signed levels that are in a register, and so have to be spilled.
-	keepSigns(levels vec, step int)
 	// digit turns signed mantissas into a digit of their floats. It overwrites the exponents and spare.
 	digit(d layout.Digit, mantissas, exponents, spare vec)
 }
@@ -62,16 +60,6 @@ func (x *x86) loadE4M3(dst vec, a addr) {
 	x.emit("VCVTPH2PS %s, %s", half, dst)
 }
 
-// spilled is where AVX2 keeps a step's levels.
-func spilled(step int) addr { return reg("SP").at(32 * step) }
-
-// keepSigns serves AVX2, as AVX-512 has no signed levels.
-func (x *x86) keepSigns(levels vec, step int) {
-	x.frame = spilled(layout.Steps).offset
-	x.store(spilled(step), levels)
-	x.emit("VPABSB %s, %[1]s", levels)
-}
-
 // gather serves AVX2; AVX-512 permutes instead.
 func (x *x86) gather(dst vec, table addr, indices vec) {
 	mask := x.scratch[0]
@@ -104,7 +92,6 @@ func (x *x86) digit(d layout.Digit, mantissas, exponents, spare vec) {
 }
 
 func (n *neon) inRegister(constant, _ vec) vec { return constant }
-func (n *neon) keepSigns(vec, int)             {}
 func (n *neon) lookUp(v, table vec)            { n.word("TBL", 0x4e000000, v, table, v) }
 
 func (n *neon) loadUint16(dst vec, a addr) {

@@ -115,11 +115,11 @@ type machine interface {
 // dotProduct adds, to each row's sums, the products of its activations and some steps of codes.
 type dotProduct struct {
 	quant      *layout.Quant
-	from, to   int                 // steps
-	codes      [][]vec             // by step and vector
-	signs      func(step int) addr // where the first vector's codes lie with their signs
-	sums       [][]vec             // by row and vector
-	activation addr                // the first row's record
+	from, to   int     // steps
+	codes      [][]vec // by step and vector
+	planes     addr    // where the first vector's codes came from
+	sums       [][]vec // by row and vector
+	activation addr    // the first row's record
 }
 
 // text collects a function's body and hands out its registers.
@@ -128,7 +128,6 @@ type text struct {
 	generals []reg
 	vectors  []vec
 	labels   int
-	frame    int // bytes of stack
 }
 
 func (t *text) emit(format string, args ...any) { fmt.Fprintf(t, "\t"+format+"\n", args...) }

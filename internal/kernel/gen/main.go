@@ -107,6 +107,6 @@ func (k kernel) assemble(m machine, name string) string {
 		size += 4
 	}
 	k.body(w, a)
-	return fmt.Sprintf("\n// %s\nTEXT ·%s(SB), NOSPLIT, $%d-%d\n%s%s%s\tRET\n",
-		k.signature(name), name, w.frame, size, m.prologue(), w.String(), m.epilogue())
+	return fmt.Sprintf("\n// %s\nTEXT ·%s(SB), NOSPLIT, $0-%d\n%s%s%s\tRET\n",
+		k.signature(name), name, size, m.prologue(), w.String(), m.epilogue())
 }

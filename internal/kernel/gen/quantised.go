@@ -212,11 +212,7 @@ func (p *panelProduct) integerSums(sums [][]vec, from, to, channel int) {
 	for row, vs := range sums {
 		p.startSums(vs, p.record.at(row*layout.RecordBytes), from)
 	}
-	signs := func(step int) addr { return p.plane(step, channel) }
-	if p.Levels != nil || p.Floats {
-		signs = spilled
-	}
-	p.dot(dotProduct{p.Quant, from, to, p.codes, signs, sums, p.record.at(0)})
+	p.dot(dotProduct{p.Quant, from, to, p.codes, p.plane(0, channel), sums, p.record.at(0)})
 	for _, vs := range sums {
 		for _, v := range vs {
 			p.toFloat(v, v)

@@ -102,11 +102,8 @@ func (p *panelProduct) level(code int) int {
 
 func (p *panelProduct) lookUpLevels(i int) {
 	table := p.inRegister(p.pattern(bytesOf(len(p.Levels), p.level)), p.factor)
-	for step, codes := range p.codes {
+	for _, codes := range p.codes {
 		p.lookUp(codes[i], table)
-		if p.isSigned() {
-			p.keepSigns(codes[i], step)
-		}
 	}
 }
 
@@ -118,7 +115,6 @@ func (p *panelProduct) unpackDigits(i, channel int, d layout.Digit) {
 		p.splitNibbles(v, exponents)
 		p.lookUp(v, table)
 		p.digit(d, v, exponents, p.terms[0][0])
-		p.keepSigns(v, step)
 	}
 }
 

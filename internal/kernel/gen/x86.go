@@ -218,10 +218,17 @@ func (x *x86) dotByPairs(d dotProduct) {
 				dst = partial
 			}
 			x.broadcast(dst, d.activation.plus(4*step))
-			if d.quant.Offset == layout.SignedOffset {
-				x.emit("VPSIGNB %s, %s, %[2]s", d.signs(step), dst)
+			codes := d.codes[step][0]
+			switch {
+			case d.quant.Offset != layout.SignedOffset:
+			case d.quant.Levels == nil && !d.quant.Floats: // loadCodes has left the signs in memory
+				x.emit("VPSIGNB %s, %s, %[2]s", d.planes.plus(step*layout.PlaneBytes), dst)
+			default:
+				x.emit("VPSIGNB %s, %s, %[2]s", codes, dst)
+				x.emit("VPABSB %s, %s", codes, product)
+				codes = product
 			}
-			x.emit("VPMADDUBSW %s, %s, %[1]s", dst, d.codes[step][0])
+			x.emit("VPMADDUBSW %s, %s, %[1]s", dst, codes)
 			if step > first {
 				x.emit("VPADDW %s, %s, %[2]s", product, partial)
 			}
