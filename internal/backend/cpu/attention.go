@@ -129,8 +129,8 @@ func (s *attentionStage) prepare() int {
 		r := &s.runs[i]
 		spread := len(r.Tokens) <= s.blockTokens && s.Threads > 1
 		for head := range s.heads {
-			for from, to := 0, 0; from < len(r.Tokens); from = to {
-				to = s.blockEnd(r, from)
+			for from := 0; from < len(r.Tokens); from = s.blockEnd(r, from) {
+				to := s.blockEnd(r, from)
 				t := attentionTask{run: i, head: head, from: from, to: to, partial: used, results: (to - from) * s.group}
 				first, end := s.segments(&t)
 				if t.split = spread && end-first > 1 && used+(end-first)*t.results <= room; !t.split {
