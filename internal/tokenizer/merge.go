@@ -2,7 +2,10 @@ package tokenizer
 
 import (
 	"fmt"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // merge says that a pair of tokens joins into result. The lowest rank goes first.
@@ -30,25 +33,50 @@ func (t mergeTable) slot(pair uint64) *merge {
 
 func listedMerges(v *vocabulary, list []string, decode unspell) (mergeTable, error) {
 	// Resolving first and inserting afterwards keeps one table in cache at a time.
-	found := make([]merge, 0, len(list))
+	found := make([]merge, len(list))
+	var workers sync.WaitGroup
+	share := max(len(list)/runtime.GOMAXPROCS(0)+1, 1<<12)
+	for from := 0; from < len(list); from += share {
+		workers.Go(func() { resolveMerges(v, found[from:min(from+share, len(list))], list[from:], decode) })
+	}
+	workers.Wait()
 	added := newAddedTokens(v)
-	var text []byte
-	for rank, line := range list {
-		a, b, _ := strings.Cut(line, " ")
-		text = decode(text[:0], a)
-		cut := len(text)
-		text = decode(text, b)
-		left, right, result := v.find(text[:cut]), v.find(text[cut:]), v.find(text)
-		switch {
-		case left != None && right != None && result != None:
-			found = append(found, merge{pairKey(left, right), uint32(rank), result})
-		case added.find(string(text)) != None || added.find(a) != None || added.find(b) != None:
-			// Plain text must not merge into a control token.
-		default:
-			return nil, fmt.Errorf("merge %d (%.60q) does not join two tokens of the vocabulary into a third", rank, line)
+	for rank := range found {
+		if found[rank].rank = uint32(rank); found[rank].pair != 0 {
+			continue
+		}
+		// Plain text must not merge into a control token.
+		a, b, _ := strings.Cut(list[rank], " ")
+		if added.find(string(decode(decode(nil, a), b))) == None && added.find(a) == None && added.find(b) == None {
+			return nil, fmt.Errorf("merge %d (%.60q) does not join two tokens of the vocabulary into a third", rank, list[rank])
 		}
 	}
-	return newMergeTable(found), nil
+	return newMergeTable(slices.DeleteFunc(found, func(m merge) bool { return m.pair == 0 })), nil
+}
+
+// resolveMerges sets the pair and result of each merge whose three tokens exist.
+func resolveMerges(v *vocabulary, found []merge, list []string, decode unspell) {
+	var text []byte
+	var parts [findBatch][]byte
+	var ids [findBatch]int32
+	for group := range slices.Chunk(found, findBatch/3) {
+		text = text[:0]
+		for i, line := range list[:len(group)] {
+			a, b, _ := strings.Cut(line, " ")
+			start := len(text)
+			text = decode(text, a)
+			cut := len(text)
+			text = decode(text, b)
+			parts[3*i], parts[3*i+1], parts[3*i+2] = text[start:cut], text[cut:], text[start:]
+		}
+		v.findAll(ids[:3*len(group)], parts[:])
+		for i := range group {
+			if left, right, result := ids[3*i], ids[3*i+1], ids[3*i+2]; left != None && right != None && result != None {
+				group[i] = merge{pair: pairKey(left, right), result: result}
+			}
+		}
+		list = list[len(group):]
+	}
 }
 
 func newMergeTable(merges []merge) mergeTable {

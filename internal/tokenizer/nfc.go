@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -42,36 +41,40 @@ func toNFC(text string) string {
 
 // unboundedNFC decomposes, orders and composes with no limit on a run of marks.
 func unboundedNFC(text string) string {
-	type char struct {
-		text  string
-		class uint8
-	}
-	var chars []char
-	for _, r := range text {
-		for _, part := range norm.NFD.String(string(r)) {
-			chars = append(chars, char{string(part), norm.NFD.PropertiesString(string(part)).CCC()})
+	// A character is its combining class, its place and its rune, so that a plain sort is stable.
+	const classShift, placeShift = 56, 21
+	chars := make([]uint64, 0, utf8.RuneCountInString(text))
+	var scratch, pair []byte
+	for at, r := range text {
+		scratch = norm.NFD.AppendString(scratch[:0], text[at:at+utf8.RuneLen(r)])
+		for rest := scratch; len(rest) > 0; {
+			part, n := utf8.DecodeRune(rest)
+			chars = append(chars, uint64(norm.NFD.Properties(rest).CCC())<<classShift|uint64(len(chars))<<placeShift|uint64(part))
+			rest = rest[n:]
 		}
 	}
 	for end := 0; end < len(chars); end++ {
 		start := end
-		for end < len(chars) && chars[end].class != 0 {
+		for end < len(chars) && chars[end]>>classShift != 0 {
 			end++
 		}
-		slices.SortStableFunc(chars[start:end], func(a, b char) int { return cmp.Compare(a.class, b.class) })
+		slices.Sort(chars[start:end])
 	}
-	var kept []string
-	starter, lastClass := -1, uint8(0)
+	kept := make([]rune, 0, len(chars))
+	starter, lastClass := -1, uint64(0)
 	for _, c := range chars {
-		if starter >= 0 && (starter == len(kept)-1 || lastClass < c.class) {
-			if joined := norm.NFC.String(kept[starter] + c.text); utf8.RuneCountInString(joined) == 1 {
-				kept[starter] = joined
+		r, class := rune(c&(1<<placeShift-1)), c>>classShift
+		if starter >= 0 && (starter == len(kept)-1 || lastClass < class) {
+			pair = utf8.AppendRune(utf8.AppendRune(pair[:0], kept[starter]), r)
+			if scratch = norm.NFC.Append(scratch[:0], pair...); utf8.RuneCount(scratch) == 1 {
+				kept[starter], _ = utf8.DecodeRune(scratch)
 				continue
 			}
 		}
-		if lastClass = c.class; c.class == 0 {
+		if lastClass = class; class == 0 {
 			starter = len(kept)
 		}
-		kept = append(kept, c.text)
+		kept = append(kept, r)
 	}
-	return strings.Join(kept, "")
+	return string(kept)
 }

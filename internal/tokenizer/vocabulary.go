@@ -56,12 +56,17 @@ func newVocabulary(spec *Spec, decode unspell) (vocabulary, error) {
 		}
 		v.types[id], v.start[id+1] = uint8(kind), uint32(len(v.text))
 	}
+	// Hashing apart leaves a loop short enough for its cache misses to overlap.
+	hashes := make([]uint32, n)
+	for id := range hashes {
+		hashes[id] = v.hash(v.bytes(int32(id)))
+	}
 	// Normal tokens go first, so that they win over added ones of the same text.
 	for _, kind := range []int32{TypeNormal, TypeUserDefined} {
 		for id := range int32(n) {
 			if text := v.bytes(id); v.types[id] == uint8(kind) && len(text) > 0 {
-				if slot, tag := v.probe(text); *slot == 0 {
-					*slot = tag | uint32(id+1)
+				if slot := v.probe(text, hashes[id]); *slot == 0 {
+					*slot = hashes[id]&^indexIDMask | uint32(id+1)
 				}
 			}
 		}
@@ -77,14 +82,42 @@ func (v *vocabulary) bytes(id int32) []byte {
 	return v.text[v.start[id]:end:end]
 }
 
+// hash gives a place in the index in its low bits, and a tag in the others.
+func (v *vocabulary) hash(text []byte) uint32 { return uint32(maphash.Bytes(v.seed, text)) }
+
+func idIn(slot uint32) int32 { return int32(slot&indexIDMask) - 1 }
+
 // probe returns the slot that holds text, or the free one where it belongs.
-func (v *vocabulary) probe(text []byte) (slot *uint32, tag uint32) {
-	hash := maphash.Bytes(v.seed, text)
-	tag = uint32(hash>>32) &^ indexIDMask
-	for mask := uint64(len(v.index) - 1); ; hash++ {
-		slot = &v.index[hash&mask]
-		if *slot == 0 || *slot&^indexIDMask == tag && bytes.Equal(v.bytes(int32(*slot&indexIDMask)-1), text) {
-			return slot, tag
+func (v *vocabulary) probe(text []byte, hash uint32) *uint32 {
+	for at, mask := hash, uint32(len(v.index)-1); ; at++ {
+		slot := &v.index[at&mask]
+		if *slot == 0 || *slot^hash <= indexIDMask && bytes.Equal(v.bytes(idIn(*slot)), text) {
+			return slot
+		}
+	}
+}
+
+const findBatch = 384
+
+// findAll is find for up to findBatch texts. A lookup misses the cache three times, each waiting for the last,
+// so each step is first taken for all the texts, whose misses overlap.
+func (v *vocabulary) findAll(ids []int32, texts [][]byte) {
+	var hashes [findBatch]uint32
+	var guesses [findBatch][]byte
+	for i := range ids {
+		hashes[i] = v.hash(texts[i])
+	}
+	for i := range ids {
+		ids[i] = idIn(v.index[hashes[i]&uint32(len(v.index)-1)])
+	}
+	for i, id := range ids {
+		if id != None {
+			guesses[i] = v.bytes(id)
+		}
+	}
+	for i := range ids {
+		if !bytes.Equal(guesses[i], texts[i]) {
+			ids[i] = idIn(*v.probe(texts[i], hashes[i]))
 		}
 	}
 }
@@ -92,6 +125,5 @@ func (v *vocabulary) probe(text []byte) (slot *uint32, tag uint32) {
 // find returns the token for text, or None. It never returns a control token,
 // so no merge can make one out of plain text.
 func (v *vocabulary) find(text []byte) int32 {
-	slot, _ := v.probe(text)
-	return int32(*slot&indexIDMask) - 1
+	return idIn(*v.probe(text, v.hash(text)))
 }

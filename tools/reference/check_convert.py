@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import engines
+from large_specs import QWEN3_MOE, QWEN35_MOE
 from tiny_specs import SPECS
 
 MODELS = engines.REPOSITORY / "testdata" / "models"
@@ -21,7 +22,7 @@ def main() -> None:
     args = parser.parse_args()
     llama_cpp = engines.LlamaCpp(args.libllama, batch=512)
     errors = []
-    for spec in SPECS:
+    for spec in [*SPECS, QWEN3_MOE, QWEN35_MOE]:
         if spec.config.get("linear_key_head_dim") != spec.config.get("linear_value_head_dim"):
             print(f"{spec.name}: skipped, since llama.cpp needs key and value heads of one size")
             continue
