@@ -161,6 +161,9 @@ func (c *compiler) gatherCodes(op backend.Gather) {
 		c.quantise(in)
 	}
 	c.addCollective(s)
+	if slices.IsSortedFunc(slices.Concat(op.Columns...), func(a, b backend.Span) int { return a.From - b.From }) && total == out.width {
+		out.codes, s.unpack = w.buffer, nil // the parts arrive where they belong
+	}
 	c.useCodes(out)
 	if widths[own] > 0 {
 		c.useCodes(in)

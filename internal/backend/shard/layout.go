@@ -84,6 +84,9 @@ type grouping struct {
 func (g grouping) divide(ranks, turn int) (keys, heads layout) {
 	keys, heads = make(layout, ranks), make(layout, ranks)
 	sharers, group := max(ranks/g.keys, 1), g.heads/g.keys
+	if g.keys%ranks == 0 || ranks%g.keys == 0 {
+		turn = 0 // nothing to even out, and parts in the ranks' order are gathered without a copy
+	}
 	for team, own := range divide(g.keys, 1, ranks/sharers) {
 		for member, readers := range divide(group, 1, sharers) {
 			if own.From == own.To || readers.From == readers.To {
