@@ -40,6 +40,8 @@ func (a *analysis) ruleFor(op backend.Op) (rule, error) {
 		return a.delta(op), nil
 	case backend.NGram:
 		return a.ngram(op), nil
+	case backend.Mean:
+		return a.mean(op), nil
 	case backend.Norm:
 		if op.Streams > 1 {
 			return rule{}, nil
@@ -72,7 +74,7 @@ func (a *analysis) ruleFor(op backend.Op) (rule, error) {
 		return a.columnwise(op, 1, func(at site) backend.Op { return backend.Activate{In: at.in[0], Out: at.out} }), nil
 	case backend.Embed, backend.Experts:
 		return rule{}, nil // their results are whole, though the writer divides their weights
-	case backend.Pick, backend.Route, backend.Mix, backend.Hadamard, backend.Mean, backend.Affinity,
+	case backend.Pick, backend.Route, backend.Mix, backend.Hadamard, backend.Affinity,
 		backend.Shift, backend.Recall, backend.Concat, backend.Select, backend.DynamicConv:
 		return rule{}, nil
 	}
@@ -155,6 +157,17 @@ func (a *analysis) ngram(op backend.NGram) rule {
 		own.Out, own.Sizes, own.Offsets = at.out, take(op.Sizes, heads[at.rank], 1), take(op.Offsets, heads[at.rank], 1)
 		return own
 	}}
+}
+
+// mean reads the same columns of every stream, so that the mean is gathered instead of the product
+// that gates the streams, which is several times as wide.
+func (a *analysis) mean(op backend.Mean) rule {
+	width := a.plan.Widths[op.Out]
+	own, streams := layoutOf(divide(width, block, a.ranks)), make(layout, a.ranks)
+	for first := 0; first < a.plan.Widths[op.In]; first += width {
+		streams = streams.then(first, own)
+	}
+	return rule{natural: own, reads: fixed(streams), share: func(at site) backend.Op { return backend.Mean{In: at.in[0], Out: at.out} }}
 }
 
 func fixed(layouts ...layout) func(layout) []layout { return func(layout) []layout { return layouts } }
