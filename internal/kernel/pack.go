@@ -81,6 +81,34 @@ func putScale(dst []byte, channel int, src []byte) []byte {
 	return dst[2*layout.QuantPanel:]
 }
 
+// Sizes of a layout.Field of 4 and of 8 bits.
+const (
+	nibbleField = layout.QuantPanel / 2
+	byteField   = layout.QuantPanel
+)
+
+// putNibble leaves alone the channel that shares the byte, and returns what follows the field.
+func putNibble(field []byte, channel int, value byte) []byte {
+	at, bit := layout.Field{Bits: 4}.Place(channel)
+	field[at] = field[at]&^(15<<(bit&4)) | value&15<<(bit&4)
+	return field[nibbleField:]
+}
+
+func putByte(field []byte, channel int, value byte) []byte {
+	field[channel] = value
+	return field[byteField:]
+}
+
+func putHalfWord(field []byte, channel int, value uint16) []byte {
+	le.PutUint16(field[2*channel:], value)
+	return field[2*byteField:]
+}
+
+func putWord(plane []byte, channel int, value uint32) []byte {
+	le.PutUint32(plane[4*channel:], value)
+	return plane[layout.PlaneBytes:]
+}
+
 // putFactors returns the channel's place in the first plane of the block.
 func putFactors(block []byte, channel int, first, second byte) []byte {
 	block[channel], block[layout.QuantPanel+channel] = first, second

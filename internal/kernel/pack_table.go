@@ -1,41 +1,11 @@
 package kernel
 
 import (
-	"math"
-
 	"github.com/idem-llm/idem/internal/kernel/layout"
 	"github.com/idem-llm/idem/internal/quant"
 )
 
 // The packers of the types whose codes are looked up.
-
-// Sizes of a layout.Field of 4 and of 8 bits.
-const (
-	nibbleField = layout.QuantPanel / 2
-	byteField   = layout.QuantPanel
-)
-
-// putNibble leaves alone the channel that shares the byte, and returns what follows the field.
-func putNibble(field []byte, channel int, value byte) []byte {
-	at, bit := layout.Field{Bits: 4}.Place(channel)
-	field[at] = field[at]&^(15<<(bit&4)) | value&15<<(bit&4)
-	return field[nibbleField:]
-}
-
-func putByte(field []byte, channel int, value byte) []byte {
-	field[channel] = value
-	return field[byteField:]
-}
-
-func putHalfWord(field []byte, channel int, value uint16) []byte {
-	le.PutUint16(field[2*channel:], value)
-	return field[2*byteField:]
-}
-
-func putWord(plane []byte, channel int, value uint32) []byte {
-	le.PutUint32(plane[4*channel:], value)
-	return plane[layout.PlaneBytes:]
-}
 
 // signBits spreads the eight signs of a block's first two steps, and evenSignBits the seven that imply them.
 var (
@@ -126,54 +96,5 @@ func packIQ4XS(group []byte, c int, block []byte) {
 		dst = putByte(dst, c, byte(lows>>(4*n)&15)|byte(pairs>>(2*n)&3<<4)-32)
 		putPlanes(dst[4*c:], block[8+16*n:])
 		dst = dst[4*layout.PlaneBytes:]
-	}
-}
-
-func packMXFP4(group []byte, c int, block []byte) {
-	step := uint16(math.Float32bits(quant.MXFP4Step(block[0])) >> 16) // a power of two, which BF16 holds
-	putPlanes(putHalfWord(group, c, step)[4*c:], block[1:])
-}
-
-// nvfp4Scales has no sign, and 0 for NaN.
-var nvfp4Scales = tabulate(func(b uint32) byte { return byte(quant.Float32ToF16(quant.NVFP4Step(byte(b))/128) >> 7) })
-
-func packNVFP4(dst []byte, c int, block []byte) {
-	for n := range 2 {
-		planes := putFactors(dst, c, nvfp4Scales[block[2*n]], nvfp4Scales[block[2*n+1]])
-		first, second := le.Uint64(block[4+16*n:]), le.Uint64(block[12+16*n:])
-		putWords(planes, first&nibbles|second&nibbles<<4, first>>4&nibbles|second&^nibbles)
-		dst = dst[2*byteField+4*layout.PlaneBytes:]
-	}
-}
-
-// raisedFloats holds, for each number of octaves, the packed form of each E4M3 raised by as many.
-var raisedFloats = func() (tables [16][256]byte) {
-	for octaves := range tables {
-		tables[octaves] = tabulate(func(b uint32) byte {
-			raised := byte(quant.Float32ToF16(quant.E4M3ToFloat32(byte(b&0x7f))*float32(int(1)<<octaves)/256) >> 7)
-			return raised>>3<<4 | byte(b>>7<<3) | raised&7
-		})
-	}
-	return tables
-}()
-
-// packFP8 is explained with layout.FloatDigits.
-func packFP8(group []byte, c int, block []byte) {
-	const nan = 0x7f
-	src := (*[64]byte)(block[4:])
-	var largest uint32
-	for _, b := range src {
-		largest = max(largest, uint32(b&0x7f))
-	}
-	// A mantissa of all ones would become NaN at the top exponent, so that group stays an octave lower.
-	octaves := (nan - 1 - min(largest, nan-1)) / 8
-	scale := math.Float32frombits(le.Uint32(block)) / float32(int(1)<<octaves)
-	if largest == nan {
-		scale = float32(math.NaN())
-	}
-	dst, raised := putWord(group, c, math.Float32bits(scale)), &raisedFloats[octaves]
-	for at := 0; at < len(src); at += 4 {
-		b := (*[4]byte)(src[at:])
-		dst = putWord(dst, c, uint32(raised[b[0]])|uint32(raised[b[1]])<<8|uint32(raised[b[2]])<<16|uint32(raised[b[3]])<<24)
 	}
 }

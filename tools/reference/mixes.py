@@ -53,7 +53,7 @@ def main() -> None:
             ours, theirs = engines.idem(Path(file.name), tokens), llama_cpp(Path(file.name), tokens)
         noise, apart = divergence(reference, theirs), divergence(theirs, ours)
         ratio = divergence(reference, ours) / noise
-        print(f"{mix}: llama.cpp {noise:.4f}, idem {ratio:.3f} times that, apart {apart:.5f}; {dict(types)}", flush=True)
+        print(f"{mix}: llama.cpp {noise:.4f}, ratio {ratio:.3f}, apart {apart:.5f}; {dict(types)}", flush=True)
         if not (ratio <= LIMIT and apart < noise):
             failed.append(mix)
     if failed:

@@ -51,7 +51,7 @@ const (
 	FactorNone FactorFormat = iota
 	FactorInt8              // the scale's, then the minimum's or the second half's
 	FactorOdd               // nibbles s that stand for s + ½, both halves' in one Field
-	FactorE4M3              // without a sign, and 256 times too large
+	FactorE4M3              // unsigned floats that stand for a 256th of their value
 	// FactorPairs has a byte for each half, with the minimum's factor above the scale's. The scale's
 	// multiplies the levels, so the block still has one integer sum.
 	FactorPairs
