@@ -38,13 +38,6 @@ func (r *Region) Release(part []byte) {
 	}
 }
 
-// Expect asks the system to start reading a part of a mapped file, and does not wait for it.
-func Expect(part []byte) {
-	start := unsafe.Pointer(unsafe.SliceData(part))
-	before := int(uintptr(start) % uintptr(os.Getpagesize()))
-	readAhead(unsafe.Slice((*byte)(unsafe.Add(start, -before)), before+len(part)))
-}
-
 // Close frees the region. A nil region is already free.
 func (r *Region) Close() error {
 	if r == nil || r.whole == nil {

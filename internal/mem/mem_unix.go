@@ -17,6 +17,4 @@ func release(whole, part []byte) {
 	_ = unix.Madvise(part, unix.MADV_DONTNEED)
 }
 
-func readAhead(pages []byte) { _ = unix.Madvise(pages, unix.MADV_WILLNEED) }
-
 func free(b []byte) error { return unix.Munmap(b) }

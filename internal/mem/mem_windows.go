@@ -20,6 +20,4 @@ func release(_, part []byte) {
 	_, _ = windows.VirtualAlloc(address(part), uintptr(len(part)), windows.MEM_RESET, windows.PAGE_READWRITE)
 }
 
-func readAhead([]byte) {} // pages are read as they are touched
-
 func free(b []byte) error { return windows.VirtualFree(address(b), 0, windows.MEM_RELEASE) }

@@ -208,7 +208,7 @@ func TestOpsMatchFloat64(t *testing.T) {
 				for row := range tokens {
 					r := reference{plan, tokens, values, row, 1e-5}
 					want, got := r.compute(op), values[out][row]
-					var largest float64 = 0.5
+					largest := 0.5
 					for _, w := range want {
 						largest = max(largest, math.Abs(w))
 					}
