@@ -43,6 +43,9 @@ func compileWithin(t *testing.T, plan *backend.Plan, experts int64) backend.Prog
 }
 
 func TestCachedExpertsGiveTheSameBits(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the cache is the same code on every instruction set")
+	}
 	tokens := randomTokens(16, 100)
 	for _, name := range []string{"experts", "experts ragged", "experts mixed"} {
 		plan := largePlans()[name]

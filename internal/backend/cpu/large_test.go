@@ -13,6 +13,9 @@ import (
 
 func TestLargeFamiliesOpsKeepThePromise(t *testing.T) {
 	tokens := [][]int32{randomTokens(11, 130), randomTokens(12, 40), randomTokens(13, 9)}
+	if testing.Short() {
+		tokens = [][]int32{tokens[0][:24], tokens[2]}
+	}
 	available, _ := ISAs()
 	for name, plan := range largePlans() {
 		unfused := compileForTest(t, plan, Options{Threads: 1, Dump: func(int, int, []float32) {}})
