@@ -201,7 +201,7 @@ func (s *piecesStage) prepare() int {
 
 func (s *piecesStage) piece(row, piece int) []float32 {
 	place := s.places[row*s.pieces+piece]
-	return mem.As[float32](s.bytes[s.wire.offset(place.rank)+place.offset:])[:s.pieceWidth()]
+	return mem.As[float32](s.bytes[s.offset(place.rank)+place.offset:])[:s.pieceWidth()]
 }
 
 func (s *piecesStage) task(w *worker, row int) {
