@@ -31,8 +31,7 @@ func main() {
 	go func() {
 		<-signals
 		cancel()
-		for <-signals == syscall.SIGHUP { // one closed terminal sends two: the shell's and the kernel's
-		}
+		<-signals
 		os.Exit(exitInterrupted)
 	}()
 	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))

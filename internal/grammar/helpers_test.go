@@ -61,7 +61,7 @@ func matches(rule Rule, text string) bool {
 			return false
 		}
 	}
-	return m.state.canEnd
+	return m.CanEnd()
 }
 
 // feed passes a text through the masks, cut into tokens at random.
