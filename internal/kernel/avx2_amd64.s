@@ -18810,7 +18810,7 @@ loop2:
 	MOVQ SI, R9
 	PREFETCHT1 16384(SI)
 	PREFETCHT0 4096(SI)
-	ADDQ $64, SI
+	ADDQ $32, SI
 	PREFETCHT1 16384(SI)
 	PREFETCHT0 4096(SI)
 	PREFETCHT1 16448(SI)
@@ -18852,8 +18852,13 @@ loop2:
 	VPSHUFB Y5, Y10, Y5
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
-	VPMOVZXWD 0(R9), Y8
-	VPSLLD $16, Y8, Y8
+	VPMOVSXBD 0(R9), Y8
+	VPAND constants<>+992(SB), Y8, Y8
+	VPADDD constants<>+1024(SB), Y8, Y10
+	VPSUBD constants<>+1024(SB), Y8, Y8
+	VPSLLD $21, Y10, Y10
+	VPSLLD $23, Y8, Y8
+	VMAXPS Y10, Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -18929,8 +18934,13 @@ done3:
 	VPSHUFB Y5, Y10, Y5
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
-	VPMOVZXWD 16(R9), Y8
-	VPSLLD $16, Y8, Y8
+	VPMOVSXBD 8(R9), Y8
+	VPAND constants<>+992(SB), Y8, Y8
+	VPADDD constants<>+1024(SB), Y8, Y10
+	VPSUBD constants<>+1024(SB), Y8, Y8
+	VPSLLD $21, Y10, Y10
+	VPSLLD $23, Y8, Y8
+	VMAXPS Y10, Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -19002,8 +19012,13 @@ done4:
 	VPSHUFB Y5, Y10, Y5
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
-	VPMOVZXWD 32(R9), Y8
-	VPSLLD $16, Y8, Y8
+	VPMOVSXBD 16(R9), Y8
+	VPAND constants<>+992(SB), Y8, Y8
+	VPADDD constants<>+1024(SB), Y8, Y10
+	VPSUBD constants<>+1024(SB), Y8, Y8
+	VPSLLD $21, Y10, Y10
+	VPSLLD $23, Y8, Y8
+	VMAXPS Y10, Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -19075,8 +19090,13 @@ done5:
 	VPSHUFB Y5, Y10, Y5
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
-	VPMOVZXWD 48(R9), Y8
-	VPSLLD $16, Y8, Y8
+	VPMOVSXBD 24(R9), Y8
+	VPAND constants<>+992(SB), Y8, Y8
+	VPADDD constants<>+1024(SB), Y8, Y10
+	VPSUBD constants<>+1024(SB), Y8, Y8
+	VPSLLD $21, Y10, Y10
+	VPSLLD $23, Y8, Y8
+	VMAXPS Y10, Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -19207,7 +19227,7 @@ loop3:
 	VPSRLD $4, Y3, Y7
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+992(SB), Y10
+	VMOVUPS constants<>+1056(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -19216,7 +19236,7 @@ loop3:
 	VPSHUFB Y5, Y10, Y5
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
-	VMOVUPS constants<>+1024(SB), Y8
+	VMOVUPS constants<>+1088(SB), Y8
 	VMOVUPS Y8, Y9
 	VPMOVZXBW 0(SI), X10
 	VPSLLW $7, X10, X10
@@ -19297,7 +19317,7 @@ done4:
 	VPSRLD $4, Y3, Y7
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+992(SB), Y10
+	VMOVUPS constants<>+1056(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -19306,7 +19326,7 @@ done4:
 	VPSHUFB Y5, Y10, Y5
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
-	VMOVUPS constants<>+1024(SB), Y8
+	VMOVUPS constants<>+1088(SB), Y8
 	VMOVUPS Y8, Y9
 	VPMOVZXBW 8(SI), X10
 	VPSLLW $7, X10, X10
@@ -19383,7 +19403,7 @@ done5:
 	VPSRLD $4, Y3, Y7
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+992(SB), Y10
+	VMOVUPS constants<>+1056(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -19392,7 +19412,7 @@ done5:
 	VPSHUFB Y5, Y10, Y5
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
-	VMOVUPS constants<>+1024(SB), Y8
+	VMOVUPS constants<>+1088(SB), Y8
 	VMOVUPS Y8, Y9
 	VPMOVZXBW 16(SI), X10
 	VPSLLW $7, X10, X10
@@ -19469,7 +19489,7 @@ done6:
 	VPSRLD $4, Y3, Y7
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+992(SB), Y10
+	VMOVUPS constants<>+1056(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -19478,7 +19498,7 @@ done6:
 	VPSHUFB Y5, Y10, Y5
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
-	VMOVUPS constants<>+1024(SB), Y8
+	VMOVUPS constants<>+1088(SB), Y8
 	VMOVUPS Y8, Y9
 	VPMOVZXBW 24(SI), X10
 	VPSLLW $7, X10, X10
@@ -19630,21 +19650,21 @@ loop3:
 	PREFETCHT0 4992(SI)
 	PREFETCHT1 17344(SI)
 	PREFETCHT0 5056(SI)
-	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+1120(SB), Y8
 	VMOVUPS 0(SI), Y0
 	VPSRLD $4, Y0, Y10
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y0, Y8, Y0
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y0, Y11
+	VPAND constants<>+1184(SB), Y0, Y11
 	VPXOR Y11, Y0, Y0
 	VPMADDUBSW Y0, Y10, Y0
-	VPMULHRSW constants<>+1152(SB), Y0, Y0
+	VPMULHRSW constants<>+1216(SB), Y0, Y0
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y0, Y0
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y0, Y0
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y0, Y0
 	VMOVUPS 128(SI), Y1
@@ -19652,15 +19672,15 @@ loop3:
 	VPAND constants<>+640(SB), Y1, Y1
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y1, Y8, Y1
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y1, Y11
+	VPAND constants<>+1184(SB), Y1, Y11
 	VPXOR Y11, Y1, Y1
 	VPMADDUBSW Y1, Y10, Y1
-	VPMULHRSW constants<>+1152(SB), Y1, Y1
+	VPMULHRSW constants<>+1216(SB), Y1, Y1
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y1, Y1
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y1, Y1
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y1, Y1
 	VMOVUPS 256(SI), Y2
@@ -19668,15 +19688,15 @@ loop3:
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y2, Y8, Y2
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y2, Y11
+	VPAND constants<>+1184(SB), Y2, Y11
 	VPXOR Y11, Y2, Y2
 	VPMADDUBSW Y2, Y10, Y2
-	VPMULHRSW constants<>+1152(SB), Y2, Y2
+	VPMULHRSW constants<>+1216(SB), Y2, Y2
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y2, Y2
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y2, Y2
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y2, Y2
 	VMOVUPS 384(SI), Y3
@@ -19684,15 +19704,15 @@ loop3:
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y3, Y8, Y3
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y3, Y11
+	VPAND constants<>+1184(SB), Y3, Y11
 	VPXOR Y11, Y3, Y3
 	VPMADDUBSW Y3, Y10, Y3
-	VPMULHRSW constants<>+1152(SB), Y3, Y3
+	VPMULHRSW constants<>+1216(SB), Y3, Y3
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y3, Y3
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y3, Y3
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y3, Y3
 	VMOVUPS 512(SI), Y4
@@ -19700,15 +19720,15 @@ loop3:
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y4, Y8, Y4
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y4, Y11
+	VPAND constants<>+1184(SB), Y4, Y11
 	VPXOR Y11, Y4, Y4
 	VPMADDUBSW Y4, Y10, Y4
-	VPMULHRSW constants<>+1152(SB), Y4, Y4
+	VPMULHRSW constants<>+1216(SB), Y4, Y4
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y4, Y4
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y4, Y4
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y4, Y4
 	VMOVUPS 640(SI), Y5
@@ -19716,15 +19736,15 @@ loop3:
 	VPAND constants<>+640(SB), Y5, Y5
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y5, Y8, Y5
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y5, Y11
+	VPAND constants<>+1184(SB), Y5, Y11
 	VPXOR Y11, Y5, Y5
 	VPMADDUBSW Y5, Y10, Y5
-	VPMULHRSW constants<>+1152(SB), Y5, Y5
+	VPMULHRSW constants<>+1216(SB), Y5, Y5
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y5, Y5
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y5, Y5
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y5, Y5
 	VMOVUPS 768(SI), Y6
@@ -19732,15 +19752,15 @@ loop3:
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y6, Y8, Y6
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y6, Y11
+	VPAND constants<>+1184(SB), Y6, Y11
 	VPXOR Y11, Y6, Y6
 	VPMADDUBSW Y6, Y10, Y6
-	VPMULHRSW constants<>+1152(SB), Y6, Y6
+	VPMULHRSW constants<>+1216(SB), Y6, Y6
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y6, Y6
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y6, Y6
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y6, Y6
 	VMOVUPS 896(SI), Y7
@@ -19748,19 +19768,19 @@ loop3:
 	VPAND constants<>+640(SB), Y7, Y7
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y7, Y8, Y7
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y7, Y11
+	VPAND constants<>+1184(SB), Y7, Y11
 	VPXOR Y11, Y7, Y7
 	VPMADDUBSW Y7, Y10, Y7
-	VPMULHRSW constants<>+1152(SB), Y7, Y7
+	VPMULHRSW constants<>+1216(SB), Y7, Y7
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y7, Y7
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y7, Y7
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y7, Y7
 	VMOVUPS 0(R9), Y8
-	VMULPS constants<>+1216(SB), Y8, Y8
+	VMULPS constants<>+1280(SB), Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -19833,19 +19853,19 @@ loop4:
 	JGE loop4
 
 done4:
-	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+1120(SB), Y8
 	VMOVUPS 0(SI), Y0
 	VPSRLD $4, Y0, Y10
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y0, Y8, Y0
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y0, Y11
+	VPAND constants<>+1184(SB), Y0, Y11
 	VPXOR Y11, Y0, Y0
 	VPMADDUBSW Y0, Y10, Y0
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y0, Y0
+	VPAND constants<>+1248(SB), Y0, Y0
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y0, Y0
 	VMOVUPS 128(SI), Y1
@@ -19853,13 +19873,13 @@ done4:
 	VPAND constants<>+640(SB), Y1, Y1
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y1, Y8, Y1
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y1, Y11
+	VPAND constants<>+1184(SB), Y1, Y11
 	VPXOR Y11, Y1, Y1
 	VPMADDUBSW Y1, Y10, Y1
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y1, Y1
+	VPAND constants<>+1248(SB), Y1, Y1
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y1, Y1
 	VMOVUPS 256(SI), Y2
@@ -19867,13 +19887,13 @@ done4:
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y2, Y8, Y2
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y2, Y11
+	VPAND constants<>+1184(SB), Y2, Y11
 	VPXOR Y11, Y2, Y2
 	VPMADDUBSW Y2, Y10, Y2
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y2, Y2
+	VPAND constants<>+1248(SB), Y2, Y2
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y2, Y2
 	VMOVUPS 384(SI), Y3
@@ -19881,13 +19901,13 @@ done4:
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y3, Y8, Y3
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y3, Y11
+	VPAND constants<>+1184(SB), Y3, Y11
 	VPXOR Y11, Y3, Y3
 	VPMADDUBSW Y3, Y10, Y3
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y3, Y3
+	VPAND constants<>+1248(SB), Y3, Y3
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y3, Y3
 	VMOVUPS 512(SI), Y4
@@ -19895,13 +19915,13 @@ done4:
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y4, Y8, Y4
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y4, Y11
+	VPAND constants<>+1184(SB), Y4, Y11
 	VPXOR Y11, Y4, Y4
 	VPMADDUBSW Y4, Y10, Y4
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y4, Y4
+	VPAND constants<>+1248(SB), Y4, Y4
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y4, Y4
 	VMOVUPS 640(SI), Y5
@@ -19909,13 +19929,13 @@ done4:
 	VPAND constants<>+640(SB), Y5, Y5
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y5, Y8, Y5
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y5, Y11
+	VPAND constants<>+1184(SB), Y5, Y11
 	VPXOR Y11, Y5, Y5
 	VPMADDUBSW Y5, Y10, Y5
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y5, Y5
+	VPAND constants<>+1248(SB), Y5, Y5
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y5, Y5
 	VMOVUPS 768(SI), Y6
@@ -19923,13 +19943,13 @@ done4:
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y6, Y8, Y6
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y6, Y11
+	VPAND constants<>+1184(SB), Y6, Y11
 	VPXOR Y11, Y6, Y6
 	VPMADDUBSW Y6, Y10, Y6
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y6, Y6
+	VPAND constants<>+1248(SB), Y6, Y6
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y6, Y6
 	VMOVUPS 896(SI), Y7
@@ -19937,17 +19957,17 @@ done4:
 	VPAND constants<>+640(SB), Y7, Y7
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y7, Y8, Y7
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y7, Y11
+	VPAND constants<>+1184(SB), Y7, Y11
 	VPXOR Y11, Y7, Y7
 	VPMADDUBSW Y7, Y10, Y7
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y7, Y7
+	VPAND constants<>+1248(SB), Y7, Y7
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y7, Y7
 	VMOVUPS 0(R9), Y8
-	VMULPS constants<>+1280(SB), Y8, Y8
+	VMULPS constants<>+1344(SB), Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -20016,21 +20036,21 @@ loop5:
 	JGE loop5
 
 done5:
-	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+1120(SB), Y8
 	VMOVUPS 32(SI), Y0
 	VPSRLD $4, Y0, Y10
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y0, Y8, Y0
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y0, Y11
+	VPAND constants<>+1184(SB), Y0, Y11
 	VPXOR Y11, Y0, Y0
 	VPMADDUBSW Y0, Y10, Y0
-	VPMULHRSW constants<>+1152(SB), Y0, Y0
+	VPMULHRSW constants<>+1216(SB), Y0, Y0
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y0, Y0
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y0, Y0
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y0, Y0
 	VMOVUPS 160(SI), Y1
@@ -20038,15 +20058,15 @@ done5:
 	VPAND constants<>+640(SB), Y1, Y1
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y1, Y8, Y1
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y1, Y11
+	VPAND constants<>+1184(SB), Y1, Y11
 	VPXOR Y11, Y1, Y1
 	VPMADDUBSW Y1, Y10, Y1
-	VPMULHRSW constants<>+1152(SB), Y1, Y1
+	VPMULHRSW constants<>+1216(SB), Y1, Y1
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y1, Y1
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y1, Y1
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y1, Y1
 	VMOVUPS 288(SI), Y2
@@ -20054,15 +20074,15 @@ done5:
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y2, Y8, Y2
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y2, Y11
+	VPAND constants<>+1184(SB), Y2, Y11
 	VPXOR Y11, Y2, Y2
 	VPMADDUBSW Y2, Y10, Y2
-	VPMULHRSW constants<>+1152(SB), Y2, Y2
+	VPMULHRSW constants<>+1216(SB), Y2, Y2
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y2, Y2
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y2, Y2
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y2, Y2
 	VMOVUPS 416(SI), Y3
@@ -20070,15 +20090,15 @@ done5:
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y3, Y8, Y3
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y3, Y11
+	VPAND constants<>+1184(SB), Y3, Y11
 	VPXOR Y11, Y3, Y3
 	VPMADDUBSW Y3, Y10, Y3
-	VPMULHRSW constants<>+1152(SB), Y3, Y3
+	VPMULHRSW constants<>+1216(SB), Y3, Y3
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y3, Y3
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y3, Y3
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y3, Y3
 	VMOVUPS 544(SI), Y4
@@ -20086,15 +20106,15 @@ done5:
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y4, Y8, Y4
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y4, Y11
+	VPAND constants<>+1184(SB), Y4, Y11
 	VPXOR Y11, Y4, Y4
 	VPMADDUBSW Y4, Y10, Y4
-	VPMULHRSW constants<>+1152(SB), Y4, Y4
+	VPMULHRSW constants<>+1216(SB), Y4, Y4
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y4, Y4
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y4, Y4
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y4, Y4
 	VMOVUPS 672(SI), Y5
@@ -20102,15 +20122,15 @@ done5:
 	VPAND constants<>+640(SB), Y5, Y5
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y5, Y8, Y5
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y5, Y11
+	VPAND constants<>+1184(SB), Y5, Y11
 	VPXOR Y11, Y5, Y5
 	VPMADDUBSW Y5, Y10, Y5
-	VPMULHRSW constants<>+1152(SB), Y5, Y5
+	VPMULHRSW constants<>+1216(SB), Y5, Y5
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y5, Y5
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y5, Y5
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y5, Y5
 	VMOVUPS 800(SI), Y6
@@ -20118,15 +20138,15 @@ done5:
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y6, Y8, Y6
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y6, Y11
+	VPAND constants<>+1184(SB), Y6, Y11
 	VPXOR Y11, Y6, Y6
 	VPMADDUBSW Y6, Y10, Y6
-	VPMULHRSW constants<>+1152(SB), Y6, Y6
+	VPMULHRSW constants<>+1216(SB), Y6, Y6
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y6, Y6
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y6, Y6
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y6, Y6
 	VMOVUPS 928(SI), Y7
@@ -20134,19 +20154,19 @@ done5:
 	VPAND constants<>+640(SB), Y7, Y7
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y7, Y8, Y7
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y7, Y11
+	VPAND constants<>+1184(SB), Y7, Y11
 	VPXOR Y11, Y7, Y7
 	VPMADDUBSW Y7, Y10, Y7
-	VPMULHRSW constants<>+1152(SB), Y7, Y7
+	VPMULHRSW constants<>+1216(SB), Y7, Y7
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y7, Y7
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y7, Y7
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y7, Y7
 	VMOVUPS 32(R9), Y8
-	VMULPS constants<>+1216(SB), Y8, Y8
+	VMULPS constants<>+1280(SB), Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -20215,19 +20235,19 @@ loop6:
 	JGE loop6
 
 done6:
-	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+1120(SB), Y8
 	VMOVUPS 32(SI), Y0
 	VPSRLD $4, Y0, Y10
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y0, Y8, Y0
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y0, Y11
+	VPAND constants<>+1184(SB), Y0, Y11
 	VPXOR Y11, Y0, Y0
 	VPMADDUBSW Y0, Y10, Y0
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y0, Y0
+	VPAND constants<>+1248(SB), Y0, Y0
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y0, Y0
 	VMOVUPS 160(SI), Y1
@@ -20235,13 +20255,13 @@ done6:
 	VPAND constants<>+640(SB), Y1, Y1
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y1, Y8, Y1
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y1, Y11
+	VPAND constants<>+1184(SB), Y1, Y11
 	VPXOR Y11, Y1, Y1
 	VPMADDUBSW Y1, Y10, Y1
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y1, Y1
+	VPAND constants<>+1248(SB), Y1, Y1
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y1, Y1
 	VMOVUPS 288(SI), Y2
@@ -20249,13 +20269,13 @@ done6:
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y2, Y8, Y2
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y2, Y11
+	VPAND constants<>+1184(SB), Y2, Y11
 	VPXOR Y11, Y2, Y2
 	VPMADDUBSW Y2, Y10, Y2
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y2, Y2
+	VPAND constants<>+1248(SB), Y2, Y2
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y2, Y2
 	VMOVUPS 416(SI), Y3
@@ -20263,13 +20283,13 @@ done6:
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y3, Y8, Y3
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y3, Y11
+	VPAND constants<>+1184(SB), Y3, Y11
 	VPXOR Y11, Y3, Y3
 	VPMADDUBSW Y3, Y10, Y3
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y3, Y3
+	VPAND constants<>+1248(SB), Y3, Y3
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y3, Y3
 	VMOVUPS 544(SI), Y4
@@ -20277,13 +20297,13 @@ done6:
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y4, Y8, Y4
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y4, Y11
+	VPAND constants<>+1184(SB), Y4, Y11
 	VPXOR Y11, Y4, Y4
 	VPMADDUBSW Y4, Y10, Y4
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y4, Y4
+	VPAND constants<>+1248(SB), Y4, Y4
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y4, Y4
 	VMOVUPS 672(SI), Y5
@@ -20291,13 +20311,13 @@ done6:
 	VPAND constants<>+640(SB), Y5, Y5
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y5, Y8, Y5
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y5, Y11
+	VPAND constants<>+1184(SB), Y5, Y11
 	VPXOR Y11, Y5, Y5
 	VPMADDUBSW Y5, Y10, Y5
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y5, Y5
+	VPAND constants<>+1248(SB), Y5, Y5
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y5, Y5
 	VMOVUPS 800(SI), Y6
@@ -20305,13 +20325,13 @@ done6:
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y6, Y8, Y6
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y6, Y11
+	VPAND constants<>+1184(SB), Y6, Y11
 	VPXOR Y11, Y6, Y6
 	VPMADDUBSW Y6, Y10, Y6
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y6, Y6
+	VPAND constants<>+1248(SB), Y6, Y6
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y6, Y6
 	VMOVUPS 928(SI), Y7
@@ -20319,17 +20339,17 @@ done6:
 	VPAND constants<>+640(SB), Y7, Y7
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y7, Y8, Y7
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y7, Y11
+	VPAND constants<>+1184(SB), Y7, Y11
 	VPXOR Y11, Y7, Y7
 	VPMADDUBSW Y7, Y10, Y7
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y7, Y7
+	VPAND constants<>+1248(SB), Y7, Y7
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y7, Y7
 	VMOVUPS 32(R9), Y8
-	VMULPS constants<>+1280(SB), Y8, Y8
+	VMULPS constants<>+1344(SB), Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -20398,21 +20418,21 @@ loop7:
 	JGE loop7
 
 done7:
-	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+1120(SB), Y8
 	VMOVUPS 64(SI), Y0
 	VPSRLD $4, Y0, Y10
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y0, Y8, Y0
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y0, Y11
+	VPAND constants<>+1184(SB), Y0, Y11
 	VPXOR Y11, Y0, Y0
 	VPMADDUBSW Y0, Y10, Y0
-	VPMULHRSW constants<>+1152(SB), Y0, Y0
+	VPMULHRSW constants<>+1216(SB), Y0, Y0
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y0, Y0
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y0, Y0
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y0, Y0
 	VMOVUPS 192(SI), Y1
@@ -20420,15 +20440,15 @@ done7:
 	VPAND constants<>+640(SB), Y1, Y1
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y1, Y8, Y1
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y1, Y11
+	VPAND constants<>+1184(SB), Y1, Y11
 	VPXOR Y11, Y1, Y1
 	VPMADDUBSW Y1, Y10, Y1
-	VPMULHRSW constants<>+1152(SB), Y1, Y1
+	VPMULHRSW constants<>+1216(SB), Y1, Y1
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y1, Y1
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y1, Y1
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y1, Y1
 	VMOVUPS 320(SI), Y2
@@ -20436,15 +20456,15 @@ done7:
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y2, Y8, Y2
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y2, Y11
+	VPAND constants<>+1184(SB), Y2, Y11
 	VPXOR Y11, Y2, Y2
 	VPMADDUBSW Y2, Y10, Y2
-	VPMULHRSW constants<>+1152(SB), Y2, Y2
+	VPMULHRSW constants<>+1216(SB), Y2, Y2
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y2, Y2
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y2, Y2
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y2, Y2
 	VMOVUPS 448(SI), Y3
@@ -20452,15 +20472,15 @@ done7:
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y3, Y8, Y3
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y3, Y11
+	VPAND constants<>+1184(SB), Y3, Y11
 	VPXOR Y11, Y3, Y3
 	VPMADDUBSW Y3, Y10, Y3
-	VPMULHRSW constants<>+1152(SB), Y3, Y3
+	VPMULHRSW constants<>+1216(SB), Y3, Y3
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y3, Y3
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y3, Y3
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y3, Y3
 	VMOVUPS 576(SI), Y4
@@ -20468,15 +20488,15 @@ done7:
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y4, Y8, Y4
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y4, Y11
+	VPAND constants<>+1184(SB), Y4, Y11
 	VPXOR Y11, Y4, Y4
 	VPMADDUBSW Y4, Y10, Y4
-	VPMULHRSW constants<>+1152(SB), Y4, Y4
+	VPMULHRSW constants<>+1216(SB), Y4, Y4
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y4, Y4
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y4, Y4
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y4, Y4
 	VMOVUPS 704(SI), Y5
@@ -20484,15 +20504,15 @@ done7:
 	VPAND constants<>+640(SB), Y5, Y5
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y5, Y8, Y5
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y5, Y11
+	VPAND constants<>+1184(SB), Y5, Y11
 	VPXOR Y11, Y5, Y5
 	VPMADDUBSW Y5, Y10, Y5
-	VPMULHRSW constants<>+1152(SB), Y5, Y5
+	VPMULHRSW constants<>+1216(SB), Y5, Y5
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y5, Y5
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y5, Y5
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y5, Y5
 	VMOVUPS 832(SI), Y6
@@ -20500,15 +20520,15 @@ done7:
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y6, Y8, Y6
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y6, Y11
+	VPAND constants<>+1184(SB), Y6, Y11
 	VPXOR Y11, Y6, Y6
 	VPMADDUBSW Y6, Y10, Y6
-	VPMULHRSW constants<>+1152(SB), Y6, Y6
+	VPMULHRSW constants<>+1216(SB), Y6, Y6
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y6, Y6
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y6, Y6
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y6, Y6
 	VMOVUPS 960(SI), Y7
@@ -20516,19 +20536,19 @@ done7:
 	VPAND constants<>+640(SB), Y7, Y7
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y7, Y8, Y7
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y7, Y11
+	VPAND constants<>+1184(SB), Y7, Y11
 	VPXOR Y11, Y7, Y7
 	VPMADDUBSW Y7, Y10, Y7
-	VPMULHRSW constants<>+1152(SB), Y7, Y7
+	VPMULHRSW constants<>+1216(SB), Y7, Y7
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y7, Y7
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y7, Y7
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y7, Y7
 	VMOVUPS 64(R9), Y8
-	VMULPS constants<>+1216(SB), Y8, Y8
+	VMULPS constants<>+1280(SB), Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -20597,19 +20617,19 @@ loop8:
 	JGE loop8
 
 done8:
-	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+1120(SB), Y8
 	VMOVUPS 64(SI), Y0
 	VPSRLD $4, Y0, Y10
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y0, Y8, Y0
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y0, Y11
+	VPAND constants<>+1184(SB), Y0, Y11
 	VPXOR Y11, Y0, Y0
 	VPMADDUBSW Y0, Y10, Y0
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y0, Y0
+	VPAND constants<>+1248(SB), Y0, Y0
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y0, Y0
 	VMOVUPS 192(SI), Y1
@@ -20617,13 +20637,13 @@ done8:
 	VPAND constants<>+640(SB), Y1, Y1
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y1, Y8, Y1
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y1, Y11
+	VPAND constants<>+1184(SB), Y1, Y11
 	VPXOR Y11, Y1, Y1
 	VPMADDUBSW Y1, Y10, Y1
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y1, Y1
+	VPAND constants<>+1248(SB), Y1, Y1
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y1, Y1
 	VMOVUPS 320(SI), Y2
@@ -20631,13 +20651,13 @@ done8:
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y2, Y8, Y2
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y2, Y11
+	VPAND constants<>+1184(SB), Y2, Y11
 	VPXOR Y11, Y2, Y2
 	VPMADDUBSW Y2, Y10, Y2
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y2, Y2
+	VPAND constants<>+1248(SB), Y2, Y2
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y2, Y2
 	VMOVUPS 448(SI), Y3
@@ -20645,13 +20665,13 @@ done8:
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y3, Y8, Y3
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y3, Y11
+	VPAND constants<>+1184(SB), Y3, Y11
 	VPXOR Y11, Y3, Y3
 	VPMADDUBSW Y3, Y10, Y3
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y3, Y3
+	VPAND constants<>+1248(SB), Y3, Y3
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y3, Y3
 	VMOVUPS 576(SI), Y4
@@ -20659,13 +20679,13 @@ done8:
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y4, Y8, Y4
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y4, Y11
+	VPAND constants<>+1184(SB), Y4, Y11
 	VPXOR Y11, Y4, Y4
 	VPMADDUBSW Y4, Y10, Y4
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y4, Y4
+	VPAND constants<>+1248(SB), Y4, Y4
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y4, Y4
 	VMOVUPS 704(SI), Y5
@@ -20673,13 +20693,13 @@ done8:
 	VPAND constants<>+640(SB), Y5, Y5
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y5, Y8, Y5
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y5, Y11
+	VPAND constants<>+1184(SB), Y5, Y11
 	VPXOR Y11, Y5, Y5
 	VPMADDUBSW Y5, Y10, Y5
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y5, Y5
+	VPAND constants<>+1248(SB), Y5, Y5
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y5, Y5
 	VMOVUPS 832(SI), Y6
@@ -20687,13 +20707,13 @@ done8:
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y6, Y8, Y6
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y6, Y11
+	VPAND constants<>+1184(SB), Y6, Y11
 	VPXOR Y11, Y6, Y6
 	VPMADDUBSW Y6, Y10, Y6
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y6, Y6
+	VPAND constants<>+1248(SB), Y6, Y6
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y6, Y6
 	VMOVUPS 960(SI), Y7
@@ -20701,17 +20721,17 @@ done8:
 	VPAND constants<>+640(SB), Y7, Y7
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y7, Y8, Y7
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y7, Y11
+	VPAND constants<>+1184(SB), Y7, Y11
 	VPXOR Y11, Y7, Y7
 	VPMADDUBSW Y7, Y10, Y7
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y7, Y7
+	VPAND constants<>+1248(SB), Y7, Y7
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y7, Y7
 	VMOVUPS 64(R9), Y8
-	VMULPS constants<>+1280(SB), Y8, Y8
+	VMULPS constants<>+1344(SB), Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -20780,21 +20800,21 @@ loop9:
 	JGE loop9
 
 done9:
-	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+1120(SB), Y8
 	VMOVUPS 96(SI), Y0
 	VPSRLD $4, Y0, Y10
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y0, Y8, Y0
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y0, Y11
+	VPAND constants<>+1184(SB), Y0, Y11
 	VPXOR Y11, Y0, Y0
 	VPMADDUBSW Y0, Y10, Y0
-	VPMULHRSW constants<>+1152(SB), Y0, Y0
+	VPMULHRSW constants<>+1216(SB), Y0, Y0
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y0, Y0
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y0, Y0
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y0, Y0
 	VMOVUPS 224(SI), Y1
@@ -20802,15 +20822,15 @@ done9:
 	VPAND constants<>+640(SB), Y1, Y1
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y1, Y8, Y1
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y1, Y11
+	VPAND constants<>+1184(SB), Y1, Y11
 	VPXOR Y11, Y1, Y1
 	VPMADDUBSW Y1, Y10, Y1
-	VPMULHRSW constants<>+1152(SB), Y1, Y1
+	VPMULHRSW constants<>+1216(SB), Y1, Y1
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y1, Y1
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y1, Y1
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y1, Y1
 	VMOVUPS 352(SI), Y2
@@ -20818,15 +20838,15 @@ done9:
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y2, Y8, Y2
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y2, Y11
+	VPAND constants<>+1184(SB), Y2, Y11
 	VPXOR Y11, Y2, Y2
 	VPMADDUBSW Y2, Y10, Y2
-	VPMULHRSW constants<>+1152(SB), Y2, Y2
+	VPMULHRSW constants<>+1216(SB), Y2, Y2
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y2, Y2
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y2, Y2
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y2, Y2
 	VMOVUPS 480(SI), Y3
@@ -20834,15 +20854,15 @@ done9:
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y3, Y8, Y3
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y3, Y11
+	VPAND constants<>+1184(SB), Y3, Y11
 	VPXOR Y11, Y3, Y3
 	VPMADDUBSW Y3, Y10, Y3
-	VPMULHRSW constants<>+1152(SB), Y3, Y3
+	VPMULHRSW constants<>+1216(SB), Y3, Y3
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y3, Y3
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y3, Y3
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y3, Y3
 	VMOVUPS 608(SI), Y4
@@ -20850,15 +20870,15 @@ done9:
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y4, Y8, Y4
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y4, Y11
+	VPAND constants<>+1184(SB), Y4, Y11
 	VPXOR Y11, Y4, Y4
 	VPMADDUBSW Y4, Y10, Y4
-	VPMULHRSW constants<>+1152(SB), Y4, Y4
+	VPMULHRSW constants<>+1216(SB), Y4, Y4
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y4, Y4
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y4, Y4
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y4, Y4
 	VMOVUPS 736(SI), Y5
@@ -20866,15 +20886,15 @@ done9:
 	VPAND constants<>+640(SB), Y5, Y5
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y5, Y8, Y5
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y5, Y11
+	VPAND constants<>+1184(SB), Y5, Y11
 	VPXOR Y11, Y5, Y5
 	VPMADDUBSW Y5, Y10, Y5
-	VPMULHRSW constants<>+1152(SB), Y5, Y5
+	VPMULHRSW constants<>+1216(SB), Y5, Y5
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y5, Y5
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y5, Y5
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y5, Y5
 	VMOVUPS 864(SI), Y6
@@ -20882,15 +20902,15 @@ done9:
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y6, Y8, Y6
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y6, Y11
+	VPAND constants<>+1184(SB), Y6, Y11
 	VPXOR Y11, Y6, Y6
 	VPMADDUBSW Y6, Y10, Y6
-	VPMULHRSW constants<>+1152(SB), Y6, Y6
+	VPMULHRSW constants<>+1216(SB), Y6, Y6
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y6, Y6
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y6, Y6
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y6, Y6
 	VMOVUPS 992(SI), Y7
@@ -20898,19 +20918,19 @@ done9:
 	VPAND constants<>+640(SB), Y7, Y7
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y7, Y8, Y7
-	VMOVUPS constants<>+1088(SB), Y11
+	VMOVUPS constants<>+1152(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y7, Y11
+	VPAND constants<>+1184(SB), Y7, Y11
 	VPXOR Y11, Y7, Y7
 	VPMADDUBSW Y7, Y10, Y7
-	VPMULHRSW constants<>+1152(SB), Y7, Y7
+	VPMULHRSW constants<>+1216(SB), Y7, Y7
 	VPMADDUBSW Y11, Y10, Y11
-	VPMULHRSW constants<>+1152(SB), Y11, Y11
-	VPAND constants<>+1184(SB), Y7, Y7
+	VPMULHRSW constants<>+1216(SB), Y11, Y11
+	VPAND constants<>+1248(SB), Y7, Y7
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y7, Y7
 	VMOVUPS 96(R9), Y8
-	VMULPS constants<>+1216(SB), Y8, Y8
+	VMULPS constants<>+1280(SB), Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -20979,19 +20999,19 @@ loop10:
 	JGE loop10
 
 done10:
-	VMOVUPS constants<>+1056(SB), Y8
+	VMOVUPS constants<>+1120(SB), Y8
 	VMOVUPS 96(SI), Y0
 	VPSRLD $4, Y0, Y10
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y0, Y8, Y0
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y0, Y11
+	VPAND constants<>+1184(SB), Y0, Y11
 	VPXOR Y11, Y0, Y0
 	VPMADDUBSW Y0, Y10, Y0
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y0, Y0
+	VPAND constants<>+1248(SB), Y0, Y0
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y0, Y0
 	VMOVUPS 224(SI), Y1
@@ -20999,13 +21019,13 @@ done10:
 	VPAND constants<>+640(SB), Y1, Y1
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y1, Y8, Y1
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y1, Y11
+	VPAND constants<>+1184(SB), Y1, Y11
 	VPXOR Y11, Y1, Y1
 	VPMADDUBSW Y1, Y10, Y1
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y1, Y1
+	VPAND constants<>+1248(SB), Y1, Y1
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y1, Y1
 	VMOVUPS 352(SI), Y2
@@ -21013,13 +21033,13 @@ done10:
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y2, Y8, Y2
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y2, Y11
+	VPAND constants<>+1184(SB), Y2, Y11
 	VPXOR Y11, Y2, Y2
 	VPMADDUBSW Y2, Y10, Y2
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y2, Y2
+	VPAND constants<>+1248(SB), Y2, Y2
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y2, Y2
 	VMOVUPS 480(SI), Y3
@@ -21027,13 +21047,13 @@ done10:
 	VPAND constants<>+640(SB), Y3, Y3
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y3, Y8, Y3
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y3, Y11
+	VPAND constants<>+1184(SB), Y3, Y11
 	VPXOR Y11, Y3, Y3
 	VPMADDUBSW Y3, Y10, Y3
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y3, Y3
+	VPAND constants<>+1248(SB), Y3, Y3
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y3, Y3
 	VMOVUPS 608(SI), Y4
@@ -21041,13 +21061,13 @@ done10:
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y4, Y8, Y4
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y4, Y11
+	VPAND constants<>+1184(SB), Y4, Y11
 	VPXOR Y11, Y4, Y4
 	VPMADDUBSW Y4, Y10, Y4
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y4, Y4
+	VPAND constants<>+1248(SB), Y4, Y4
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y4, Y4
 	VMOVUPS 736(SI), Y5
@@ -21055,13 +21075,13 @@ done10:
 	VPAND constants<>+640(SB), Y5, Y5
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y5, Y8, Y5
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y5, Y11
+	VPAND constants<>+1184(SB), Y5, Y11
 	VPXOR Y11, Y5, Y5
 	VPMADDUBSW Y5, Y10, Y5
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y5, Y5
+	VPAND constants<>+1248(SB), Y5, Y5
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y5, Y5
 	VMOVUPS 864(SI), Y6
@@ -21069,13 +21089,13 @@ done10:
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y6, Y8, Y6
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y6, Y11
+	VPAND constants<>+1184(SB), Y6, Y11
 	VPXOR Y11, Y6, Y6
 	VPMADDUBSW Y6, Y10, Y6
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y6, Y6
+	VPAND constants<>+1248(SB), Y6, Y6
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y6, Y6
 	VMOVUPS 992(SI), Y7
@@ -21083,17 +21103,17 @@ done10:
 	VPAND constants<>+640(SB), Y7, Y7
 	VPAND constants<>+640(SB), Y10, Y10
 	VPSHUFB Y7, Y8, Y7
-	VMOVUPS constants<>+1248(SB), Y11
+	VMOVUPS constants<>+1312(SB), Y11
 	VPSHUFB Y10, Y11, Y10
-	VPAND constants<>+1120(SB), Y7, Y11
+	VPAND constants<>+1184(SB), Y7, Y11
 	VPXOR Y11, Y7, Y7
 	VPMADDUBSW Y7, Y10, Y7
 	VPMADDUBSW Y11, Y10, Y11
-	VPAND constants<>+1184(SB), Y7, Y7
+	VPAND constants<>+1248(SB), Y7, Y7
 	VPSLLW $8, Y11, Y11
 	VPOR Y11, Y7, Y7
 	VMOVUPS 96(R9), Y8
-	VMULPS constants<>+1280(SB), Y8, Y8
+	VMULPS constants<>+1344(SB), Y8, Y8
 	MOVQ CX, R12
 	MOVQ AX, R14
 	MOVQ R8, R11
@@ -21311,7 +21331,7 @@ loop3:
 	VPSLLD $4, Y1, Y1
 	VPOR Y1, Y0, Y0
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
@@ -21319,7 +21339,7 @@ loop3:
 	VPSLLD $4, Y3, Y3
 	VPOR Y3, Y2, Y2
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
@@ -21327,7 +21347,7 @@ loop3:
 	VPSLLD $4, Y5, Y5
 	VPOR Y5, Y4, Y4
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
@@ -21335,12 +21355,12 @@ loop3:
 	VPSLLD $4, Y7, Y7
 	VPOR Y7, Y6, Y6
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1344(SB), Y10
+	VMOVUPS constants<>+1408(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -21350,7 +21370,7 @@ loop3:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 0(R9), Y8
-	VMULPS constants<>+1376(SB), Y8, Y8
+	VMULPS constants<>+1440(SB), Y8, Y8
 	VPMOVSXBD 0(SI), Y10
 	VPSLLD $28, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -21485,7 +21505,7 @@ done4:
 	VPSLLD $4, Y1, Y1
 	VPOR Y1, Y0, Y0
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
@@ -21493,7 +21513,7 @@ done4:
 	VPSLLD $4, Y3, Y3
 	VPOR Y3, Y2, Y2
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
@@ -21501,7 +21521,7 @@ done4:
 	VPSLLD $4, Y5, Y5
 	VPOR Y5, Y4, Y4
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
@@ -21509,12 +21529,12 @@ done4:
 	VPSLLD $4, Y7, Y7
 	VPOR Y7, Y6, Y6
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1344(SB), Y10
+	VMOVUPS constants<>+1408(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -21524,7 +21544,7 @@ done4:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 16(R9), Y8
-	VMULPS constants<>+1376(SB), Y8, Y8
+	VMULPS constants<>+1440(SB), Y8, Y8
 	VPMOVSXBD 8(SI), Y10
 	VPSLLD $28, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -21655,7 +21675,7 @@ done5:
 	VPSLLD $4, Y1, Y1
 	VPOR Y1, Y0, Y0
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
@@ -21663,7 +21683,7 @@ done5:
 	VPSLLD $4, Y3, Y3
 	VPOR Y3, Y2, Y2
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
@@ -21671,7 +21691,7 @@ done5:
 	VPSLLD $4, Y5, Y5
 	VPOR Y5, Y4, Y4
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
@@ -21679,12 +21699,12 @@ done5:
 	VPSLLD $4, Y7, Y7
 	VPOR Y7, Y6, Y6
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1344(SB), Y10
+	VMOVUPS constants<>+1408(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -21694,7 +21714,7 @@ done5:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 32(R9), Y8
-	VMULPS constants<>+1376(SB), Y8, Y8
+	VMULPS constants<>+1440(SB), Y8, Y8
 	VPMOVSXBD 0(SI), Y10
 	VPSLLD $24, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -21825,7 +21845,7 @@ done6:
 	VPSLLD $4, Y1, Y1
 	VPOR Y1, Y0, Y0
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
@@ -21833,7 +21853,7 @@ done6:
 	VPSLLD $4, Y3, Y3
 	VPOR Y3, Y2, Y2
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
@@ -21841,7 +21861,7 @@ done6:
 	VPSLLD $4, Y5, Y5
 	VPOR Y5, Y4, Y4
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
@@ -21849,12 +21869,12 @@ done6:
 	VPSLLD $4, Y7, Y7
 	VPOR Y7, Y6, Y6
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1344(SB), Y10
+	VMOVUPS constants<>+1408(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -21864,7 +21884,7 @@ done6:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 48(R9), Y8
-	VMULPS constants<>+1376(SB), Y8, Y8
+	VMULPS constants<>+1440(SB), Y8, Y8
 	VPMOVSXBD 8(SI), Y10
 	VPSLLD $24, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -22033,7 +22053,7 @@ loop3:
 	VPSLLD $4, Y1, Y1
 	VPOR Y1, Y0, Y0
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
@@ -22041,7 +22061,7 @@ loop3:
 	VPSLLD $4, Y3, Y3
 	VPOR Y3, Y2, Y2
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
@@ -22049,7 +22069,7 @@ loop3:
 	VPSLLD $4, Y5, Y5
 	VPOR Y5, Y4, Y4
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
@@ -22057,12 +22077,12 @@ loop3:
 	VPSLLD $4, Y7, Y7
 	VPOR Y7, Y6, Y6
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1408(SB), Y10
+	VMOVUPS constants<>+1472(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -22181,7 +22201,7 @@ done4:
 	VPSLLD $4, Y1, Y1
 	VPOR Y1, Y0, Y0
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
@@ -22189,7 +22209,7 @@ done4:
 	VPSLLD $4, Y3, Y3
 	VPOR Y3, Y2, Y2
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
@@ -22197,7 +22217,7 @@ done4:
 	VPSLLD $4, Y5, Y5
 	VPOR Y5, Y4, Y4
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
@@ -22205,12 +22225,12 @@ done4:
 	VPSLLD $4, Y7, Y7
 	VPOR Y7, Y6, Y6
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1408(SB), Y10
+	VMOVUPS constants<>+1472(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -22325,7 +22345,7 @@ done5:
 	VPSLLD $4, Y1, Y1
 	VPOR Y1, Y0, Y0
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
@@ -22333,7 +22353,7 @@ done5:
 	VPSLLD $4, Y3, Y3
 	VPOR Y3, Y2, Y2
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
@@ -22341,7 +22361,7 @@ done5:
 	VPSLLD $4, Y5, Y5
 	VPOR Y5, Y4, Y4
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
@@ -22349,12 +22369,12 @@ done5:
 	VPSLLD $4, Y7, Y7
 	VPOR Y7, Y6, Y6
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1408(SB), Y10
+	VMOVUPS constants<>+1472(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -22469,7 +22489,7 @@ done6:
 	VPSLLD $4, Y1, Y1
 	VPOR Y1, Y0, Y0
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
@@ -22477,7 +22497,7 @@ done6:
 	VPSLLD $4, Y3, Y3
 	VPOR Y3, Y2, Y2
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
@@ -22485,7 +22505,7 @@ done6:
 	VPSLLD $4, Y5, Y5
 	VPOR Y5, Y4, Y4
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
@@ -22493,12 +22513,12 @@ done6:
 	VPSLLD $4, Y7, Y7
 	VPOR Y7, Y6, Y6
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1408(SB), Y10
+	VMOVUPS constants<>+1472(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -22675,30 +22695,30 @@ loop3:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 192(SI), Y8
 	VPSLLD $3, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -22708,7 +22728,7 @@ loop3:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 0(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 0(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -22823,30 +22843,30 @@ done4:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 224(SI), Y8
 	VPSLLD $3, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -22856,7 +22876,7 @@ done4:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 16(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 8(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -22967,30 +22987,30 @@ done5:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 256(SI), Y8
 	VPSLLD $3, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -23000,7 +23020,7 @@ done5:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 32(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 16(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -23111,30 +23131,30 @@ done6:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 288(SI), Y8
 	VPSLLD $3, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -23144,7 +23164,7 @@ done6:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 48(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 24(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -23322,30 +23342,30 @@ loop3:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 176(SI), Y8
 	VPSLLD $3, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -23355,7 +23375,7 @@ loop3:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 0(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 0(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -23470,30 +23490,30 @@ done4:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 208(SI), Y8
 	VPSLLD $3, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -23503,7 +23523,7 @@ done4:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 16(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 8(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -23614,30 +23634,30 @@ done5:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 240(SI), Y8
 	VPSLLD $3, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -23647,7 +23667,7 @@ done5:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 32(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 16(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -23758,30 +23778,30 @@ done6:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 272(SI), Y8
 	VPSLLD $3, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y12
-	VPAND constants<>+1312(SB), Y12, Y12
+	VPAND constants<>+1376(SB), Y12, Y12
 	VPOR Y12, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -23791,7 +23811,7 @@ done6:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 48(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 24(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -23952,30 +23972,30 @@ loop3:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 144(SI), Y8
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -23985,7 +24005,7 @@ loop3:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 0(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VPMOVSXBD 0(SI), Y10
 	VPSLLD $28, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -24072,30 +24092,30 @@ done4:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 176(SI), Y8
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -24105,7 +24125,7 @@ done4:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 16(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VPMOVSXBD 8(SI), Y10
 	VPSLLD $28, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -24188,30 +24208,30 @@ done5:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 208(SI), Y8
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -24221,7 +24241,7 @@ done5:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 32(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VPMOVSXBD 0(SI), Y10
 	VPSLLD $24, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -24304,30 +24324,30 @@ done6:
 	VPGATHERDD Y13, 4096(R11)(Y10*4), Y6
 	VMOVUPS 240(SI), Y8
 	VPSLLD $3, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y0, Y0
 	VPSRLD $4, Y0, Y1
 	VPAND constants<>+640(SB), Y0, Y0
 	VPAND constants<>+640(SB), Y1, Y1
 	VPSLLD $2, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y2, Y2
 	VPSRLD $4, Y2, Y3
 	VPAND constants<>+640(SB), Y2, Y2
 	VPAND constants<>+640(SB), Y3, Y3
 	VPSLLD $1, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y4, Y4
 	VPSRLD $4, Y4, Y5
 	VPAND constants<>+640(SB), Y4, Y4
 	VPAND constants<>+640(SB), Y5, Y5
 	VPSLLD $0, Y8, Y11
-	VPAND constants<>+1312(SB), Y11, Y11
+	VPAND constants<>+1376(SB), Y11, Y11
 	VPOR Y11, Y6, Y6
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1440(SB), Y10
+	VMOVUPS constants<>+1504(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -24337,7 +24357,7 @@ done6:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 48(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VPMOVSXBD 8(SI), Y10
 	VPSLLD $24, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -24512,7 +24532,7 @@ loop3:
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1504(SB), Y10
+	VMOVUPS constants<>+1568(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -24522,7 +24542,7 @@ loop3:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 0(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 0(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -24641,7 +24661,7 @@ done4:
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1504(SB), Y10
+	VMOVUPS constants<>+1568(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -24651,7 +24671,7 @@ done4:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 16(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 8(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -24766,7 +24786,7 @@ done5:
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1504(SB), Y10
+	VMOVUPS constants<>+1568(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -24776,7 +24796,7 @@ done5:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 32(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 16(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -24891,7 +24911,7 @@ done6:
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1504(SB), Y10
+	VMOVUPS constants<>+1568(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -24901,7 +24921,7 @@ done6:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 48(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VMOVUPS Y8, Y9
 	VPMOVSXBD 24(SI), Y10
 	VPSLLD $28, Y10, Y10
@@ -25081,7 +25101,7 @@ loop3:
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1536(SB), Y10
+	VMOVUPS constants<>+1600(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -25091,7 +25111,7 @@ loop3:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 0(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VPMOVSXBD 0(SI), Y10
 	VPSLLD $28, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -25198,7 +25218,7 @@ done4:
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1536(SB), Y10
+	VMOVUPS constants<>+1600(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -25208,7 +25228,7 @@ done4:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 16(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VPMOVSXBD 8(SI), Y10
 	VPSLLD $28, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -25311,7 +25331,7 @@ done5:
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1536(SB), Y10
+	VMOVUPS constants<>+1600(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -25321,7 +25341,7 @@ done5:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 32(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VPMOVSXBD 0(SI), Y10
 	VPSLLD $24, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -25424,7 +25444,7 @@ done6:
 	VPSRLD $4, Y6, Y7
 	VPAND constants<>+640(SB), Y6, Y6
 	VPAND constants<>+640(SB), Y7, Y7
-	VMOVUPS constants<>+1536(SB), Y10
+	VMOVUPS constants<>+1600(SB), Y10
 	VPSHUFB Y0, Y10, Y0
 	VPSHUFB Y1, Y10, Y1
 	VPSHUFB Y2, Y10, Y2
@@ -25434,7 +25454,7 @@ done6:
 	VPSHUFB Y6, Y10, Y6
 	VPSHUFB Y7, Y10, Y7
 	VCVTPH2PS 48(R9), Y8
-	VMULPS constants<>+1472(SB), Y8, Y8
+	VMULPS constants<>+1536(SB), Y8, Y8
 	VPMOVSXBD 8(SI), Y10
 	VPSLLD $24, Y10, Y10
 	VPSRLD $28, Y10, Y10
@@ -25891,76 +25911,84 @@ DATA constants<>+960(SB)/8, $0x1c18161413121110
 DATA constants<>+968(SB)/8, $0x04080a0c0d0e0f10
 DATA constants<>+976(SB)/8, $0x1c18161413121110
 DATA constants<>+984(SB)/8, $0x04080a0c0d0e0f10
-DATA constants<>+992(SB)/8, $0x2c28262423222120
-DATA constants<>+1000(SB)/8, $0x14181a1c1d1e1f20
-DATA constants<>+1008(SB)/8, $0x2c28262423222120
-DATA constants<>+1016(SB)/8, $0x14181a1c1d1e1f20
-DATA constants<>+1024(SB)/8, $0x4300000043000000
-DATA constants<>+1032(SB)/8, $0x4300000043000000
-DATA constants<>+1040(SB)/8, $0x4300000043000000
-DATA constants<>+1048(SB)/8, $0x4300000043000000
-DATA constants<>+1056(SB)/8, $0x0f0e0d0c0b0a0908
-DATA constants<>+1064(SB)/8, $0xf1f2f3f4f5f6f7f8
-DATA constants<>+1072(SB)/8, $0x0f0e0d0c0b0a0908
-DATA constants<>+1080(SB)/8, $0xf1f2f3f4f5f6f7f8
-DATA constants<>+1088(SB)/8, $0x0000000000000000
-DATA constants<>+1096(SB)/8, $0x8040201008040201
-DATA constants<>+1104(SB)/8, $0x0000000000000000
-DATA constants<>+1112(SB)/8, $0x8040201008040201
-DATA constants<>+1120(SB)/8, $0xff00ff00ff00ff00
-DATA constants<>+1128(SB)/8, $0xff00ff00ff00ff00
-DATA constants<>+1136(SB)/8, $0xff00ff00ff00ff00
-DATA constants<>+1144(SB)/8, $0xff00ff00ff00ff00
-DATA constants<>+1152(SB)/8, $0x0800080008000800
-DATA constants<>+1160(SB)/8, $0x0800080008000800
-DATA constants<>+1168(SB)/8, $0x0800080008000800
-DATA constants<>+1176(SB)/8, $0x0800080008000800
-DATA constants<>+1184(SB)/8, $0x00ff00ff00ff00ff
-DATA constants<>+1192(SB)/8, $0x00ff00ff00ff00ff
-DATA constants<>+1200(SB)/8, $0x00ff00ff00ff00ff
-DATA constants<>+1208(SB)/8, $0x00ff00ff00ff00ff
-DATA constants<>+1216(SB)/8, $0x4080000040800000
-DATA constants<>+1224(SB)/8, $0x4080000040800000
-DATA constants<>+1232(SB)/8, $0x4080000040800000
-DATA constants<>+1240(SB)/8, $0x4080000040800000
-DATA constants<>+1248(SB)/8, $0x0804020100000000
-DATA constants<>+1256(SB)/8, $0x0000000080402010
-DATA constants<>+1264(SB)/8, $0x0804020100000000
-DATA constants<>+1272(SB)/8, $0x0000000080402010
-DATA constants<>+1280(SB)/8, $0x3c8000003c800000
-DATA constants<>+1288(SB)/8, $0x3c8000003c800000
-DATA constants<>+1296(SB)/8, $0x3c8000003c800000
-DATA constants<>+1304(SB)/8, $0x3c8000003c800000
-DATA constants<>+1312(SB)/8, $0x8888888888888888
-DATA constants<>+1320(SB)/8, $0x8888888888888888
-DATA constants<>+1328(SB)/8, $0x8888888888888888
-DATA constants<>+1336(SB)/8, $0x8888888888888888
-DATA constants<>+1344(SB)/8, $0x1f1d1b1917151311
-DATA constants<>+1352(SB)/8, $0x01030507090b0d0f
-DATA constants<>+1360(SB)/8, $0x1f1d1b1917151311
-DATA constants<>+1368(SB)/8, $0x01030507090b0d0f
-DATA constants<>+1376(SB)/8, $0x4000000040000000
-DATA constants<>+1384(SB)/8, $0x4000000040000000
-DATA constants<>+1392(SB)/8, $0x4000000040000000
-DATA constants<>+1400(SB)/8, $0x4000000040000000
-DATA constants<>+1408(SB)/8, $0x7e746c645c544c44
-DATA constants<>+1416(SB)/8, $0x020c141c242c343c
-DATA constants<>+1424(SB)/8, $0x7e746c645c544c44
-DATA constants<>+1432(SB)/8, $0x020c141c242c343c
-DATA constants<>+1440(SB)/8, $0x40404040406b5948
-DATA constants<>+1448(SB)/8, $0x4040404040152738
-DATA constants<>+1456(SB)/8, $0x40404040406b5948
-DATA constants<>+1464(SB)/8, $0x4040404040152738
-DATA constants<>+1472(SB)/8, $0x3e8000003e800000
-DATA constants<>+1480(SB)/8, $0x3e8000003e800000
-DATA constants<>+1488(SB)/8, $0x3e8000003e800000
-DATA constants<>+1496(SB)/8, $0x3e8000003e800000
-DATA constants<>+1504(SB)/8, $0x2020202020292119
-DATA constants<>+1512(SB)/8, $0x2020202020271f17
-DATA constants<>+1520(SB)/8, $0x2020202020292119
-DATA constants<>+1528(SB)/8, $0x2020202020271f17
-DATA constants<>+1536(SB)/8, $0x1010101010191109
-DATA constants<>+1544(SB)/8, $0x1010101010170f07
-DATA constants<>+1552(SB)/8, $0x1010101010191109
-DATA constants<>+1560(SB)/8, $0x1010101010170f07
-GLOBL constants<>(SB), RODATA|NOPTR, $1568
+DATA constants<>+992(SB)/8, $0x000000ff000000ff
+DATA constants<>+1000(SB)/8, $0x000000ff000000ff
+DATA constants<>+1008(SB)/8, $0x000000ff000000ff
+DATA constants<>+1016(SB)/8, $0x000000ff000000ff
+DATA constants<>+1024(SB)/8, $0x0000000100000001
+DATA constants<>+1032(SB)/8, $0x0000000100000001
+DATA constants<>+1040(SB)/8, $0x0000000100000001
+DATA constants<>+1048(SB)/8, $0x0000000100000001
+DATA constants<>+1056(SB)/8, $0x2c28262423222120
+DATA constants<>+1064(SB)/8, $0x14181a1c1d1e1f20
+DATA constants<>+1072(SB)/8, $0x2c28262423222120
+DATA constants<>+1080(SB)/8, $0x14181a1c1d1e1f20
+DATA constants<>+1088(SB)/8, $0x4300000043000000
+DATA constants<>+1096(SB)/8, $0x4300000043000000
+DATA constants<>+1104(SB)/8, $0x4300000043000000
+DATA constants<>+1112(SB)/8, $0x4300000043000000
+DATA constants<>+1120(SB)/8, $0x0f0e0d0c0b0a0908
+DATA constants<>+1128(SB)/8, $0xf1f2f3f4f5f6f7f8
+DATA constants<>+1136(SB)/8, $0x0f0e0d0c0b0a0908
+DATA constants<>+1144(SB)/8, $0xf1f2f3f4f5f6f7f8
+DATA constants<>+1152(SB)/8, $0x0000000000000000
+DATA constants<>+1160(SB)/8, $0x8040201008040201
+DATA constants<>+1168(SB)/8, $0x0000000000000000
+DATA constants<>+1176(SB)/8, $0x8040201008040201
+DATA constants<>+1184(SB)/8, $0xff00ff00ff00ff00
+DATA constants<>+1192(SB)/8, $0xff00ff00ff00ff00
+DATA constants<>+1200(SB)/8, $0xff00ff00ff00ff00
+DATA constants<>+1208(SB)/8, $0xff00ff00ff00ff00
+DATA constants<>+1216(SB)/8, $0x0800080008000800
+DATA constants<>+1224(SB)/8, $0x0800080008000800
+DATA constants<>+1232(SB)/8, $0x0800080008000800
+DATA constants<>+1240(SB)/8, $0x0800080008000800
+DATA constants<>+1248(SB)/8, $0x00ff00ff00ff00ff
+DATA constants<>+1256(SB)/8, $0x00ff00ff00ff00ff
+DATA constants<>+1264(SB)/8, $0x00ff00ff00ff00ff
+DATA constants<>+1272(SB)/8, $0x00ff00ff00ff00ff
+DATA constants<>+1280(SB)/8, $0x4080000040800000
+DATA constants<>+1288(SB)/8, $0x4080000040800000
+DATA constants<>+1296(SB)/8, $0x4080000040800000
+DATA constants<>+1304(SB)/8, $0x4080000040800000
+DATA constants<>+1312(SB)/8, $0x0804020100000000
+DATA constants<>+1320(SB)/8, $0x0000000080402010
+DATA constants<>+1328(SB)/8, $0x0804020100000000
+DATA constants<>+1336(SB)/8, $0x0000000080402010
+DATA constants<>+1344(SB)/8, $0x3c8000003c800000
+DATA constants<>+1352(SB)/8, $0x3c8000003c800000
+DATA constants<>+1360(SB)/8, $0x3c8000003c800000
+DATA constants<>+1368(SB)/8, $0x3c8000003c800000
+DATA constants<>+1376(SB)/8, $0x8888888888888888
+DATA constants<>+1384(SB)/8, $0x8888888888888888
+DATA constants<>+1392(SB)/8, $0x8888888888888888
+DATA constants<>+1400(SB)/8, $0x8888888888888888
+DATA constants<>+1408(SB)/8, $0x1f1d1b1917151311
+DATA constants<>+1416(SB)/8, $0x01030507090b0d0f
+DATA constants<>+1424(SB)/8, $0x1f1d1b1917151311
+DATA constants<>+1432(SB)/8, $0x01030507090b0d0f
+DATA constants<>+1440(SB)/8, $0x4000000040000000
+DATA constants<>+1448(SB)/8, $0x4000000040000000
+DATA constants<>+1456(SB)/8, $0x4000000040000000
+DATA constants<>+1464(SB)/8, $0x4000000040000000
+DATA constants<>+1472(SB)/8, $0x7e746c645c544c44
+DATA constants<>+1480(SB)/8, $0x020c141c242c343c
+DATA constants<>+1488(SB)/8, $0x7e746c645c544c44
+DATA constants<>+1496(SB)/8, $0x020c141c242c343c
+DATA constants<>+1504(SB)/8, $0x40404040406b5948
+DATA constants<>+1512(SB)/8, $0x4040404040152738
+DATA constants<>+1520(SB)/8, $0x40404040406b5948
+DATA constants<>+1528(SB)/8, $0x4040404040152738
+DATA constants<>+1536(SB)/8, $0x3e8000003e800000
+DATA constants<>+1544(SB)/8, $0x3e8000003e800000
+DATA constants<>+1552(SB)/8, $0x3e8000003e800000
+DATA constants<>+1560(SB)/8, $0x3e8000003e800000
+DATA constants<>+1568(SB)/8, $0x2020202020292119
+DATA constants<>+1576(SB)/8, $0x2020202020271f17
+DATA constants<>+1584(SB)/8, $0x2020202020292119
+DATA constants<>+1592(SB)/8, $0x2020202020271f17
+DATA constants<>+1600(SB)/8, $0x1010101010191109
+DATA constants<>+1608(SB)/8, $0x1010101010170f07
+DATA constants<>+1616(SB)/8, $0x1010101010191109
+DATA constants<>+1624(SB)/8, $0x1010101010170f07
+GLOBL constants<>(SB), RODATA|NOPTR, $1632

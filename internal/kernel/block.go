@@ -48,8 +48,8 @@ func (b *block) unpackScales(q *layout.Quant, header, src []byte, channel int) {
 	switch q.Scale {
 	case layout.ScaleF16:
 		scale = quant.F16ToFloat32(le.Uint16(header[2*channel:]))
-	case layout.ScaleBF16:
-		scale = quant.BF16ToFloat32(le.Uint16(header[2*channel:]))
+	case layout.ScaleExponent:
+		scale = quant.MXFP4Step(header[channel])
 	case layout.ScaleF32:
 		scale = math.Float32frombits(le.Uint32(header[4*channel:]))
 	case layout.ScaleNone:

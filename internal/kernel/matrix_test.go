@@ -103,6 +103,26 @@ func TestFP8KeepsSmallBlocksAndShowsNaN(t *testing.T) {
 	}
 }
 
+func TestEveryByteScale(t *testing.T) {
+	for typ, scaleBytes := range map[quant.Type]int{quant.MXFP4: 1, quant.NVFP4: 4} {
+		sameOnEverySet(t, func(s *Set, r *rand.Rand) []float32 {
+			rows := make([][]byte, 256)
+			for scale := range rows {
+				rows[scale] = randomRow(r, typ, typ.BlockSize())
+				copy(rows[scale], slices.Repeat([]byte{byte(scale)}, scaleBytes))
+			}
+			m := packed(t, typ, typ.BlockSize(), rows)
+			got, want := make([]float32, m.Cols), make([]float32, m.Cols)
+			for i, row := range rows {
+				m.DecodeRow(got, i)
+				quant.Decode(typ, want, row)
+				equalBits(t, got, want)
+			}
+			return multiply(s, m, normal(r, m.Cols, 1)).Data
+		})
+	}
+}
+
 func TestPackedSizes(t *testing.T) {
 	for _, typ := range quant.Supported() {
 		m, err := NewMatrix(typ, 64, 256)

@@ -10,8 +10,7 @@ import (
 // The packers of the four- and eight-bit floats.
 
 func packMXFP4(group []byte, c int, block []byte) {
-	step := uint16(math.Float32bits(quant.MXFP4Step(block[0])) >> 16) // a power of two, which BF16 holds
-	putPlanes(putHalfWord(group, c, step)[4*c:], block[1:])
+	putPlanes(putByte(group, c, block[0])[4*c:], block[1:])
 }
 
 // nvfp4Scales has no sign, and 0 for NaN.

@@ -24,24 +24,34 @@ type result struct {
 	bytes, bandwidth, load float64
 }
 
-func (b *bench) measure(ctx context.Context, path string) (r result, err error) {
-	if r.bytes, err = productBytes(path); err != nil {
-		return r, err
-	}
-	peerRuns := b.peer != ""
+// measure takes the models in turn in each round, so that all meet the same drift of the host.
+func (b *bench) measure(ctx context.Context, paths []string) ([]result, error) {
+	results := make([]result, len(paths))
 	for range b.rounds {
-		if err := b.runIdem(ctx, path, &r); err != nil {
-			return r, err
-		}
-		r.bandwidth = max(r.bandwidth, b.probe.bandwidth())
-		for repack := 0; peerRuns && repack < 2; repack++ {
-			if err := b.runPeer(ctx, path, repack, &r.peer); err != nil {
-				fmt.Fprintf(os.Stderr, "types: the peer does not run %s with -rtr %d: %v\n", path, repack, err)
-				peerRuns = false
+		for i, path := range paths {
+			if err := b.turn(ctx, path, &results[i]); err != nil {
+				return nil, fmt.Errorf("%s: %w", path, err)
 			}
 		}
 	}
-	return r, nil
+	return results, nil
+}
+
+func (b *bench) turn(ctx context.Context, path string, r *result) (err error) {
+	if r.bytes, err = productBytes(path); err != nil {
+		return err
+	}
+	if err := b.runIdem(ctx, path, r); err != nil {
+		return err
+	}
+	r.bandwidth = max(r.bandwidth, b.probe.bandwidth())
+	for repack := 0; b.peer != "" && repack < 2; repack++ {
+		if err := b.runPeer(ctx, path, repack, &r.peer); err != nil {
+			fmt.Fprintf(os.Stderr, "types: the peer does not run %s with -rtr %d: %v\n", path, repack, err)
+			break
+		}
+	}
+	return nil
 }
 
 func (b *bench) runIdem(ctx context.Context, path string, r *result) error {

@@ -31,8 +31,8 @@ func run(ctx context.Context, args []string) error {
 	flags.IntVar(&b.threads, "threads", 0, "threads of both engines (default: idem's)")
 	flags.IntVar(&b.rounds, "rounds", 1, "turns that each engine takes on each model")
 	flags.IntVar(&b.repeats, "repeat", 3, "runs in a turn")
-	flags.IntVar(&b.prompt, "prompt", 256, "tokens to prefill")
-	flags.IntVar(&b.generate, "generate", 24, "tokens to decode")
+	flags.IntVar(&b.prompt, "prompt", 128, "tokens to prefill")
+	flags.IntVar(&b.generate, "generate", 16, "tokens to decode")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -47,21 +47,18 @@ func run(ctx context.Context, args []string) error {
 	if b.probe, err = newProbe(b.threads); err != nil {
 		return err
 	}
+	results, err := b.measure(ctx, flags.Args())
+	if err != nil {
+		return err
+	}
 
 	fmt.Println("| Model | Prefill | ÷ peer | ÷ first | Decoding | ÷ peer | GB/s | ÷ bandwidth | Load, s |")
 	fmt.Println(strings.Repeat("| --- ", 9) + "|")
-	var first float64
-	for i, path := range flags.Args() {
-		r, err := b.measure(ctx, path)
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		if i == 0 {
-			first = r.ours.prefill
-		}
+	for i, r := range results {
+		name := strings.TrimSuffix(filepath.Base(flags.Arg(i)), ".gguf")
 		rate := r.ours.decode * r.bytes
-		fmt.Printf("| %s | %.0f | %s | %s | %.1f | %s | %.1f | %s | %.1f |\n", strings.TrimSuffix(filepath.Base(path), ".gguf"),
-			r.ours.prefill, ratio(r.ours.prefill, r.peer.prefill), ratio(r.ours.prefill, first),
+		fmt.Printf("| %s | %.0f | %s | %s | %.1f | %s | %.1f | %s | %.1f |\n", name,
+			r.ours.prefill, ratio(r.ours.prefill, r.peer.prefill), ratio(r.ours.prefill, results[0].ours.prefill),
 			r.ours.decode, ratio(r.ours.decode, r.peer.decode), rate/1e9, ratio(rate, r.bandwidth), r.load)
 	}
 	return nil

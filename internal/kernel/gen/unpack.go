@@ -171,8 +171,8 @@ func (p *panelProduct) unpackScales(i, channel int, digit layout.Digit) {
 	switch p.Scale {
 	case layout.ScaleF16:
 		p.loadF16(scale, p.header.at(2*channel))
-	case layout.ScaleBF16:
-		p.loadBF16(scale, p.header.at(2*channel))
+	case layout.ScaleExponent:
+		p.loadExponent(scale, channel)
 	case layout.ScaleF32:
 		p.load(scale, p.header.at(4*channel))
 		p.do(mul, scale, scale, p.float(digit.Unit))
@@ -195,6 +195,18 @@ func (p *panelProduct) unpackScales(i, channel int, digit layout.Digit) {
 		p.loadFactor(n, channel)
 		p.do(mul, v, v, p.factor)
 	}
+}
+
+// loadExponent builds both the normal and the subnormal form of the power of two. The right one is greater.
+func (p *panelProduct) loadExponent(scale vec, channel int) {
+	subnormal := p.factor
+	p.loadInt8(scale, p.header.at(channel))
+	p.do(and, scale, scale, p.constant(0xff))
+	p.do(addInt, subnormal, scale, p.constant(1))
+	p.do(subInt, scale, scale, p.constant(1))
+	p.shift(subnormal, subnormal, 21)
+	p.shift(scale, scale, 23)
+	p.do(greater, scale, scale, subnormal)
 }
 
 func (p *panelProduct) loadFactor(n, channel int) {

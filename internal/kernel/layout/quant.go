@@ -37,8 +37,8 @@ type ScaleFormat int
 
 // The formats of scales.
 const (
-	ScaleF16 ScaleFormat = iota
-	ScaleBF16
+	ScaleF16      ScaleFormat = iota
+	ScaleExponent             // a byte; see quant.MXFP4Step
 	ScaleF32
 	ScaleNone
 )
@@ -77,7 +77,7 @@ var Quants = [...]Quant{
 
 	{Types: of(quant.IQ4_NL), Bits: 4, Levels: &quant.IQ4Levels, Offset: SignedOffset, Blocks: 1},
 	{Types: of(quant.IQ4_XS), Bits: 4, Levels: &quant.IQ4Levels, Offset: SignedOffset, Blocks: 8, Factors: FactorInt8},
-	{Types: of(quant.MXFP4), Bits: 4, Levels: &quant.E2M1Levels, Offset: 16, Blocks: 1, Scale: ScaleBF16},
+	{Types: of(quant.MXFP4), Bits: 4, Levels: &quant.E2M1Levels, Offset: 16, Blocks: 1, Scale: ScaleExponent},
 	{
 		Types: of(quant.NVFP4), Bits: 4, Levels: &quant.E2M1Levels, Offset: 32, Unit: 128, Blocks: 2,
 		Halves: true, Scale: ScaleNone, Factors: FactorE4M3,
@@ -100,6 +100,8 @@ func (q *Quant) HeaderBytes() int {
 	switch {
 	case q.Min || q.Scale == ScaleF32:
 		return 4 * QuantPanel
+	case q.Scale == ScaleExponent:
+		return QuantPanel
 	case q.Scale == ScaleNone:
 		return 0
 	}
