@@ -22,7 +22,7 @@ func TestEveryFamilyKeepsThePromiseOnEveryInstructionSet(t *testing.T) {
 			}
 			if !testing.Short() {
 				m := &mixer{t: t, subject: s, context: 160}
-				if err := m.playAll(max(*seeds/40, 1)); err != nil {
+				if err := m.playAll(mixes(40)); err != nil {
 					t.Fatal(err)
 				}
 			}

@@ -17,6 +17,14 @@ import (
 
 var seeds = flag.Int("seeds", 40, "random mixes for each fake model; the real ones get a tenth")
 
+// mixes returns a share of -seeds, and under -short a quarter of that.
+func mixes(divisor int) int {
+	if testing.Short() {
+		divisor *= 4
+	}
+	return max(*seeds/divisor, 1)
+}
+
 // mixer plays one seeded mix of prompts, edits, cancels, evictions, chunk sizes and restarts.
 type mixer struct {
 	*rand.Rand
@@ -165,21 +173,22 @@ func (m *mixer) playAll(seeds int) error {
 func TestAnyMixEqualsCold(t *testing.T) {
 	eachFake(t, func(t *testing.T, s subject) {
 		m := &mixer{t: t, subject: s, context: 1500}
-		if err := m.playAll(*seeds / 4); err != nil {
+		if err := m.playAll(mixes(4)); err != nil {
 			t.Fatal(err)
 		}
 		m.context = 400
-		if err := m.playAll(*seeds); err != nil {
+		if err := m.playAll(mixes(1)); err != nil {
 			t.Fatal(err)
 		}
-		if min(m.seen.CachedTokens, m.seen.RestoredTokens, m.seen.EvictedPages, m.seen.Preemptions, m.seen.Cancelled) == 0 {
+		// Preemptions are too rare for the few mixes of -short to be sure of one.
+		if min(m.seen.CachedTokens, m.seen.RestoredTokens, m.seen.EvictedPages, m.seen.Cancelled) == 0 || m.seen.Preemptions == 0 && !testing.Short() {
 			t.Errorf("the mixes missed something: %+v", m.seen)
 		}
 	})
 	for _, f := range []modeltest.Fixture{modeltest.Qwen35, modeltest.Qwen3} {
 		t.Run(string(f), func(t *testing.T) {
 			m := &mixer{t: t, subject: fixture(t, f), context: 400}
-			if err := m.playAll(*seeds / 10); err != nil {
+			if err := m.playAll(mixes(10)); err != nil {
 				t.Fatal(err)
 			}
 			if m.seen.CachedTokens == 0 {

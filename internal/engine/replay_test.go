@@ -52,7 +52,14 @@ func TestEightAgentsPastTheBudgetLoseNothing(t *testing.T) {
 	})
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a shorter replay covers the same ground")
+	}
+}
+
 func TestAThousandTurnsOfThirtySixAgents(t *testing.T) {
+	skipIfShort(t)
 	for _, s := range []subject{fakeDense, fixture(t, modeltest.Qwen35)} {
 		t.Run(s.name, func(t *testing.T) {
 			r := newRig(t, s, setup{dir: t.TempDir(), context: 2000, pages: 250, slots: 60, noAudit: true})
@@ -64,6 +71,7 @@ func TestAThousandTurnsOfThirtySixAgents(t *testing.T) {
 }
 
 func TestAHundredThousandTokenConversation(t *testing.T) {
+	skipIfShort(t)
 	subjects := []subject{fakeHybrid, fakeDense}
 	if *long {
 		subjects = append(subjects, fixture(t, modeltest.Qwen35))

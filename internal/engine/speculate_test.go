@@ -32,14 +32,14 @@ func TestDraftedEqualsPlain(t *testing.T) {
 			"ngram": s.with(ngram), "auto": s.withOracle().with(spoiled(0.2)).with(auto),
 		} {
 			t.Run(name, func(t *testing.T) {
-				seen := playDrafted(t, s, 300, *seeds/4)
+				seen := playDrafted(t, s, 300, mixes(4))
 				expect(t, "any accepted", seen.AcceptedTokens > 0, name != "wrong")
 			})
 		}
 	})
-	eachNeural(t, func(t *testing.T, s subject) { playDrafted(t, s, 160, max(*seeds/40, 1)) })
+	eachNeural(t, func(t *testing.T, s subject) { playDrafted(t, s, 160, mixes(40)) })
 	t.Run("ngram on a hybrid", func(t *testing.T) {
-		if seen := playDrafted(t, fixture(t, modeltest.Qwen35).with(ngram), 160, *seeds/20); seen.AcceptedTokens == 0 {
+		if seen := playDrafted(t, fixture(t, modeltest.Qwen35).with(ngram), 160, mixes(20)); seen.AcceptedTokens == 0 {
 			t.Error("nothing was accepted")
 		}
 	})
