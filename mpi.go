@@ -19,8 +19,12 @@ import (
 // DefaultMPITimeout suits JoinMPI.
 const DefaultMPITimeout = 2 * time.Minute
 
-// passSpin outlasts the gap between two passes, and most waits inside one. It is all that an idle rank burns.
-const passSpin = 20 * time.Millisecond
+const (
+	// idleSpin outlasts the gap between two passes, and is all that an idle rank burns.
+	idleSpin = 20 * time.Millisecond
+	// passSpin outlasts a gather of prefill over a slow link.
+	passSpin = time.Second
+)
 
 // Job is this process's place among the ranks of an mpirun job. Rank 0 loads models, one at a time, with
 // the Job in their Options. Every other rank calls Follow. All end with Close.
@@ -36,7 +40,8 @@ type Job struct {
 // JoinMPI joins the job, once in a process, with the Options that this rank will use. It needs the build
 // tag mpi. The job fails when a rank keeps another waiting in a pass for longer than timeout; 0 is no limit.
 func JoinMPI(opts Options, timeout time.Duration) (*Job, error) {
-	t, finish, err := mpi.Init(mpi.Patience{}, mpi.Patience{Spin: passSpin, Limit: timeout}, mpi.Patience{Limit: timeout})
+	passes := mpi.Patience{BroadcastSpin: idleSpin, GatherSpin: passSpin, Limit: timeout}
+	t, finish, err := mpi.Init(mpi.Patience{}, passes, mpi.Patience{Limit: timeout})
 	if err != nil {
 		return nil, err
 	}

@@ -63,7 +63,7 @@ int idem_broadcast(idem_link *link, void *data, int size) {
 	if (broken) return IDEM_BROKEN;
 	MPI_Request request;
 	int result = MPI_Ibcast(data, size, MPI_BYTE, 0, link->comm, &request);
-	return result != MPI_SUCCESS ? result : await(&request, link->spin, link->rank == 0 ? link->limit : 0);
+	return result != MPI_SUCCESS ? result : await(&request, link->broadcast_spin, link->rank == 0 ? link->limit : 0);
 }
 
 int idem_gather(idem_link *link, void *parts, int *sizes, int *offsets, int to_all) {
@@ -76,5 +76,5 @@ int idem_gather(idem_link *link, void *parts, int *sizes, int *offsets, int to_a
 		void *own = rank == 0 ? MPI_IN_PLACE : (char *)parts + offsets[rank];
 		result = MPI_Igatherv(own, sizes[rank], MPI_BYTE, parts, sizes, offsets, MPI_BYTE, 0, link->comm, &request);
 	}
-	return result != MPI_SUCCESS ? result : await(&request, link->spin, link->limit);
+	return result != MPI_SUCCESS ? result : await(&request, link->gather_spin, link->limit);
 }

@@ -7,7 +7,7 @@ enum { IDEM_TIMED_OUT = -1, IDEM_BROKEN = -2 };
 typedef struct {
 	MPI_Comm comm;
 	int rank, size;
-	int64_t spin, limit; // nanoseconds
+	int64_t broadcast_spin, gather_spin, limit; // nanoseconds
 } idem_link;
 
 int idem_init(int *threads_are_safe);

@@ -55,7 +55,7 @@ func start(patiences []Patience) ([]Transport, error) {
 	}
 	var transports []Transport
 	for _, p := range patiences {
-		link := &C.idem_link{spin: C.int64_t(p.Spin), limit: C.int64_t(p.Limit)}
+		link := &C.idem_link{broadcast_spin: C.int64_t(p.BroadcastSpin), gather_spin: C.int64_t(p.GatherSpin), limit: C.int64_t(p.Limit)}
 		if err := describe(C.idem_open(link)); err != nil {
 			return nil, err
 		}

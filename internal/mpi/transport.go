@@ -16,9 +16,9 @@ type Transport interface {
 
 // Patience is how a transport waits for other ranks.
 type Patience struct {
-	// Spin is how long it keeps its core. After that it sleeps between looks, for a small part of the time
-	// that it has waited.
-	Spin time.Duration
+	// These are how long it keeps its core. After that it sleeps between looks, for a small part of the
+	// time that it has waited. Data moves only during a look.
+	BroadcastSpin, GatherSpin time.Duration
 	// Limit, if positive, is when it gives up and breaks the job. Waiting for a broadcast has none.
 	Limit time.Duration
 }

@@ -32,9 +32,6 @@ type Amount [2]int
 // Plus returns the sum.
 func (a Amount) Plus(b Amount) Amount { return Amount{a[Page] + b[Page], a[Slot] + b[Slot]} }
 
-// Minus returns the difference.
-func (a Amount) Minus(b Amount) Amount { return Amount{a[Page] - b[Page], a[Slot] - b[Slot]} }
-
 // Pool counts references. What is freed stays resident and is reused first, since fresh memory costs
 // page faults; it goes back to the system only when the budget needs its room.
 type Pool struct {
