@@ -2,6 +2,7 @@ package shard
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/idem-llm/idem/internal/backend"
@@ -83,6 +84,11 @@ func (p *Program) lead(o *order, outputs *backend.Outputs) error {
 
 // obey ends in an acknowledgement, so that the disk tier never overtakes a rank that is still at work.
 func (p *Program) obey(o *order, outputs *backend.Outputs) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil { // the engine would recover too, and go on out of step
+			err = p.job.Fail(fmt.Errorf("internal error: %v", cause))
+		}
+	}()
 	switch {
 	case o.Action == run:
 		p.job.traffic.passes.Add(1)

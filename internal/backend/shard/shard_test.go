@@ -162,6 +162,7 @@ type faulty struct {
 	backend.Backend
 	backend.Program
 	refuses bool
+	panics  bool
 	passes  int
 }
 
@@ -174,7 +175,9 @@ func (f *faulty) Compile(plan *backend.Plan, limits backend.Limits) (_ backend.P
 }
 
 func (f *faulty) Run(batch *backend.Batch, outputs *backend.Outputs) error {
-	if f.passes++; f.passes == 2 {
+	if f.passes++; f.passes == 2 && f.panics {
+		panic("the disk has gone")
+	} else if f.passes == 2 {
 		return errors.New("the disk has gone")
 	}
 	return f.Program.Run(batch, outputs)
@@ -185,7 +188,7 @@ func TestAFailedRankFailsTheJob(t *testing.T) {
 	for culprit := range 3 {
 		team := startTeam(t, plan, limits, 3, func(t *testing.T, rank int) backend.Backend {
 			if rank == culprit {
-				return &faulty{Backend: localBackend(t, 0)}
+				return &faulty{Backend: localBackend(t, 0), panics: culprit != 1}
 			}
 			return localBackend(t, 0)
 		})
@@ -193,8 +196,8 @@ func TestAFailedRankFailsTheJob(t *testing.T) {
 		check(t, team.Run(batch, new(backend.Outputs)))
 		errs := []error{team.Run(batch, new(backend.Outputs)), team.Run(batch, new(backend.Outputs)), team.stop(), team.errs[1], team.errs[2]}
 		for i, err := range errs {
-			if want := fmt.Sprintf("rank %d: the disk has gone", culprit); err == nil || !strings.Contains(err.Error(), want) {
-				t.Errorf("error %d is %v, want %q", i, err, want)
+			if err == nil || !strings.Contains(err.Error(), fmt.Sprint("rank ", culprit)) || !strings.Contains(err.Error(), "the disk has gone") {
+				t.Errorf("rank %d failed, and error %d is %v", culprit, i, err)
 			}
 		}
 	}
