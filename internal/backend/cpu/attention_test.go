@@ -187,15 +187,6 @@ func TestAttentionAllocatesNothing(t *testing.T) {
 	})
 }
 
-func measureAttention(t *testing.T, c attentionCase, limits backend.Limits) (backend.Footprint, error) {
-	t.Helper()
-	b, err := New(Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return b.Measure(c.plan(backend.Mask{}), limits)
-}
-
 func TestAttentionStateSizes(t *testing.T) {
 	const f16 = 2 * 2 * 2 * 128 // of a position
 	for _, c := range []struct {
@@ -209,8 +200,8 @@ func TestAttentionStateSizes(t *testing.T) {
 		{attentionCase{block: 4, top: 512, indexHeads: 4, indexDim: 128}, tile*f16 + tile/4*2*128, 4 * 128},
 	} {
 		c.heads, c.kvHeads, c.headDim = 4, 2, 128
-		for _, limits := range []backend.Limits{{Rows: 1, Logits: 1, Context: 1}, {Rows: 4096, Logits: 1, Context: 1 << 20, Drafts: 9}} {
-			if got, err := measureAttention(t, c.attentionCase, limits); err != nil || got.Page != c.page || got.Slot != c.slot {
+		for _, limits := range []backend.Limits{leastLimits, {Rows: 4096, Logits: 1, Context: 1 << 20, Drafts: 9}} {
+			if got, err := measure(t, c.plan(backend.Mask{}), limits); err != nil || got.Page != c.page || got.Slot != c.slot {
 				t.Errorf("%+v: pages of %d bytes and slots of %d, error %v", c, got.Page, got.Slot, err)
 			}
 		}
@@ -224,7 +215,7 @@ func TestAttentionThatCannotBeStoredIsRefused(t *testing.T) {
 		"does not fit":          {headDim: 16, block: 4, top: 1, indexHeads: 1, indexDim: 8, window: 9},
 	} {
 		c.heads, c.kvHeads = 1, 1
-		if _, err := measureAttention(t, c, backend.Limits{Rows: 1, Logits: 1, Context: 1}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := measure(t, c.plan(backend.Mask{}), leastLimits); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -52,6 +52,17 @@ func compileWithLimits(t testing.TB, plan *backend.Plan, options Options, limits
 	return p
 }
 
+var leastLimits = backend.Limits{Rows: 1, Logits: 1, Context: 1}
+
+func measure(t *testing.T, plan *backend.Plan, limits backend.Limits) (backend.Footprint, error) {
+	t.Helper()
+	b, err := New(Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return b.Measure(plan, limits)
+}
+
 func randomTokens(seed uint64, n int) []int32 {
 	r, tokens := rand.New(rand.NewPCG(seed, 0)), make([]int32, n)
 	for i := range tokens {

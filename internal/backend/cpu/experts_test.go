@@ -109,11 +109,11 @@ func TestAFailedRepackingIsNotCached(t *testing.T) {
 
 func TestAnotherRanksExpertsAreLeftOut(t *testing.T) {
 	plan, tokens := expertsPlan(32, 32, quant.Q8_0), randomTokens(19, 20)
-	whole, _ := measure(t, plan)
+	whole, _ := measure(t, plan, leastLimits)
 	want, ops := dumpAll(t, plan, tokens), expertOps(plan)
 	op := ops[1]
 	clear(op.Experts[:len(op.Experts)/2])
-	if share, err := measure(t, plan); err != nil || share.Experts != whole.Experts*15/26 {
+	if share, err := measure(t, plan, leastLimits); err != nil || share.Experts != whole.Experts*15/26 {
 		t.Errorf("15 of 26 experts take %d of %d bytes, error %v", share.Experts, whole.Experts, err)
 	}
 	compared := 0
@@ -139,7 +139,7 @@ func TestExpertsRunInADraft(t *testing.T) {
 	table := p.matrix(testVocab, 64)
 	x := p.add(backend.Embed{Out: p.value(64), Table: table})
 	plan := p.finish(p.mixture(p.add(backend.Pick{In: x, Out: p.like(x)}), 6, 2, 32, true), table)
-	alone, _ := measure(t, plan)
+	alone, _ := measure(t, plan, leastLimits)
 	plan.Draft = &backend.Draft{Plan: *plan, Hidden: backend.None}
 	program := compileWithin(t, plan, 0)
 	if got := program.Footprint().Experts; got != alone.Experts {

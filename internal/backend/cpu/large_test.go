@@ -50,21 +50,12 @@ func TestEarlierTokensResumeFromASnapshot(t *testing.T) {
 	}
 }
 
-func measure(t *testing.T, plan *backend.Plan) (backend.Footprint, error) {
-	t.Helper()
-	b, err := New(Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return b.Measure(plan, backend.Limits{Rows: 1, Logits: 1, Context: 1})
-}
-
 func TestAnNGramTableIsNotResident(t *testing.T) {
 	plan := streamsPlan(32, quant.Q8_0)
-	small, err := measure(t, plan)
+	small, err := measure(t, plan, leastLimits)
 	op := plan.Ops[2].(backend.NGram)
 	op.Table[0].Rows, op.Table[0].Data = 1<<15, make([]byte, quant.Q8_0.RowBytes(32)<<15)
-	large, err2 := measure(t, plan)
+	large, err2 := measure(t, plan, leastLimits)
 	if err := cmp.Or(err, err2); err != nil || large != small {
 		t.Errorf("a longer table changes %+v to %+v, error %v", small, large, err)
 	}

@@ -41,14 +41,10 @@ func TestBadBatchesAreRefused(t *testing.T) {
 }
 
 func TestMisshapenPlansAreRefused(t *testing.T) {
-	b, err := New(Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
 	plan := randomPlan(smallShape, quant.F16)
 	for v := range plan.Widths {
 		plan.Widths[v]++
-		if _, err := b.Measure(plan, backend.Limits{Rows: 1, Logits: 1, Context: 1}); err == nil {
+		if _, err := measure(t, plan, leastLimits); err == nil {
 			t.Errorf("a wrong width of value %d was accepted", v)
 		}
 		plan.Widths[v]--
@@ -86,10 +82,6 @@ func TestPoolRunsEachTaskOnceAndSurvivesAPanic(t *testing.T) {
 }
 
 func TestDraftsThatCouldTouchTheTargetsStateAreRefused(t *testing.T) {
-	b, err := New(Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
 	withDraft := randomPlan(smallShape, quant.F16)
 	withDraft.Draft = &backend.Draft{Plan: *randomPlan(smallShape, quant.F16), Hidden: backend.None}
 	masked := randomPlan(smallShape, quant.F16)
@@ -100,7 +92,7 @@ func TestDraftsThatCouldTouchTheTargetsStateAreRefused(t *testing.T) {
 		}
 	}
 	for want, plan := range map[string]*backend.Plan{"keeps no plane 0": withDraft, "cut into runs": masked} {
-		if _, err := b.Measure(plan, backend.Limits{Rows: 1, Logits: 1, Context: 1}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := measure(t, plan, leastLimits); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
