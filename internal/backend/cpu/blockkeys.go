@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/fmath"
 	"github.com/idem-llm/idem/internal/mem"
 )
 
@@ -67,12 +66,4 @@ func (b *blockKeys) parts() int { return 1 }
 
 func (b *blockKeys) replay(_ *worker, d *drafted, _ int) {
 	copy(b.open.state(d.slot), b.log.from(d.first+d.keep-1, 0).Data)
-}
-
-// setAngles writes a position's cosines and then its sines.
-func setAngles(dst []float32, position int, freqs []float64, scale float64) {
-	for i, freq := range freqs {
-		sin, cos := fmath.SinCos(float64(float64(position) * freq))
-		dst[i], dst[len(freqs)+i] = float32(cos*scale), float32(sin*scale)
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
 )
 
 // rowStage is consecutive ops that read only their own row, so a row goes through all of them while
@@ -52,42 +51,6 @@ func (c *compiler) takeOver(out, v *value, op int) {
 	}
 }
 
-func (c *compiler) embed(op backend.Embed) {
-	p, out, read := c.program, c.values[op.Out], c.rowReader(op.Table)
-	p.vocab = min(p.vocab, op.Table.Rows)
-	c.eachRow(func(w *worker, row int) { read(w, out.row(row), int(p.tokens[row])) }, out)
-}
-
-// rowReader returns a function that decodes a row of a table: from the packed head, if the two are tied.
-func (c *compiler) rowReader(table *backend.Matrix) func(w *worker, dst []float32, row int) {
-	p := c.program
-	if head := c.packing[table]; head != nil && !head.narrow {
-		return func(_ *worker, dst []float32, row int) {
-			head.DecodeRow(dst, row)
-			p.applyScale(dst, table)
-		}
-	}
-	if !c.mapped[table] {
-		c.mapped[table] = true
-		p.mappedBytes += len(table.Data)
-	}
-	c.needConversion(table)
-	return func(w *worker, dst []float32, row int) { p.lookUp(w, dst, table, row) }
-}
-
-// lookUp decodes a row of a table that stays in its file.
-func (p *program) lookUp(w *worker, dst []float32, table *backend.Matrix, row int) {
-	quant.Decode(table.Type, dst, computeRow(&carver{memory: w.scratch}, table, row))
-	p.applyScale(dst, table)
-}
-
-// applyScale multiplies values that came from m's weights by its Scale.
-func (p *program) applyScale(x []float32, m *backend.Matrix) {
-	if m.Scale != 0 {
-		p.kernels.Scale(x, x, m.Scale)
-	}
-}
-
 func (c *compiler) norm(op backend.Norm) {
 	k, in, out := c.kernels, c.values[op.In], c.values[op.Out]
 	size := len(op.Gain) / max(op.Streams, 1)
@@ -120,35 +83,4 @@ func (c *compiler) quantise(v *value) {
 	p := c.program
 	c.eachRow(func(_ *worker, row int) { p.kernels.QuantiseRow(p.quantised(v).From(row, 0), v.row(row)) }, v)
 	c.useCodes(v)
-}
-
-// angleTable holds each row's cosines and then its sines, for all the ops that turn by the same angles.
-type angleTable struct {
-	freqs []float64
-	scale float64
-	*value
-}
-
-func (c *compiler) anglesFor(op backend.Rotary) *value {
-	for _, t := range c.angles {
-		if t.scale == op.Scale && slices.Equal(t.freqs, op.Freqs) {
-			return t.value
-		}
-	}
-	p, table := c.program, newValue(2*len(op.Freqs))
-	c.angles = append(c.angles, angleTable{op.Freqs, op.Scale, table})
-	c.eachRow(func(_ *worker, row int) { setAngles(table.row(row), p.positions[row], op.Freqs, op.Scale) }, table)
-	return table
-}
-
-func (c *compiler) rotary(op backend.Rotary) {
-	k, in, out, table := c.kernels, c.values[op.In], c.values[op.Out], c.anglesFor(op)
-	c.inPlace(out, in)
-	c.eachRow(func(_ *worker, row int) {
-		x, angles := out.row(row), table.row(row)
-		copy(x, in.row(row))
-		for at := 0; at < len(x); at += op.HeadDim {
-			k.Rotate(x[at:], angles[:len(op.Freqs)], angles[len(op.Freqs):])
-		}
-	}, out, in, table)
 }

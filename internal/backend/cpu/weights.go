@@ -102,6 +102,13 @@ func (p *program) multiply(out kernel.Rows, x operand, rows int, m *packedMatrix
 	}
 }
 
+// applyScale multiplies values that came from m's weights by its Scale.
+func (p *program) applyScale(x []float32, m *backend.Matrix) {
+	if m.Scale != 0 {
+		p.kernels.Scale(x, x, m.Scale)
+	}
+}
+
 // conversion is the room that a row takes on its way from the file, where it needs any.
 type conversion struct {
 	stored, encoded []byte

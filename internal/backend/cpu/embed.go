@@ -1,0 +1,35 @@
+package cpu
+
+import (
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/quant"
+)
+
+func (c *compiler) embed(op backend.Embed) {
+	p, out, read := c.program, c.values[op.Out], c.rowReader(op.Table)
+	p.vocab = min(p.vocab, op.Table.Rows)
+	c.eachRow(func(w *worker, row int) { read(w, out.row(row), int(p.tokens[row])) }, out)
+}
+
+// rowReader returns a function that decodes a row of a table: from the packed head, if the two are tied.
+func (c *compiler) rowReader(table *backend.Matrix) func(w *worker, dst []float32, row int) {
+	p := c.program
+	if head := c.packing[table]; head != nil && !head.narrow {
+		return func(_ *worker, dst []float32, row int) {
+			head.DecodeRow(dst, row)
+			p.applyScale(dst, table)
+		}
+	}
+	if !c.mapped[table] {
+		c.mapped[table] = true
+		p.mappedBytes += len(table.Data)
+	}
+	c.needConversion(table)
+	return func(w *worker, dst []float32, row int) { p.lookUp(w, dst, table, row) }
+}
+
+// lookUp decodes a row of a table that stays in its file.
+func (p *program) lookUp(w *worker, dst []float32, table *backend.Matrix, row int) {
+	quant.Decode(table.Type, dst, computeRow(&carver{memory: w.scratch}, table, row))
+	p.applyScale(dst, table)
+}

@@ -1,0 +1,47 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/fmath"
+)
+
+// angleTable holds each row's cosines and then its sines, for all the ops that turn by the same angles.
+type angleTable struct {
+	freqs []float64
+	scale float64
+	*value
+}
+
+func (c *compiler) anglesFor(op backend.Rotary) *value {
+	for _, t := range c.angles {
+		if t.scale == op.Scale && slices.Equal(t.freqs, op.Freqs) {
+			return t.value
+		}
+	}
+	p, table := c.program, newValue(2*len(op.Freqs))
+	c.angles = append(c.angles, angleTable{op.Freqs, op.Scale, table})
+	c.eachRow(func(_ *worker, row int) { setAngles(table.row(row), p.positions[row], op.Freqs, op.Scale) }, table)
+	return table
+}
+
+func (c *compiler) rotary(op backend.Rotary) {
+	k, in, out, table := c.kernels, c.values[op.In], c.values[op.Out], c.anglesFor(op)
+	c.inPlace(out, in)
+	c.eachRow(func(_ *worker, row int) {
+		x, angles := out.row(row), table.row(row)
+		copy(x, in.row(row))
+		for at := 0; at < len(x); at += op.HeadDim {
+			k.Rotate(x[at:], angles[:len(op.Freqs)], angles[len(op.Freqs):])
+		}
+	}, out, in, table)
+}
+
+// setAngles writes a position's cosines and then its sines.
+func setAngles(dst []float32, position int, freqs []float64, scale float64) {
+	for i, freq := range freqs {
+		sin, cos := fmath.SinCos(float64(float64(position) * freq))
+		dst[i], dst[len(freqs)+i] = float32(cos*scale), float32(sin*scale)
+	}
+}
