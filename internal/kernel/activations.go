@@ -32,6 +32,14 @@ func (q Quantised) first(rows, blocks int) *byte {
 	return &q.data[:(blocks-1)*q.blockStride+rows*layout.RecordBytes][0]
 }
 
+// CopyRow fills the first row of q, of the given width, from that of src.
+func (q Quantised) CopyRow(src Quantised, width int) {
+	type record = [layout.RecordBytes]byte
+	for block := range width / layout.Block {
+		*(*record)(q.data[block*q.blockStride:]) = record(src.data[block*src.blockStride:])
+	}
+}
+
 // QuantiseRow fills the first row of dst from x, block by block.
 func (s *Set) QuantiseRow(dst Quantised, x []float32) { s.quantise(dst.data, dst.blockStride, x) }
 

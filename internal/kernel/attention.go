@@ -8,12 +8,6 @@ import (
 	"github.com/idem-llm/idem/internal/quant"
 )
 
-// attentionRoutines are the generated functions that only attention uses.
-type attentionRoutines struct {
-	addPositive func(dst, x *float32, n int)
-	fetch       func(from *byte, n int)
-}
-
 // AddProductF16 adds x·panel to layout.DensePanel columns of out, one fma for each of the panel's
 // rows in order. As many bytes as the panel has are fetched from next, which the caller will want soon.
 func (s *Set) AddProductF16(out, x Rows, rows int, panel, next []byte) {

@@ -13,23 +13,6 @@ func attentionKernels() []kernel {
 	})
 }
 
-// halfBroadcaster is a machine that can fill a vector from one of a pair of float16 values.
-type halfBroadcaster interface {
-	broadcastHalf(dst vec, pair addr, which int)
-}
-
-func (x *x86) broadcastHalf(dst vec, pair addr, which int) {
-	narrow := dst.as(x.pick("X", "Y"))
-	x.emit("VPBROADCASTW %s, %s", pair.plus(2*which), narrow)
-	x.emit("VCVTPH2PS %s, %s", narrow, dst)
-}
-
-func (n *neon) broadcastHalf(dst vec, pair addr, which int) {
-	n.emit("FMOVS %s, %s", pair, dst.as("F"))
-	n.word("FCVTL", 0x0e217800, dst, dst)
-	n.emit("VDUP %s.S[%d], %[1]s.S4", dst, which)
-}
-
 // fetchAhead has the first sweep fetch the lines from one offset up to another.
 func (t *denseTile) fetchAhead(from, to int) {
 	for at := (from + cacheLine - 1) &^ (cacheLine - 1); t.column == 0 && at < to; at += cacheLine {
@@ -73,7 +56,7 @@ func valuesProduct(w writer, a arguments, rows int) {
 	t.accumulate(rowBytes, func(k int) {
 		t.step(k, func(dst vec, column int) {
 			if column == t.column || column%layout.Block == 0 {
-				w.machine.(halfBroadcaster).broadcastHalf(scale, t.panel.at(k*rowBytes+layout.DensePanel), column/layout.Block)
+				w.broadcastHalf(scale, t.panel.at(k*rowBytes+layout.DensePanel), column/layout.Block)
 			}
 			t.loadCodes(dst, k*rowBytes+column)
 			w.do(mul, dst, dst, scale)

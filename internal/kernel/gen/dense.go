@@ -18,7 +18,7 @@ func denseKernels() []kernel {
 	for _, e := range []element{{"F32", 4, machine.load}, {"F16", 2, machine.loadF16}, {"BF16", 2, machine.loadBF16}} {
 		kernels = append(kernels, productKernels(e.name, func(w writer, a arguments, rows int) { floatProduct(w, a, e, rows) })...)
 	}
-	return append(kernels, attentionKernels()...)
+	return kernels
 }
 
 // productKernels returns a function for each number of rows, which adds x·panel to out.

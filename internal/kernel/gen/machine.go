@@ -79,6 +79,8 @@ type machine interface {
 	loadBF16(dst vec, a addr)
 	loadInt8(dst vec, a addr)
 	broadcast(dst vec, a addr)
+	// broadcastHalf fills dst from one of a pair of float16 values.
+	broadcastHalf(dst vec, pair addr, which int)
 	store(a addr, v vec)
 	storeF16(a addr, v vec)
 	storeLane(a addr, v vec)

@@ -114,6 +114,12 @@ func (n *neon) loadInt8(dst vec, a addr) {
 	n.word("SXTL.4S", 0x0f10a400, dst, dst)
 }
 
+func (n *neon) broadcastHalf(dst vec, pair addr, which int) {
+	n.emit("FMOVS %s, %s", pair, dst.as("F"))
+	n.word("FCVTL", 0x0e217800, dst, dst)
+	n.emit("VDUP %s.S[%d], %[1]s.S4", dst, which)
+}
+
 func (n *neon) storeF16(a addr, v vec) {
 	n.word("FCVTN", 0x0e216800, neonScratch, v)
 	n.emit("FMOVD %s, %s", neonScratch.as("F"), a)

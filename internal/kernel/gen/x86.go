@@ -106,6 +106,12 @@ func (x *x86) loadBF16(dst vec, a addr) {
 	x.shift(dst, dst, 16)
 }
 
+func (x *x86) broadcastHalf(dst vec, pair addr, which int) {
+	narrow := dst.as(x.pick("X", "Y"))
+	x.emit("VPBROADCASTW %s, %s", pair.plus(2*which), narrow)
+	x.emit("VCVTPH2PS %s, %s", narrow, dst)
+}
+
 func (x *x86) storeInt8(a addr, vs []vec) {
 	if x.wide {
 		x.emit("VPMOVDB %s, %s", vs[0], a)
