@@ -2,40 +2,40 @@ package quant
 
 // The ternary types have one half d in a block, and w = d·(code − 1).
 
-// TritRun is a part of a block of base-3 codes. Each of its bytes holds Digits codes, as a fraction
-// of 256 with the first code as its highest digit. Digit n of byte j is the run's weight n·Bytes + j.
-type TritRun struct{ Bytes, Digits int }
+// tritRun is a part of a block of base-3 codes. Each of its bytes holds digits codes, as a fraction
+// of 256 with the first code as its highest digit. Digit n of byte j is the run's weight n·bytes + j.
+type tritRun struct{ bytes, digits int }
 
-// TritRuns lists the parts of a block of TQ1_0 or PTQ1_0, which come before d.
-func TritRuns(t Type) [3]TritRun {
+// tritRuns lists the parts of a block of TQ1_0 or PTQ1_0, which come before d.
+func tritRuns(t Type) [3]tritRun {
 	n := t.BlockSize() / 16
-	return [3]TritRun{{2 * n, 5}, {n, 5}, {n / 4, 4}}
+	return [3]tritRun{{2 * n, 5}, {n, 5}, {n / 4, 4}}
 }
 
 func decodeTrits(t Type, dst []float32, block []byte) {
 	d := loadHalf(block[len(block)-2:])
-	for _, run := range TritRuns(t) {
-		for j, b := range block[:run.Bytes] {
-			for n := range run.Digits {
-				dst[n*run.Bytes+j] = d * float32(int(b)*3>>8-1)
+	for _, run := range tritRuns(t) {
+		for j, b := range block[:run.bytes] {
+			for n := range run.digits {
+				dst[n*run.bytes+j] = d * float32(int(b)*3>>8-1)
 				b *= 3
 			}
 		}
-		dst, block = dst[run.Digits*run.Bytes:], block[run.Bytes:]
+		dst, block = dst[run.digits*run.bytes:], block[run.bytes:]
 	}
 }
 
 func encodeTrits(t Type, block []byte, src []float32) {
 	inv := ternaryScale(block[len(block)-2:], src)
-	for _, run := range TritRuns(t) {
-		for j := range run.Bytes {
+	for _, run := range tritRuns(t) {
+		for j := range run.bytes {
 			number := 0
-			for n, worth := 0, 81; n < run.Digits; n, worth = n+1, worth/3 {
-				number += worth * int(ternaryCode(src[n*run.Bytes+j], inv))
+			for n, worth := 0, 81; n < run.digits; n, worth = n+1, worth/3 {
+				number += worth * int(ternaryCode(src[n*run.bytes+j], inv))
 			}
 			block[j] = byte((256*number + 242) / 243)
 		}
-		src, block = src[run.Digits*run.Bytes:], block[run.Bytes:]
+		src, block = src[run.digits*run.bytes:], block[run.bytes:]
 	}
 }
 
