@@ -182,6 +182,9 @@ func (m *Model) exportTokenizer(metadata *gguf.Metadata) {
 	} else {
 		w.set("pre", s.Pre)
 	}
+	if len(s.StripAfter) > 0 {
+		w.set(ggufStripList, s.StripAfter)
+	}
 	w.set("add_bos_token", s.AddBOS)
 	if s.BOS != tokenizer.None {
 		w.set("bos_token_id", int(s.BOS))

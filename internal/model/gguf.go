@@ -15,7 +15,7 @@ var ggufSampling = samplingKeys{"temp", "top_k", "top_p", "min_p", "penalty_repe
 // ggufStopKeys follow tokenizer.ggml. llama.cpp reads these, and not the list in ggufStopList.
 var ggufStopKeys = []string{"eos_token_id", "eot_token_id", "eom_token_id"}
 
-const ggufStopList = "eos_token_ids"
+const ggufStopList, ggufStripList = "eos_token_ids", "rstrip_token_ids"
 
 func openGGUF(path string) (*checkpoint, error) {
 	file, err := gguf.Open(path)
@@ -97,5 +97,6 @@ func ggufTokenizer(f fields) tokenizer.Spec {
 	s.AddBOS = f.or(s.BOS != tokenizer.None && (pieces || s.Pre == "llama-bpe")).flag("add_bos_token")
 	s.AddSpacePrefix = f.or(pieces).flag("add_space_prefix")
 	s.PrependScheme = f.or("").text("prepend_scheme")
+	s.StripAfter = f.tokens(ggufStripList, len(s.Tokens))
 	return s
 }

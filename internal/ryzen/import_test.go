@@ -341,9 +341,9 @@ func TestAStoppedImportLeavesNothing(t *testing.T) {
 	expect(t, "files left", len(must(os.ReadDir(out))), 0)
 }
 
-// The recordings are of Hugging Face tokenizers, in the manner of Llama 2 and of Mistral.
+// The recordings are of Hugging Face tokenizers, in the manner of Llama 2, Mistral and Phi-3.
 func TestSentencePieceSurvivesTheImport(t *testing.T) {
-	for _, name := range []string{"sentencepiece", "metaspace"} {
+	for _, name := range []string{"sentencepiece", "metaspace", "rstrip"} {
 		var recording struct {
 			Tokenizer json.RawMessage
 			Cases     []struct {

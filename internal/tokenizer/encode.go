@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"hash/maphash"
 	"slices"
+	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -37,7 +39,7 @@ func (t *Tokenizer) Encode(text string, opts Options) []int32 {
 	}
 
 	ids := make([]int32, 0, len(text)/3+2)
-	done := 0
+	done, blankUntil := 0, 0
 	for at := 0; at < len(text); at++ {
 		if !t.added.begins[text[at]] {
 			continue
@@ -50,9 +52,15 @@ func (t *Tokenizer) Encode(text string, opts Options) []int32 {
 			trusted = plain[0].Start - at
 		}
 		if token, n := t.added.longest(text[at:], trusted); n > 0 {
-			ids = append(t.encodeStretch(ids, w, text[done:at], done == 0), token)
+			ids = append(t.encodeStretch(ids, w, text[min(done, at):at], done == 0), token)
 			done = at + n
 			at = done - 1
+			if t.stripAfter[token] { // an added token within that white space is still found
+				if blankUntil < done {
+					blankUntil = len(text) - len(strings.TrimLeftFunc(text[done:], unicode.IsSpace))
+				}
+				done = blankUntil
+			}
 		}
 	}
 	ids = t.encodeStretch(ids, w, text[done:], done == 0)

@@ -156,14 +156,17 @@ func (f *jsonFile) listTokens(spec *Spec) error {
 	}
 	for _, entry := range f.added {
 		switch {
-		case entry.Lstrip || entry.Rstrip || entry.SingleWord:
-			return fmt.Errorf("added token %q uses lstrip, rstrip or single_word, which are unsupported", entry.Content)
+		case entry.Lstrip || entry.SingleWord:
+			return fmt.Errorf("added token %q uses lstrip or single_word, which are unsupported", entry.Content)
 		case entry.Normalized && len(f.normalizer.flatten()) > 0:
 			return fmt.Errorf("added token %q is matched after normalising, which is unsupported", entry.Content)
 		}
 		spec.Tokens[entry.ID], spec.Types[entry.ID] = entry.Content, TypeUserDefined
 		if entry.Special {
 			spec.Types[entry.ID] = TypeControl
+		}
+		if entry.Rstrip {
+			spec.StripAfter = append(spec.StripAfter, int32(entry.ID))
 		}
 	}
 	if id := slices.Index(spec.Tokens, f.unknown); f.unknown != "" && f.byteFallback && id >= 0 {

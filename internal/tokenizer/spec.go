@@ -43,6 +43,8 @@ type Spec struct {
 	AddSpacePrefix bool      // SentencePiece only; GGUF's default is true
 	// PrependScheme narrows AddSpacePrefix as a Metaspace pre-tokenizer does. It is a key of prependSchemes, or empty.
 	PrependScheme string
+	// StripAfter lists the added tokens that swallow the white space after them, as Phi-3's do.
+	StripAfter []int32
 
 	// stated holds what a tokenizer.json says outright and a GGUF only implies.
 	stated *rules

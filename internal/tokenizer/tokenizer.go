@@ -14,6 +14,7 @@ type Tokenizer struct {
 	added  addedTokens
 	rules  rules
 
+	stripAfter map[int32]bool
 	// pieceLength measures the first piece of a text that is not empty.
 	pieceLength func(text string) int
 	// byteTokens holds each byte's token, or None.
@@ -50,7 +51,10 @@ func (t *Tokenizer) load(spec *Spec) error {
 	if spec.stated != nil {
 		t.rules = *spec.stated
 	}
-	t.added = newAddedTokens(&t.vocab)
+	t.added, t.stripAfter = newAddedTokens(&t.vocab), map[int32]bool{}
+	for _, id := range spec.StripAfter {
+		t.stripAfter[id] = true
+	}
 	return nil
 }
 

@@ -102,6 +102,16 @@ def sentencepiece(legacy: bool) -> Any:
     return tokenizer
 
 
+def stripping() -> Any:
+    # Phi-3's control tokens swallow the white space after them. One that is white space itself is still found.
+    document = json.loads(sentencepiece(legacy=True).to_str())
+    for token in document["added_tokens"]:
+        token["rstrip"] = token["content"] != "<s>"
+    tokenizer = Tokenizer.from_str(json.dumps(document))
+    tokenizer.add_tokens([AddedToken("\t", normalized=False)])
+    return tokenizer
+
+
 def record(tokenizer: Any, count: int, path: Path) -> None:
     cases = []
     for text in texts(2, count):
@@ -126,6 +136,7 @@ def main() -> None:
     else:
         recorded = {name: byte_level(name) for name in ["gpt-2", "smollm", *SPLITS]}
         recorded |= {"sentencepiece": sentencepiece(legacy=True), "metaspace": sentencepiece(legacy=False)}
+        recorded["rstrip"] = stripping()
     args.folder.mkdir(parents=True, exist_ok=True)
     for name, tokenizer in recorded.items():
         record(tokenizer, args.count, args.folder / f"{name}.json")
