@@ -22,6 +22,8 @@ var usualTile = tile{128, 128}
 
 const nvfp4Group = 16 // weights that share a scale
 
+const usableWeights = "use NVFP4, FP8 or float weights, or a GGUF"
+
 var modelOptAlgorithms = []string{"NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "MIXED_PRECISION"}
 
 // readQuantisation refuses every scheme but NVFP4 and FP8. Which of them a layer has shows in its tensors,
@@ -29,6 +31,9 @@ var modelOptAlgorithms = []string{"NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNE
 func (r folderReader) readQuantisation(top fields) tile {
 	const key = "quantization_config"
 	r.optionalFields("hf_quant_config.json").under("quantization").choice("quant_algo", modelOptAlgorithms...)
+	if top.has("quantization.bits") {
+		top.fail("quantization", "describes MLX weights, which are not supported; %s", usableWeights)
+	}
 	if !top.has(key) {
 		top = top.under("text_config")
 	}
@@ -45,7 +50,7 @@ func (r folderReader) readQuantisation(top fields) tile {
 	case method == "compressed-tensors":
 		return compressedTile(f)
 	default:
-		f.fail("quant_method", "%.60q is not supported; use NVFP4, FP8 or float weights, or a GGUF", method)
+		f.fail("quant_method", "%.60q is not supported; %s", method, usableWeights)
 	}
 	return usualTile
 }
@@ -180,8 +185,10 @@ func (f folderFormat) fp8(codes safetensors.Array, rows, cols int) (s storedMatr
 	var across int
 	scales, err := readValues(f.file, name, func(shape []int) error {
 		for _, t = range []tile{{rows, cols}, {1, cols}, f.tile} {
+			down := (rows + t.rows - 1) / t.rows
 			across = (cols + t.cols - 1) / t.cols
-			if sameShape(shape, []int{(rows + t.rows - 1) / t.rows, across}) && (across == 1 || t.cols%quant.FP8.BlockSize() == 0) {
+			// Only the first dimension tells one row of n tiles from n rows.
+			if sameShape(shape, []int{down, across}) && (len(shape) == 0 || shape[0] == down) && (across == 1 || t.cols%quant.FP8.BlockSize() == 0) {
 				return nil
 			}
 		}
