@@ -118,6 +118,30 @@ func TestFixturesNeedTheirFeatures(t *testing.T) {
 	}
 }
 
+func TestRipplesFullLayersMustNotTurn(t *testing.T) {
+	m := open(t, modeltest.Ripple.GGUF(), "")
+	var ops []backend.Op
+	var turn backend.Rotary // that of the sliding layer before
+	for _, op := range m.Plan.Ops {
+		if rotary, ok := op.(backend.Rotary); ok {
+			turn = rotary
+		} else if full, ok := op.(backend.Attention); ok && full.Window == 0 {
+			for _, v := range []*backend.Value{&full.Q, &full.K} {
+				turn.In, turn.Out = *v, backend.Value(len(m.Plan.Widths))
+				m.Plan.Widths = append(m.Plan.Widths, m.Plan.Widths[*v])
+				ops, *v = append(ops, turn), turn.Out
+			}
+			op = full
+		}
+		ops = append(ops, op)
+	}
+	m.Plan.Ops = ops
+	tokens, want := modeltest.Ripple.Reference(t)
+	if worst, _ := distance(logits(t, m, tokens), want); worst < 0.08 {
+		t.Errorf("positions in the full layers move log-probabilities by only %v", worst)
+	}
+}
+
 // dequantize makes a model compute with the float32 values of its matrices.
 func dequantize(m *model.Model) *model.Model {
 	var matrices []*backend.Matrix
