@@ -14,6 +14,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/idem-llm/idem/internal/host"
 )
 
 var errCorrupt = errors.New("the download does not match its checksum; try again")
@@ -61,7 +63,7 @@ func (s *session) checkSpace(needed int64) error {
 	// A file system that cannot tell its free space is no reason to refuse.
 	if free, err := s.freeSpace(s.cache.dir); err == nil && free < uint64(needed) {
 		return fmt.Errorf("the download needs %s, but %s has %s free; make room or set HF_HUB_CACHE",
-			formatSize(needed), s.cacheDir, formatSize(int64(free)))
+			host.Size(needed), s.cacheDir, host.Size(int64(free)))
 	}
 	return nil
 }

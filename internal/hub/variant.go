@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/idem-llm/idem/internal/host"
 )
 
 // Variant is one set of weights in a repository.
@@ -24,7 +26,7 @@ type Variant struct {
 const ggufSuffix = ".gguf"
 
 // defaultQuants are tried in order when a GGUF repository is named without a quantisation.
-var defaultQuants = []string{"Q4_K_M", "Q4_0", "Q8_0"}
+var defaultQuants = []string{"Q4_K_M", "UD-Q4_K_M", "AD-Q4_K_M", "Q4_0", "Q8_0"}
 
 var (
 	errNoWeights = errors.New("the repository has neither safetensors weights with a config.json nor GGUF files")
@@ -102,9 +104,11 @@ func quantName(stem string) string {
 	if match == nil {
 		return ""
 	}
-	// Unsloth's dynamic mixes lie beside the stock ones and hold other types.
-	if strings.HasSuffix(name[:match[2]], "-UD-") {
-		return "UD-" + name[match[2]:match[3]]
+	// Unsloth's and AtomicChat's dynamic mixes may lie beside the stock ones, and hold other types.
+	for _, mix := range []string{"UD-", "AD-"} {
+		if strings.HasSuffix(name[:match[2]], "-"+mix) {
+			return mix + name[match[2]:match[3]]
+		}
 	}
 	return name[match[2]:match[3]]
 }
@@ -131,7 +135,7 @@ func choose(variants []Variant, quant string) (Variant, error) {
 	var offers []string
 	for _, v := range variants {
 		if v.Quant != "" {
-			offers = append(offers, fmt.Sprintf("%s (%s)", v.Quant, formatSize(v.Size)))
+			offers = append(offers, fmt.Sprintf("%s (%s)", v.Quant, host.Size(v.Size)))
 		}
 	}
 	switch {
@@ -141,11 +145,4 @@ func choose(variants []Variant, quant string) (Variant, error) {
 		return Variant{}, fmt.Errorf("add :QUANT to choose among %s", strings.Join(offers, ", "))
 	}
 	return Variant{}, fmt.Errorf("%w; choose among %s", errNoVariant, strings.Join(offers, ", "))
-}
-
-func formatSize(bytes int64) string {
-	if bytes >= 1<<30 {
-		return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30))
-	}
-	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
 }
