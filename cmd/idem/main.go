@@ -31,7 +31,8 @@ func main() {
 	go func() {
 		<-signals
 		cancel()
-		<-signals
+		for <-signals == syscall.SIGHUP { // one closed terminal sends two: the shell's and the kernel's
+		}
 		os.Exit(exitInterrupted)
 	}()
 	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))

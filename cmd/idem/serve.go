@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/signal"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -58,6 +60,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, name string) error {
 	if cmd.Flags().Changed("api-key") && strings.TrimSpace(f.server.APIKey) == "" {
 		return errors.New("--api-key is empty; give a key, or leave the flag out")
 	}
+	signal.Ignore(syscall.SIGPIPE) // Ctrl-C also ends a `tee` that reads the log, and the cache must still be saved
 	ctx, log := cmd.Context(), newLogger(cmd.ErrOrStderr())
 	// Listening comes first, so that a taken port fails at once and /health can tell of the loading.
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.host, strconv.Itoa(int(f.port))))

@@ -55,6 +55,7 @@ func check(t *testing.T, err error) {
 type process struct {
 	t      *testing.T
 	cmd    *exec.Cmd
+	stderr io.ReadCloser
 	url    string // if it serves
 	exited chan struct{}
 
@@ -67,12 +68,13 @@ func launch(t *testing.T, env []string, args ...string) *process {
 	p := &process{t: t, cmd: exec.Command(*binary, args...), exited: make(chan struct{})}
 	p.cmd.Env = append([]string{"HOME=" + t.TempDir()}, env...)
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	stderr, err := p.cmd.StderrPipe()
+	var err error
+	p.stderr, err = p.cmd.StderrPipe()
 	check(t, err)
 	check(t, p.cmd.Start())
 	go func() {
 		defer close(p.exited)
-		for lines := bufio.NewScanner(stderr); lines.Scan(); {
+		for lines := bufio.NewScanner(p.stderr); lines.Scan(); {
 			if line := lines.Text(); !strings.Contains(line, "level=INFO msg=request") {
 				p.mu.Lock()
 				p.log = append(p.log, line)

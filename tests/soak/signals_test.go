@@ -20,16 +20,18 @@ import (
 	"github.com/idem-llm/idem/internal/modeltest"
 )
 
+// ask returns a stream of at most limit tokens.
+func (p *process) ask(limit int) io.ReadCloser {
+	body := fmt.Sprintf(`{"prompt": %q, "max_tokens": %d, "ignore_eos": true, "stream": true}`, strings.Repeat("0123456789", 20), limit)
+	response, err := unshared.Post(p.url+"/v1/completions", "", strings.NewReader(body))
+	check(p.t, err)
+	return response.Body
+}
+
 func TestStopSavesTheCacheBeforeItDrainsAndASecondSignalExits(t *testing.T) {
 	args := []string{"--cache-dir", t.TempDir(), "--drain", "1h", "--threads", "1"}
-	ask := func(p *process, limit int) io.ReadCloser {
-		body := fmt.Sprintf(`{"prompt": %q, "max_tokens": %d, "ignore_eos": true, "stream": true}`, strings.Repeat("0123456789", 20), limit)
-		response, err := unshared.Post(p.url+"/v1/completions", "", strings.NewReader(body))
-		check(t, err)
-		return response.Body
-	}
 	p := serve(t, args...)
-	endless := ask(p, -1)
+	endless := p.ask(-1)
 	defer endless.Close()
 	_, err := endless.Read(make([]byte, 1))
 	check(t, err)
@@ -45,12 +47,23 @@ func TestStopSavesTheCacheBeforeItDrainsAndASecondSignalExits(t *testing.T) {
 	}
 
 	p = serve(t, args...)
-	again := ask(p, 1)
+	again := p.ask(1)
 	defer again.Close()
 	if reply, _ := io.ReadAll(again); !bytes.Contains(reply, []byte(`"prompt_n":1,`)) {
 		t.Errorf("the prompt was computed again: %s", reply)
 	}
 	p.signal(syscall.SIGHUP)
+	p.succeed()
+}
+
+func TestStopIsCleanAfterTwoHangUpsAndWithNobodyReadingTheLog(t *testing.T) {
+	p := serve(t, "--cache-dir", t.TempDir(), "--drain", "1h", "--threads", "1")
+	endless := p.ask(-1)
+	p.signal(syscall.SIGHUP)
+	p.awaitLog("saved the cache")
+	p.signal(syscall.SIGHUP)
+	check(t, p.stderr.Close())
+	check(t, endless.Close())
 	p.succeed()
 }
 
