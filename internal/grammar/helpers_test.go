@@ -61,7 +61,7 @@ func matches(rule Rule, text string) bool {
 			return false
 		}
 	}
-	return m.CanEnd()
+	return m.state.canEnd
 }
 
 // feed passes a text through the masks, cut into tokens at random.

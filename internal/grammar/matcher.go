@@ -43,9 +43,6 @@ func (g *Grammar) Matcher() *Matcher { return &Matcher{g, g.start} }
 // words. To roll back, keep a clone and return to it.
 func (m *Matcher) Clone() *Matcher { return &Matcher{m.grammar, m.state} }
 
-// CanEnd reports whether the text so far is complete.
-func (m *Matcher) CanEnd() bool { return m.state.canEnd }
-
 // Mask returns the tokens that may come next: token t is bit t%64 of word t/64.
 // Nil allows every token. The caller must not change the result, which stays valid.
 func (m *Matcher) Mask() []uint64 {
