@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"time"
 
-	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/backend/shard"
 	"github.com/idem-llm/idem/internal/engine"
@@ -45,7 +43,7 @@ func JoinMPI(opts Options, timeout time.Duration) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := introduction{Version: buildVersion(), Affinity: mpi.Affinity()}
+	own := introduction{Version: Version(), Affinity: mpi.Affinity()}
 	own.Host, _ = os.Hostname() // nameless hosts count as one
 	j, err := join(shard.Links{Control: t[0], Passes: t[1], Disk: t[2]}, own, opts)
 	if err != nil {
@@ -53,14 +51,6 @@ func JoinMPI(opts Options, timeout time.Duration) (*Job, error) {
 	}
 	j.finish = finish
 	return j, nil
-}
-
-func buildVersion() string {
-	release := "unknown"
-	if build, ok := debug.ReadBuildInfo(); ok {
-		release = build.Main.Version
-	}
-	return fmt.Sprintf("%s, numerics %d", release, backend.NumericsVersion)
 }
 
 // introduction is the first thing that ranks exchange. Its fields must keep their meaning in every version.

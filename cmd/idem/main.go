@@ -9,13 +9,12 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem"
 )
 
 // exitInterrupted is the status that shells give a command ended by Ctrl-C.
@@ -80,11 +79,7 @@ func newRoot() *cobra.Command {
 }
 
 func version() string {
-	release := "unknown"
-	if build, ok := debug.ReadBuildInfo(); ok {
-		release = build.Main.Version
-	}
-	return fmt.Sprintf("%s, numerics %d, %s %s/%s", release, backend.NumericsVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return fmt.Sprintf("%s, %s %s/%s", idem.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func usageError(cmd *cobra.Command, err error) error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/mpi"
+	"github.com/idem-llm/idem/internal/verify"
 )
 
 // withMPI lets a command that loads a model run as the ranks of a job.
@@ -43,7 +44,7 @@ func (f *engineFlags) runRank(cmd *cobra.Command, name string, timeout time.Dura
 		return err
 	}
 	if cmd.Name() == "verify" { // rank 0 makes its own; no rank may touch the user's disk tier
-		if opts.CacheDir, err = makeTemporaryDir(opts.CacheDir); err != nil {
+		if opts.CacheDir, err = verify.TemporaryDir(opts.CacheDir); err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(opts.CacheDir)) }()
@@ -64,13 +65,4 @@ func (f *engineFlags) runRank(cmd *cobra.Command, name string, timeout time.Dura
 		err = lead()
 	}
 	return cmp.Or(job.Close(), err)
-}
-
-func makeTemporaryDir(parent string) (string, error) {
-	if parent != "" {
-		if err := os.MkdirAll(parent, 0o700); err != nil {
-			return "", err
-		}
-	}
-	return os.MkdirTemp(parent, "idem-verify-")
 }

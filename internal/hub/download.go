@@ -61,9 +61,9 @@ func (s *session) checkSpace(needed int64) error {
 		return err
 	}
 	// A file system that cannot tell its free space is no reason to refuse.
-	if free, err := s.freeSpace(s.cache.dir); err == nil && free < uint64(needed) {
+	if free, err := s.freeSpace(s.cache.dir); err == nil && free < needed {
 		return fmt.Errorf("the download needs %s, but %s has %s free; make room or set HF_HUB_CACHE",
-			host.Size(needed), s.cacheDir, host.Size(int64(free)))
+			host.Size(needed), s.cacheDir, host.Size(free))
 	}
 	return nil
 }

@@ -48,7 +48,7 @@ func TestInterruptedDownloadResumes(t *testing.T) {
 	h.setIntercept(nil)
 	var reports []Progress
 	c.Progress = func(p Progress) { reports = append(reports, p) }
-	c.freeSpace = func(string) (uint64, error) { return 6000, nil }
+	c.freeSpace = func(string) (int64, error) { return 6000, nil }
 	wantContent(t, must(c.Resolve(t.Context(), repo)), payload)
 	h.wantDownloads(t, "m.gguf", "m.gguf bytes=4000-")
 	if reports[0].Done != 4000 || reports[len(reports)-1] != (Progress{"m.gguf", 10000, 10000}) {
@@ -126,7 +126,7 @@ func TestLeftoverPartsAreChecked(t *testing.T) {
 func TestSpaceIsCheckedFirst(t *testing.T) {
 	h, _ := payloadHub(t)
 	c := h.client()
-	c.freeSpace = func(string) (uint64, error) { return 9999, nil }
+	c.freeSpace = func(string) (int64, error) { return 9999, nil }
 	_, err := c.Resolve(t.Context(), repo)
 	wantError(t, err, "make room", h.cacheDir)
 	h.wantDownloads(t)

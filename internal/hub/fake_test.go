@@ -17,6 +17,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/idem-llm/idem/internal/host"
 )
 
 const repo = "acme/tiny"
@@ -129,7 +131,7 @@ func (h *fakeHub) wantDownloads(t *testing.T, want ...string) {
 }
 
 func (h *fakeHub) client() *Client {
-	return &Client{endpoint: h.URL, cacheDir: h.cacheDir, freeSpace: freeSpace, stallLimit: time.Minute}
+	return &Client{endpoint: h.URL, cacheDir: h.cacheDir, freeSpace: host.FreeDisk, stallLimit: time.Minute}
 }
 
 func (h *fakeHub) offlineClient() *Client {

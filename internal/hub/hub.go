@@ -18,6 +18,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idem-llm/idem/internal/host"
 	"github.com/idem-llm/idem/internal/textfile"
 )
 
@@ -36,7 +37,7 @@ type Client struct {
 	endpoint, token, cacheDir string
 	offline                   bool
 
-	freeSpace  func(dir string) (uint64, error)
+	freeSpace  func(dir string) (int64, error)
 	retryDelay time.Duration // before the first retry; it grows with each one
 	stallLimit time.Duration // the longest silence from a server
 }
@@ -55,7 +56,7 @@ func New() *Client {
 		token:      strings.TrimSpace(token),
 		cacheDir:   cmp.Or(envPath("HF_HUB_CACHE"), below(home, "hub")),
 		offline:    slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv("HF_HUB_OFFLINE"))),
-		freeSpace:  freeSpace,
+		freeSpace:  host.FreeDisk,
 		retryDelay: 500 * time.Millisecond,
 		stallLimit: 2 * time.Minute,
 	}

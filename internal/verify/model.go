@@ -62,13 +62,8 @@ func modelArms(base idem.Options, info idem.Info) []modelArm {
 // Model judges this engine on a model, which it loads afresh for each arm. The disk tier is a temporary
 // folder, made inside base.CacheDir if that is set.
 func Model(ctx context.Context, load func(idem.Options) (*idem.Model, error), base idem.Options, opts Options) (_ *Report, err error) {
-	if base.CacheDir != "" {
-		if err := os.MkdirAll(base.CacheDir, 0o700); err != nil {
-			return nil, err
-		}
-	}
-	if base.CacheDir, err = os.MkdirTemp(base.CacheDir, "idem-verify-"); err != nil {
-		return nil, fmt.Errorf("%w; name another folder with --cache-dir", err)
+	if base.CacheDir, err = TemporaryDir(base.CacheDir); err != nil {
+		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(base.CacheDir)) }()
 	if base.Logger != nil {
@@ -134,4 +129,18 @@ func (s *session) serve(ctx context.Context, model *idem.Model, a arm) error {
 		err = s.run(ctx, c, a)
 	}
 	return errors.Join(err, srv.Shutdown(context.WithoutCancel(ctx)), <-served)
+}
+
+// TemporaryDir makes a folder for a disk tier, inside parent unless that is empty.
+func TemporaryDir(parent string) (dir string, err error) {
+	if parent != "" {
+		err = os.MkdirAll(parent, 0o700)
+	}
+	if err == nil {
+		dir, err = os.MkdirTemp(parent, "idem-verify-")
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w; name another folder with --cache-dir", err)
+	}
+	return dir, nil
 }
