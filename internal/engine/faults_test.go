@@ -179,6 +179,15 @@ func TestSaveReturnsWhateverHappens(t *testing.T) {
 	expect(t, "after Close", r.Save(t.Context()), nil)
 }
 
+func TestTheBudgetComesBackToAnEmptyCache(t *testing.T) {
+	r := newRig(t, fakeHybrid, setup{})
+	r.ask(text(1, 100))
+	r.room.Store(0)
+	r.await(func(s Stats) bool { return s.StateResident == 0 })
+	r.room.Store(plenty)
+	r.await(func(s Stats) bool { return s.StateBudget == r.Memory().State })
+}
+
 func TestANeighbourTakesHalfOfTheMemoryWhileTheDiskIsFull(t *testing.T) {
 	eachFake(t, func(t *testing.T, s subject) {
 		r := newRig(t, s, setup{dir: t.TempDir(), context: 2000, pages: 200, slots: 20})

@@ -2,7 +2,7 @@ package engine
 
 import "time"
 
-// upkeep is the housekeeping timer. It runs only while the engine holds memory.
+// upkeep is the housekeeping timer. It runs only while the engine holds memory, or has given some up.
 type upkeep struct {
 	timer     *time.Timer // nil unless it is set
 	worked    bool        // a pass has run since the last round
@@ -18,7 +18,7 @@ func (u *upkeep) stop() {
 func (e *Engine) keepUp(worked bool) {
 	u := &e.upkeep
 	u.worked = u.worked || worked
-	if u.timer == nil && (e.pool.Resident() > 0 || len(e.waiting) > 0) {
+	if u.timer == nil && (e.pool.Resident() > 0 || len(e.waiting) > 0 || e.pool.Budget() < e.opts.Memory.State) {
 		u.timer = time.AfterFunc(e.machine.tick, func() { e.post(e.keepHouse) })
 	}
 }
