@@ -189,31 +189,54 @@ func (t trial) serve() error {
 		if err != nil {
 			return err
 		}
-		return t.compare("decoding, tokens/s: streamed with default sampling; `idem bench`", func() (float64, error) {
-			began := time.Now()
-			answer, err := reader.Complete(t.ctx, client.Request{
-				Form: client.FormRaw, Prompt: fmt.Sprint(fresh(1)), MaxTokens: generateTokens, Stream: true,
-				Temperature: defaultTemperature, Seed: began.UnixNano(), Extensions: client.Extensions{IgnoreEOS: true},
-			})
-			if err != nil {
-				return 0, err
+		streamed := func(length int) probe {
+			return func() (float64, error) {
+				began := time.Now()
+				answer, err := reader.Complete(t.ctx, client.Request{
+					Form: client.FormRaw, Prompt: fmt.Sprint(fresh(1)), MaxTokens: length, Stream: true,
+					Temperature: defaultTemperature, Seed: began.UnixNano(), Extensions: client.Extensions{IgnoreEOS: true},
+				})
+				if err != nil {
+					return 0, err
+				}
+				return float64(length-1) / (time.Since(began) - answer.FirstToken).Seconds(), nil
 			}
-			return (generateTokens - 1) / (time.Since(began) - answer.FirstToken).Seconds(), nil
-		}, func() (float64, error) {
+		}
+		err = t.compare("decoding, tokens/s: streamed with default sampling; `idem bench`", streamed(generateTokens), func() (float64, error) {
 			_, decode, err := t.idem().bench(t.ctx, t.model, 0, generateTokens, 1)
 			return decode, err
 		})
+		if err != nil {
+			return err
+		}
+		// A noisy host hides a few per cent between two processes. Short turns in one process show them.
+		const length, turns = 24, 10
+		often := *t.contest
+		often.rounds *= turns
+		return trial{&often, t.ctx, t.model}.compare("decoding, tokens/s: the same; greedy, uncached and unstreamed in that server", streamed(length),
+			func() (float64, error) {
+				timed, err := s.complete(t.ctx, request{
+					"prompt": fresh(1), "max_tokens": length, "temperature": 0, "ignore_eos": true, "cache_prompt": false,
+				})
+				return 1000 * (length - 1) / timed.DecodeMS, err
+			})
 	})
 }
 
 func (t trial) scaling() error {
 	single := *t.contest
 	single.threads = 1
-	prefill := func(c *contest) probe {
+	prefill := func(s *server) probe {
 		return func() (float64, error) {
-			speed, _, err := (&idemEngine{contest: c, binary: t.idem().binary}).bench(t.ctx, t.model, promptTokens, 0, 1)
-			return speed, err
+			r := greedy(fresh(promptTokens), 1)
+			r["cache_prompt"] = false
+			took, err := t.timeRequest(s, r)
+			return 1000 * promptTokens / took, err
 		}
 	}
-	return t.compare(fmt.Sprintf("prefill, tokens/s: %d threads; one", t.threads), prefill(t.contest), prefill(&single))
+	return t.with(t.idem(), 2*promptTokens, 1, func(all *server) error {
+		return t.with(&idemEngine{contest: &single, binary: t.idem().binary}, 2*promptTokens, 1, func(one *server) error {
+			return t.compare(fmt.Sprintf("prefill, tokens/s: %d threads; one", t.threads), prefill(all), prefill(one))
+		})
+	})
 }
