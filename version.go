@@ -1,17 +1,29 @@
 package idem
 
 import (
+	"cmp"
 	"fmt"
 	"runtime/debug"
 
 	"github.com/idem-llm/idem/internal/backend"
 )
 
-// Version names the build of the running program, and the version of the arithmetic.
+const modulePath = "github.com/idem-llm/idem"
+
+// Version names the release of this package in the running program, and the version of the arithmetic.
 func Version() string {
-	release := "unknown"
-	if build, ok := debug.ReadBuildInfo(); ok {
-		release = build.Main.Version
+	build, _ := debug.ReadBuildInfo()
+	return fmt.Sprintf("%s, numerics %d", cmp.Or(release(build), "unknown"), backend.NumericsVersion)
+}
+
+func release(build *debug.BuildInfo) string {
+	if build == nil {
+		return ""
 	}
-	return fmt.Sprintf("%s, numerics %d", release, backend.NumericsVersion)
+	for _, module := range build.Deps {
+		if module.Path == modulePath {
+			return cmp.Or(module.Replace, module).Version
+		}
+	}
+	return build.Main.Version
 }
