@@ -35,15 +35,13 @@ func (m *Model) Tokenize(text string, addBOS bool) []int32 {
 // Detokenize returns the text of tokens, control tokens included. Ids without a token give nothing.
 func (m *Model) Detokenize(tokens []int32) string { return m.tokenizer.Decode(tokens) }
 
-// Stats are the engine's gauges and counters, for monitoring. Unlike the rest of this package, their
-// fields may change between releases.
+// Stats are the engine's gauges and counters, for monitoring.
 type Stats = engine.Stats
 
 // Stats returns the figures as of the last pass.
 func (m *Model) Stats() Stats { return m.engine.Stats() }
 
-// CacheSpan is a run of cached tokens that continues its parent. It holds neither tokens nor salts, and
-// like Stats may change between releases.
+// CacheSpan is a run of cached tokens that continues its parent. It holds neither tokens nor salts.
 type CacheSpan = engine.TreeNode
 
 // CacheTree describes the prefix cache, parents first. It waits for the current pass.
