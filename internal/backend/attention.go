@@ -81,17 +81,17 @@ func (o Store) Operands() ([]Value, Value) {
 	return []Value{o.K, o.V}, None
 }
 
-func (o Attention) fits(widths []int) bool {
+func (o Attention) fits(p *Plan) bool {
 	own := o.Heads * o.HeadDim
-	return o.Store().fits(widths) && divides(o.KVHeads, o.Heads) && widths[o.Q] == own && widths[o.Out] == own &&
-		(o.Index == nil || divides(widths[o.Index.K], widths[o.Index.Q]))
+	return o.Store().fits(p) && divides(o.KVHeads, o.Heads) && p.Widths[o.Q] == own && p.Widths[o.Out] == own &&
+		(o.Index == nil || divides(p.Widths[o.Index.K], p.Widths[o.Index.Q]))
 }
 
-func (o Store) fits(widths []int) bool {
+func (o Store) fits(p *Plan) bool {
 	if x := o.Index; x != nil &&
-		(o.Window != 0 || x.Block < 1 || x.Top < 1 || len(x.KeyGain) != widths[x.K] || 2*len(x.Freqs) > len(x.KeyGain)) {
+		(o.Window != 0 || x.Block < 1 || x.Top < 1 || len(x.KeyGain) != p.Widths[x.K] || 2*len(x.Freqs) > len(x.KeyGain)) {
 		return false
 	}
 	shared := o.KVHeads * o.HeadDim
-	return o.HeadDim > 0 && o.Window >= 0 && widths[o.K] == shared && widths[o.V] == shared
+	return o.HeadDim > 0 && o.Window >= 0 && p.Widths[o.K] == shared && p.Widths[o.V] == shared
 }

@@ -31,9 +31,9 @@ func (p *Plan) check(results ...Value) error {
 	isWritten := func(v Value) bool { return v >= 0 && int(v) < len(written) && written[v] }
 	for i, op := range p.Ops {
 		in, out := op.Operands()
-		if store, ok := op.(Store); ok {
+		if _, ok := op.(Store); ok {
 			misfits := func(v Value) bool { return !isWritten(v) || picked[v] }
-			if slices.ContainsFunc(in, misfits) || !store.fits(p.Widths) {
+			if slices.ContainsFunc(in, misfits) || !op.fits(p) {
 				return fmt.Errorf("op %d (%T) does not fit its values", i, op)
 			}
 			continue
@@ -50,7 +50,7 @@ func (p *Plan) check(results ...Value) error {
 		if _, ok := op.(Pick); ok {
 			picked[out] = true
 		}
-		if !p.fits(op) {
+		if !op.fits(p) {
 			return fmt.Errorf("op %d (%T) does not fit the widths of its values", i, op)
 		}
 	}
@@ -90,49 +90,4 @@ func (p *Plan) writer(v Value) Op {
 
 func divides(a, b int) bool { return a > 0 && b > 0 && b%a == 0 }
 
-func (p *Plan) fits(op Op) bool {
-	in, out := op.Operands()
-	width := p.Widths[out]
-	reads := func(widths ...int) bool {
-		return slices.EqualFunc(in, widths, func(v Value, want int) bool { return p.Widths[v] == want })
-	}
-	switch op := op.(type) {
-	case Embed:
-		return width == op.Table.Cols
-	case Norm:
-		return reads(width) && divides(len(op.Gain), width) && (op.Streams <= 1 || len(op.Gain) == width && divides(op.Streams, width))
-	case Linear:
-		return reads(op.Weight.Cols) && width == op.Weight.Rows && (op.Bias == nil || len(op.Bias) == width)
-	case Rotary:
-		return reads(width) && divides(op.HeadDim, width) && len(op.Freqs) > 0 && 2*len(op.Freqs) <= op.HeadDim
-	case Conv:
-		return reads(width) && op.Taps > 0 && op.Skip >= 0 && len(op.Kernel) == width*op.Taps
-	case Delta:
-		heads := op.ValueHeads
-		return reads(2*op.KeyHeads*op.KeyDim+width, heads, heads) && width == heads*op.ValueDim &&
-			op.KeyDim > 0 && divides(op.KeyHeads, heads) && len(op.Decay) == heads && len(op.AlphaBias) == heads
-	case Gate:
-		return p.Widths[op.In] == width && divides(p.Widths[op.Gate], width)
-	case Add:
-		return reads(width, width)
-	case Pick, Shift, Scale, Activate:
-		return reads(width)
-	case Recall:
-		return true
-	case Concat:
-		for _, v := range in {
-			width -= p.Widths[v]
-		}
-		return width == 0
-	case DynamicConv:
-		return p.Widths[op.In] == width && op.Taps > 0 && len(op.Base) == op.Taps*width && divides(op.Group, width) &&
-			op.Offset >= 0 && op.Offset+op.Taps*width/op.Group <= p.Widths[op.Corrections]
-	case Exchange:
-		return op.fitsShare(p.Widths)
-	case interface{ fits(widths []int) bool }:
-		return op.fits(p.Widths)
-	case interface{ fitsIn(*Plan) bool }:
-		return op.fitsIn(p)
-	}
-	return false
-}
+func (p *Plan) sameWidth(a, b Value) bool { return p.Widths[a] == p.Widths[b] }

@@ -65,3 +65,21 @@ func (o Scale) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
 
 // Operands implements Op.
 func (o DynamicConv) Operands() ([]Value, Value) { return []Value{o.In, o.Corrections}, o.Out }
+
+func (o Shift) fits(p *Plan) bool { return p.sameWidth(o.In, o.Out) }
+func (Recall) fits(*Plan) bool    { return true }
+func (o Scale) fits(p *Plan) bool { return p.sameWidth(o.In, o.Out) }
+
+func (o Concat) fits(p *Plan) bool {
+	width := 0
+	for _, v := range o.In {
+		width += p.Widths[v]
+	}
+	return width == p.Widths[o.Out]
+}
+
+func (o DynamicConv) fits(p *Plan) bool {
+	width := p.Widths[o.Out]
+	return p.sameWidth(o.In, o.Out) && o.Taps > 0 && len(o.Base) == o.Taps*width && divides(o.Group, width) &&
+		o.Offset >= 0 && o.Offset+o.Taps*width/o.Group <= p.Widths[o.Corrections]
+}

@@ -33,12 +33,6 @@ func (s Spans) within(width int) bool {
 	return !slices.ContainsFunc(s, func(span Span) bool { return span.From < 0 || span.To <= span.From || span.To > width })
 }
 
-// Exchange is any of this file's ops.
-type Exchange interface {
-	Op
-	fitsShare(widths []int) bool
-}
-
 // Select keeps some columns.
 type Select struct {
 	In, Out Value
@@ -84,26 +78,26 @@ func (o GatherExperts) Operands() ([]Value, Value) { return []Value{o.In, o.Rout
 // Operands implements Op.
 func (o SharedEmbed) Operands() ([]Value, Value) { return nil, o.Out }
 
-func (o Select) fitsShare(widths []int) bool {
-	return o.Columns.within(widths[o.In]) && o.Columns.Len() == widths[o.Out]
+func (o Select) fits(p *Plan) bool {
+	return o.Columns.within(p.Widths[o.In]) && o.Columns.Len() == p.Widths[o.Out]
 }
 
-func (o Gather) fitsShare(widths []int) bool {
+func (o Gather) fits(p *Plan) bool {
 	rank := o.Peers.Rank()
-	if own := o.Columns[rank].Len(); own > 0 && own != widths[o.In] {
+	if own := o.Columns[rank].Len(); own > 0 && own != p.Widths[o.In] {
 		return false
 	}
-	return o.ToFirst && rank > 0 || slices.Concat(o.Columns...).within(widths[o.Out])
+	return o.ToFirst && rank > 0 || slices.Concat(o.Columns...).within(p.Widths[o.Out])
 }
 
-func (o GatherExperts) fitsShare(widths []int) bool {
-	return divides(widths[o.Routes]/2, widths[o.Out]) && (o.In == o.Routes || widths[o.In] == widths[o.Out])
+func (o GatherExperts) fits(p *Plan) bool {
+	return divides(p.Widths[o.Routes]/2, p.Widths[o.Out]) && (o.In == o.Routes || p.sameWidth(o.In, o.Out))
 }
 
-func (o SharedEmbed) fitsShare(widths []int) bool {
+func (o SharedEmbed) fits(p *Plan) bool {
 	own := o.Owned[o.Peers.Rank()]
 	if o.Table == nil {
 		return own.From == own.To
 	}
-	return o.Table.Rows == own.To-own.From && o.Table.Cols == widths[o.Out]
+	return o.Table.Rows == own.To-own.From && o.Table.Cols == p.Widths[o.Out]
 }

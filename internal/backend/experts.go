@@ -37,9 +37,9 @@ func (o Mix) Operands() ([]Value, Value) { return []Value{o.In, o.Routes}, o.Out
 // Matrices lists an expert's weights.
 func (e Expert) Matrices() [3]*Matrix { return [3]*Matrix{e.Gate, e.Up, e.Down} }
 
-func (o Route) fits(widths []int) bool { return o.Top <= widths[o.In] && widths[o.Out] == 2*o.Top }
+func (o Route) fits(p *Plan) bool { return o.Top <= p.Widths[o.In] && p.Widths[o.Out] == 2*o.Top }
 
-func (o Experts) fitsIn(p *Plan) bool {
+func (o Experts) fits(p *Plan) bool {
 	route, ok := p.writer(o.Routes).(Route)
 	if !ok || len(o.Experts) != p.Widths[route.In] || !divides(route.Top, p.Widths[o.Out]) {
 		return false
@@ -54,7 +54,7 @@ func (o Experts) fitsIn(p *Plan) bool {
 	})
 }
 
-func (o Mix) fitsIn(p *Plan) bool {
+func (o Mix) fits(p *Plan) bool {
 	route, ok := p.writer(o.Routes).(Route)
 	return ok && p.Widths[o.In] == route.Top*p.Widths[o.Out]
 }

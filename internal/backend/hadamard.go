@@ -14,10 +14,10 @@ type Hadamard struct {
 // Operands implements Op.
 func (o Hadamard) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
 
-func (o Hadamard) fits(widths []int) bool {
-	width := widths[o.Out]
+func (o Hadamard) fits(p *Plan) bool {
+	width := p.Widths[o.Out]
 	outside := func(column int32) bool { return column < 0 || int(column) >= width }
-	return widths[o.In] == width && divides(o.Block, width) && o.Block&(o.Block-1) == 0 &&
+	return p.sameWidth(o.In, o.Out) && divides(o.Block, width) && o.Block&(o.Block-1) == 0 &&
 		(o.Signs == nil || len(o.Signs) == width) &&
 		(o.Columns == nil || len(o.Columns) == width && !slices.ContainsFunc(o.Columns, outside))
 }

@@ -18,6 +18,8 @@ type Plan struct {
 type Op interface {
 	// Operands returns the values that the op reads and the one that it writes.
 	Operands() (in []Value, out Value)
+	// fits reports whether the op's parameters agree with the widths of its values.
+	fits(*Plan) bool
 }
 
 // Embed looks up each token's row of Table.
@@ -118,3 +120,36 @@ func (o Add) Operands() ([]Value, Value) { return []Value{o.A, o.B}, o.Out }
 
 // Operands implements Op.
 func (o Pick) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
+
+func (o Embed) fits(p *Plan) bool { return p.Widths[o.Out] == o.Table.Cols }
+
+func (o Norm) fits(p *Plan) bool {
+	width := p.Widths[o.Out]
+	return p.sameWidth(o.In, o.Out) && divides(len(o.Gain), width) && (o.Streams <= 1 || len(o.Gain) == width && divides(o.Streams, width))
+}
+
+func (o Linear) fits(p *Plan) bool {
+	return p.Widths[o.In] == o.Weight.Cols && p.Widths[o.Out] == o.Weight.Rows && (o.Bias == nil || len(o.Bias) == o.Weight.Rows)
+}
+
+func (o Rotary) fits(p *Plan) bool {
+	return p.sameWidth(o.In, o.Out) && divides(o.HeadDim, p.Widths[o.Out]) && len(o.Freqs) > 0 && 2*len(o.Freqs) <= o.HeadDim
+}
+
+func (o Conv) fits(p *Plan) bool {
+	return p.sameWidth(o.In, o.Out) && o.Taps > 0 && o.Skip >= 0 && len(o.Kernel) == p.Widths[o.Out]*o.Taps
+}
+
+func (o Delta) fits(p *Plan) bool {
+	width, heads := p.Widths[o.Out], o.ValueHeads
+	return width == heads*o.ValueDim && p.Widths[o.QKV] == 2*o.KeyHeads*o.KeyDim+width &&
+		p.Widths[o.Alpha] == heads && p.Widths[o.Beta] == heads &&
+		o.KeyDim > 0 && divides(o.KeyHeads, heads) && len(o.Decay) == heads && len(o.AlphaBias) == heads
+}
+
+func (o Gate) fits(p *Plan) bool {
+	return p.sameWidth(o.In, o.Out) && divides(p.Widths[o.Gate], p.Widths[o.Out])
+}
+
+func (o Add) fits(p *Plan) bool  { return p.sameWidth(o.A, o.Out) && p.sameWidth(o.B, o.Out) }
+func (o Pick) fits(p *Plan) bool { return p.sameWidth(o.In, o.Out) }

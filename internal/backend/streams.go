@@ -37,19 +37,21 @@ func (o Affinity) Operands() ([]Value, Value) { return []Value{o.A, o.B}, o.Out 
 // Operands implements Op.
 func (o NGram) Operands() ([]Value, Value) { return nil, o.Out }
 
-func (o Mean) fits(widths []int) bool { return divides(widths[o.Out], widths[o.In]) }
+func (o Activate) fits(p *Plan) bool { return p.sameWidth(o.In, o.Out) }
 
-func (o Affinity) fits(widths []int) bool {
-	return widths[o.A] == widths[o.B] && divides(widths[o.Out], widths[o.A])
+func (o Mean) fits(p *Plan) bool { return divides(p.Widths[o.Out], p.Widths[o.In]) }
+
+func (o Affinity) fits(p *Plan) bool {
+	return p.sameWidth(o.A, o.B) && divides(p.Widths[o.Out], p.Widths[o.A])
 }
 
-func (o NGram) fits(widths []int) bool {
+func (o NGram) fits(p *Plan) bool {
 	heads, rows := len(o.Sizes), int64(0)
 	if !divides(len(o.Multipliers)-1, heads) || len(o.Offsets) != heads {
 		return false
 	}
 	for _, shard := range o.Table {
-		if rows += int64(shard.Rows); heads*shard.Cols != widths[o.Out] {
+		if rows += int64(shard.Rows); heads*shard.Cols != p.Widths[o.Out] {
 			return false
 		}
 	}

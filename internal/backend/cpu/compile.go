@@ -157,8 +157,14 @@ func (c *compiler) compile(op backend.Op) {
 		c.scale(op)
 	case backend.DynamicConv:
 		c.dynamicConv(op)
-	case backend.Exchange:
-		c.exchange(op)
+	case backend.Select:
+		c.selectColumns(op)
+	case backend.Gather:
+		c.gather(op)
+	case backend.GatherExperts:
+		c.gatherExperts(op)
+	case backend.SharedEmbed:
+		c.sharedEmbed(op)
 	default:
 		c.err = fmt.Errorf("the CPU cannot run the op %T", op)
 	}

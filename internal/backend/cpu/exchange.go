@@ -8,20 +8,11 @@ import (
 	"github.com/idem-llm/idem/internal/mem"
 )
 
-func (c *compiler) exchange(op backend.Exchange) {
-	switch op := op.(type) {
-	case backend.Select:
-		c.selectColumns(op)
-	case backend.Gather:
-		if op.Quantised {
-			c.gatherCodes(op)
-		} else {
-			c.gatherFloats(op)
-		}
-	case backend.GatherExperts:
-		c.gatherExperts(op)
-	case backend.SharedEmbed:
-		c.sharedEmbed(op)
+func (c *compiler) gather(op backend.Gather) {
+	if op.Quantised {
+		c.gatherCodes(op)
+	} else {
+		c.gatherFloats(op)
 	}
 }
 

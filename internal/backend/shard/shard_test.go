@@ -70,9 +70,10 @@ func TestALayerTakesFourGathers(t *testing.T) {
 	check(t, err)
 	counts := map[string]int{}
 	for _, op := range d.planFor(unconnected{rank: 1}).Ops {
-		if gather, ok := op.(backend.Gather); ok {
-			counts[fmt.Sprint("int8 ", gather.Quantised, ", to rank 0 ", gather.ToFirst)]++
-		} else if _, ok := op.(backend.Exchange); ok {
+		switch op := op.(type) {
+		case backend.Gather:
+			counts[fmt.Sprint("int8 ", op.Quantised, ", to rank 0 ", op.ToFirst)]++
+		case backend.Select, backend.GatherExperts, backend.SharedEmbed:
 			counts[fmt.Sprintf("%T", op)]++
 		}
 	}
