@@ -8,6 +8,7 @@ import (
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(&b[0])) }
 
+// reserve counts the whole size against the commit limit at once, though only touched pages take memory.
 func reserve(size int) ([]byte, error) {
 	start, err := windows.VirtualAlloc(0, uintptr(size), windows.MEM_RESERVE|windows.MEM_COMMIT, windows.PAGE_READWRITE)
 	if err != nil {

@@ -10,3 +10,8 @@ func useHugePages(b []byte, on bool) {
 	}
 	_ = unix.Madvise(b, advice)
 }
+
+func release(whole, part []byte) {
+	useHugePages(whole, false) // or the kernel would fill the hole again to make one
+	_ = unix.Madvise(part, unix.MADV_DONTNEED)
+}

@@ -1,5 +1,0 @@
-//go:build unix && !linux
-
-package mem
-
-func useHugePages([]byte, bool) {}
