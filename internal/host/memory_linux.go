@@ -22,6 +22,7 @@ func readMemory(root fs.FS) (Memory, error) {
 	if m.Total == 0 {
 		return Memory{}, errors.New("/proc/meminfo gives no total")
 	}
+	installed := m.Total
 	for line := range strings.Lines(read("proc/self/cgroup")) {
 		parts := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		if len(parts) < 3 || (parts[1] != "" && parts[1] != "memory") {
@@ -31,13 +32,14 @@ func readMemory(root fs.FS) (Memory, error) {
 		if parts[1] == "memory" { // cgroup version 1
 			limitFile, usageFile, statPrefix = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
 		}
+		// A parent with a higher limit may still have less left, since siblings use it too.
 		for group := path.Clean("/" + parts[2]); ; group = path.Dir(group) {
 			dir := path.Join("sys/fs/cgroup", parts[1], group)
-			if limit, err := strconv.ParseInt(read(dir, limitFile), 10, 64); err == nil && limit <= m.Total {
+			if limit, err := strconv.ParseInt(read(dir, limitFile), 10, 64); err == nil && limit <= installed {
 				used, _ := strconv.ParseInt(read(dir, usageFile), 10, 64)
 				stat := read(dir, "memory.stat")
 				reclaimable := field(stat, statPrefix+"inactive_file") + field(stat, statPrefix+"active_file")
-				m = Memory{Total: limit, Available: max(0, min(m.Available, limit-used+reclaimable))}
+				m = Memory{Total: min(m.Total, limit), Available: max(0, min(m.Available, limit-used+reclaimable))}
 			}
 			if group == "/" {
 				break

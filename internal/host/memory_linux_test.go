@@ -12,6 +12,10 @@ func TestReadMemory(t *testing.T) {
 			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "9000\n", "sys/fs/cgroup/a/memory.max": "5000\n",
 			"sys/fs/cgroup/a/memory.current": "4000\n", "sys/fs/cgroup/a/memory.stat": "anon 1\ninactive_file 100\nactive_file 200\n",
 		},
+		{3000, 500}: { // its siblings have filled the parent
+			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "3000\n", "sys/fs/cgroup/a/b/memory.current": "1000\n",
+			"sys/fs/cgroup/a/memory.max": "5000\n", "sys/fs/cgroup/a/memory.current": "4500\n",
+		},
 		{7000, 6000}: {
 			"proc/self/cgroup": "5:cpu:/x\n4:memory:/docker/x\n", "sys/fs/cgroup/memory/memory.limit_in_bytes": "7000\n",
 			"sys/fs/cgroup/memory/memory.usage_in_bytes": "1000\n",
