@@ -5,11 +5,10 @@ import (
 	"math"
 )
 
-// CanEncode reports whether Encode writes t. The encoders of the ternary types only round, so they
-// suit weights that are ternary already.
+// CanEncode reports whether Encode writes t.
 func (t Type) CanEncode() bool {
 	switch t {
-	case F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, Q2_0, PQ2_0, TQ2_0, TQ1_0, PTQ1_0:
+	case F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K:
 		return true
 	}
 	return false
@@ -66,10 +65,6 @@ func encodeBlock(t Type, block []byte, src []float32) {
 		encodeOffsetK(block, src, 5)
 	case Q6_K:
 		encodeQ6K(block, src)
-	case Q2_0, PQ2_0, TQ2_0:
-		encodePairs(t, block, src)
-	case TQ1_0, PTQ1_0:
-		encodeTrits(t, block, src)
 	}
 }
 

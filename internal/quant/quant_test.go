@@ -60,12 +60,7 @@ func squaredError(t Type, src []float32) float64 {
 	return sum
 }
 
-func encodable() []Type {
-	return slices.DeleteFunc(Supported(), func(t Type) bool { return !t.CanEncode() })
-}
-
-// general are the types that hold any weights well.
-var general = []Type{F32, F16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, BF16}
+var encodable = slices.DeleteFunc(Supported(), func(t Type) bool { return !t.CanEncode() })
 
 func TestDecodeMatchesReferences(t *testing.T) {
 	f := loadFixture(t)
@@ -87,18 +82,6 @@ func TestDecodeMatchesReferences(t *testing.T) {
 		}
 		if got := sha256.Sum256(bits); hex.EncodeToString(got[:]) != c.DecodedDigest {
 			t.Errorf("%v decodes to digest %x, want %s", kind, got, c.DecodedDigest)
-		}
-	}
-}
-
-func TestTernaryWeightsSurvive(t *testing.T) {
-	r, src := rand.New(rand.NewPCG(1, 2)), make([]float32, 16*superBlock)
-	for i := range src {
-		src[i] = float32((r.IntN(3)-1)*(1+i/superBlock)) / 64
-	}
-	for _, kind := range []Type{Q2_0, PQ2_0, PTQ1_0, TQ1_0, TQ2_0} {
-		if !slices.Equal(decoded(kind, encoded(kind, src)), src) {
-			t.Errorf("%v changes ternary weights", kind)
 		}
 	}
 }
@@ -125,7 +108,7 @@ func TestRandomWeightsHaveTheirSizeEverywhere(t *testing.T) {
 
 func TestEncodeMatchesGGUFPackage(t *testing.T) {
 	f := loadFixture(t)
-	for _, kind := range []Type{F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, TQ1_0, TQ2_0} {
+	for _, kind := range []Type{F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0} {
 		if got, want := encoded(kind, decoded(F32, f.Edges)), f.Types[kind.String()].EncodedEdges; !bytes.Equal(got, want) {
 			t.Errorf("%v:\n got %x\nwant %x", kind, got, want)
 		}
@@ -158,7 +141,7 @@ func TestDegenerateBlocksKeepTheirValues(t *testing.T) {
 			src[i] = weight(i)
 			energy += float64(src[i] * src[i])
 		}
-		for _, kind := range general {
+		for _, kind := range encodable {
 			if e := squaredError(kind, src); !(e <= energy/200) {
 				t.Errorf("%s as %v: squared error %g of %g", name, kind, e, energy)
 			}
@@ -167,7 +150,7 @@ func TestDegenerateBlocksKeepTheirValues(t *testing.T) {
 }
 
 func TestNonFiniteWeightsStayVisible(t *testing.T) {
-	for _, kind := range encodable() {
+	for _, kind := range encodable {
 		for _, bad := range []float64{math.NaN(), math.Inf(-1)} {
 			src := make([]float32, superBlock)
 			src[70] = float32(bad)
@@ -189,7 +172,7 @@ func TestEncodeIsTheSameEverywhere(t *testing.T) {
 		}
 	}
 	digest := sha256.New()
-	for _, kind := range general {
+	for _, kind := range encodable {
 		digest.Write(encoded(kind, src))
 	}
 	if got := hex.EncodeToString(digest.Sum(nil)); got != want {
