@@ -9,7 +9,7 @@ import (
 
 const testVocab = 75
 
-// planner writes random plans that use every op.
+// planner writes plans with random weights.
 type planner struct {
 	backend.Plan
 	random *rand.Rand
