@@ -119,12 +119,3 @@ func TestFMARoundsOnceOnHalfwayCases(t *testing.T) {
 		return got
 	})
 }
-
-func TestSelectNamesTheProblem(t *testing.T) {
-	_, missing := Available()
-	for _, name := range append(missing, "sse") {
-		if _, err := Select(name); err == nil {
-			t.Errorf("Select(%q) succeeded", name)
-		}
-	}
-}

@@ -35,7 +35,7 @@ const (
 
 // Constants of the conversions and of the exponential.
 const (
-	QuantFloor = 0x1p-100 // a block with no larger magnitude becomes zeros
+	QuantFloor = 0x1p-100 // a block whose magnitudes are all below it becomes zeros
 	MaxF16     = 65504
 
 	ExpFloor   = -64 // below it the result is 0, which keeps later products out of the subnormals
