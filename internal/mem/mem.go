@@ -3,8 +3,8 @@
 package mem
 
 import (
+	"errors"
 	"fmt"
-	"os"
 	"unsafe"
 )
 
@@ -18,24 +18,30 @@ type Region struct {
 
 // Reserve returns a region of the given size.
 func Reserve(size int) (*Region, error) {
+	r, err := newRegion(size)
+	if err != nil {
+		return nil, err
+	}
+	if err := commit(r.whole); err != nil {
+		return nil, errors.Join(shortage(size, err), r.Close())
+	}
+	return r, nil
+}
+
+func newRegion(size int) (*Region, error) {
 	whole, err := reserve(size + hugePage)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reserve %d MiB of memory: %w", size>>20, err)
+		return nil, shortage(size, err)
 	}
 	return &Region{Bytes: whole[padding(whole, hugePage):][:size:size], whole: whole}, nil
 }
 
-func padding(b []byte, alignment int) int {
-	return int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % uintptr(alignment))
+func shortage(size int, cause error) error {
+	return fmt.Errorf("cannot reserve %d MiB of memory: %w", (size+1<<20-1)>>20, cause)
 }
 
-// Release returns the whole pages within a part of the region to the system. Their content becomes undefined.
-func (r *Region) Release(part []byte) {
-	page := os.Getpagesize()
-	part = part[min(padding(part, page), len(part)):]
-	if part = part[:len(part)/page*page]; len(part) > 0 {
-		release(r.whole, part)
-	}
+func padding(b []byte, alignment int) int {
+	return int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % uintptr(alignment))
 }
 
 // Close frees the region. A nil region is already free.

@@ -9,6 +9,10 @@ const (
 	anonymous = unix.MAP_PRIVATE | unix.MAP_ANON | unix.MAP_NORESERVE
 )
 
+const mustCommit = false
+
+func commit([]byte) error { return nil }
+
 func reserve(size int) ([]byte, error) {
 	b, err := unix.Mmap(-1, 0, size, readWrite, anonymous)
 	if err == nil {

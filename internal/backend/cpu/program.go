@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -25,8 +26,9 @@ type program struct {
 	// Sizes in bytes.
 	packedBytes, expertBytes, mappedBytes, bufferBytes, workerBytes, encodedBytes, pageBytes, slotBytes int
 
-	weights, scratch, pages, slots *mem.Region
-	pool                           *pool
+	weights, scratch *mem.Region
+	pages, slots     *mem.Cells
+	pool             *pool
 	pass
 }
 
@@ -68,17 +70,13 @@ func (p *program) Footprint() backend.Footprint {
 func (p *program) scratchBytes() int { return p.bufferBytes + p.Threads*p.workerBytes }
 
 func (p *program) allocate() error {
-	for _, r := range []struct {
-		region **mem.Region
-		size   int
-	}{
-		{&p.weights, p.packedBytes + p.expertBytes}, {&p.scratch, p.scratchBytes()},
-		{&p.pages, p.limits.Pages * p.pageBytes}, {&p.slots, p.limits.Slots * p.slotBytes},
-	} {
-		var err error
-		if *r.region, err = mem.Reserve(r.size); err != nil {
-			return err
-		}
+	var errs [4]error
+	p.weights, errs[0] = mem.Reserve(p.packedBytes + p.expertBytes)
+	p.scratch, errs[1] = mem.Reserve(p.scratchBytes())
+	p.pages, errs[2] = mem.ReserveCells(p.limits.Pages, p.pageBytes)
+	p.slots, errs[3] = mem.ReserveCells(p.limits.Slots, p.slotBytes)
+	if err := cmp.Or(errs[:]...); err != nil {
+		return err
 	}
 	for _, b := range slices.Concat(p.main.buffers, p.draft.buffers) {
 		b.bytes = p.scratch.Bytes[b.offset:][:b.size:b.size]
@@ -91,16 +89,10 @@ func (p *program) allocate() error {
 	return nil
 }
 
-func (p *program) Page(n int) []byte {
-	return p.pages.Bytes[n*p.pageBytes:][:p.pageBytes:p.pageBytes]
-}
-
-func (p *program) Slot(n int) []byte {
-	return p.slots.Bytes[n*p.slotBytes:][:p.slotBytes:p.slotBytes]
-}
-
-func (p *program) ReleasePage(n int) { p.pages.Release(p.Page(n)) }
-func (p *program) ReleaseSlot(n int) { p.slots.Release(p.Slot(n)) }
+func (p *program) Page(n int) []byte { return p.pages.At(n) }
+func (p *program) Slot(n int) []byte { return p.slots.At(n) }
+func (p *program) ReleasePage(n int) { p.pages.Release(n) }
+func (p *program) ReleaseSlot(n int) { p.slots.Release(n) }
 
 func (p *program) Close() error {
 	if p.pool != nil {
