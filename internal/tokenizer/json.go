@@ -11,7 +11,7 @@ import (
 // writing a GGUF. config is the tokenizer_config.json beside it, which names
 // BOS and EOS, or nil.
 func ParseJSON(data, config []byte) (Spec, error) {
-	spec := Spec{BOS: None, EOS: None, stated: new(rules)}
+	spec := Spec{BOS: None, EOS: None}
 	file, err := scanFile(string(data))
 	if err == nil {
 		err = file.describe(&spec)
@@ -84,9 +84,13 @@ func (f *jsonFile) scanModelField(s *scanner, key string) {
 			s.err = fmt.Errorf("unsupported model %q (supported: BPE)", f.model)
 		}
 	case "vocab":
-		s.object(func(token string) { f.vocab = append(f.vocab, vocabEntry{token, s.tokenID()}) })
+		s.object(func(token string) {
+			s.limit(len(f.vocab), maxTokens, "tokens")
+			f.vocab = append(f.vocab, vocabEntry{token, s.tokenID()})
+		})
 	case "merges":
 		s.list('[', ']', func() {
+			s.limit(len(f.merges), maxMerges, "merges")
 			if !s.take('[') {
 				f.merges = append(f.merges, s.string())
 				return
@@ -113,12 +117,12 @@ func (f *jsonFile) scanModelField(s *scanner, key string) {
 }
 
 func (f *jsonFile) describe(spec *Spec) error {
-	spec.Merges, spec.stated.ignoreMerges = f.merges, f.ignoreMerges
+	spec.Merges = f.merges
 	describeStages := describeByteLevel
 	if f.byteFallback {
 		describeStages = describeSentencePiece
 	}
-	if err := describeStages(spec, f.normalizer.flatten(), f.preTokenizer.flatten()); err != nil {
+	if err := describeStages(spec, f.normalizer.flatten(), f.preTokenizer.flatten(), f.ignoreMerges); err != nil {
 		return err
 	}
 	if err := f.listTokens(spec); err != nil {
@@ -137,7 +141,7 @@ func (f *jsonFile) listTokens(spec *Spec) error {
 	}
 	for _, entry := range f.added {
 		if entry.ID < 0 || entry.ID >= maxTokens {
-			return fmt.Errorf("added token %q has the id %d", entry.Content, entry.ID)
+			return fmt.Errorf("added token %.60q has the id %d", entry.Content, entry.ID)
 		}
 		n = max(n, entry.ID+1)
 	}
@@ -154,12 +158,15 @@ func (f *jsonFile) listTokens(spec *Spec) error {
 			spec.Types[entry.id] = TypeByte
 		}
 	}
+	normalises := len(f.normalizer.flatten()) > 0
 	for _, entry := range f.added {
 		switch {
+		case spec.Types[entry.ID] != TypeUnused && spec.Tokens[entry.ID] != entry.Content:
+			return fmt.Errorf("added token %.60q has the id %d of %.60q", entry.Content, entry.ID, spec.Tokens[entry.ID])
 		case entry.Lstrip || entry.SingleWord:
-			return fmt.Errorf("added token %q uses lstrip or single_word, which are unsupported", entry.Content)
-		case entry.Normalized && len(f.normalizer.flatten()) > 0:
-			return fmt.Errorf("added token %q is matched after normalising, which is unsupported", entry.Content)
+			return fmt.Errorf("added token %.60q uses lstrip or single_word, which are unsupported", entry.Content)
+		case entry.Normalized && normalises:
+			return fmt.Errorf("added token %.60q is matched after normalising, which is unsupported", entry.Content)
 		}
 		spec.Tokens[entry.ID], spec.Types[entry.ID] = entry.Content, TypeUserDefined
 		if entry.Special {
@@ -223,7 +230,7 @@ func (s *Spec) nameEnds(config []byte) error {
 			return nil
 		}
 		if *id = int32(slices.Index(s.Tokens, string(name))); *id == None {
-			return fmt.Errorf("token %q is not in the vocabulary", name)
+			return fmt.Errorf("token %.60q is not in the vocabulary", name)
 		}
 		return nil
 	}

@@ -22,6 +22,13 @@ func (s *scanner) fail(expected string) {
 	}
 }
 
+// limit refuses one more item in a full list, before the list takes many times the file's size.
+func (s *scanner) limit(have, most int, items string) {
+	if have == most {
+		s.fail(fmt.Sprintf("no more than %d %s", most, items))
+	}
+}
+
 // peek skips white space and returns the next byte, or zero.
 func (s *scanner) peek() byte {
 	for ; s.err == nil && s.at < len(s.text); s.at++ {

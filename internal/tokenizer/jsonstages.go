@@ -65,12 +65,21 @@ func (s *stage) keepsMatches() bool {
 // onByDefault reads an option that is true unless the file says otherwise.
 func onByDefault(option *bool) bool { return option == nil || *option }
 
-func describeByteLevel(spec *Spec, normalizers, pres []*stage) error {
+// unlessImplied is the value of a Spec's optional rule.
+func unlessImplied(stated, implied bool) *bool {
+	if stated == implied {
+		return nil
+	}
+	return &stated
+}
+
+func describeByteLevel(spec *Spec, normalizers, pres []*stage, ignoreMerges bool) error {
 	spec.Model = ByteLevel
+	stated := rules{ignoreMerges: ignoreMerges}
 	switch kind := kinds(normalizers); kind {
 	case "none":
 	case "NFC":
-		spec.stated.nfc = true
+		stated.nfc = true
 	default:
 		return fmt.Errorf("unsupported normalizer %q", kind)
 	}
@@ -90,8 +99,9 @@ func describeByteLevel(spec *Spec, normalizers, pres []*stage) error {
 	}
 	for _, pre := range preTokenizers {
 		// Where a pattern has two names, a GGUF needs the one that implies the same merging.
-		if pre.pattern == pattern && pre.cutDigits == cutDigits && (spec.Pre == "" || pre.implied == *spec.stated) {
+		if pre.pattern == pattern && pre.cutDigits == cutDigits && (spec.Pre == "" || pre.implied == stated) {
 			spec.Pre = pre.names[0]
+			spec.NFC, spec.IgnoreMerges = unlessImplied(stated.nfc, pre.implied.nfc), unlessImplied(ignoreMerges, pre.implied.ignoreMerges)
 		}
 	}
 	if spec.Pre == "" {
@@ -100,24 +110,23 @@ func describeByteLevel(spec *Spec, normalizers, pres []*stage) error {
 	return nil
 }
 
-func describeSentencePiece(spec *Spec, normalizers, pres []*stage) error {
-	spec.Model, spec.Pre = SentencePiece, "default"
+func describeSentencePiece(spec *Spec, normalizers, pres []*stage, ignoreMerges bool) error {
+	spec.Model, spec.Pre, spec.IgnoreMerges = SentencePiece, "default", unlessImplied(ignoreMerges, false)
 	marksSpaces := func(s *stage) bool { return s.Pattern.String == " " && s.Content == spaceMark }
 	normalizer, pre := kinds(normalizers), kinds(pres)
 	switch {
 	case pre == "none" && normalizer == "Replace" && marksSpaces(normalizers[0]):
 	case pre == "none" && normalizer == "Prepend+Replace" && normalizers[0].Prepend == spaceMark && marksSpaces(normalizers[1]):
-		spec.stated.prefix = prefixAlways
+		spec.AddSpacePrefix = true
 	case pre == "Metaspace" && normalizer == "none" && pres[0].Replacement == spaceMark && !onByDefault(pres[0].Split):
 		rule, ok := prependSchemes[pres[0].PrependScheme]
 		if !ok {
 			return fmt.Errorf("unsupported prepend_scheme %q", pres[0].PrependScheme)
 		}
-		spec.stated.prefix, spec.PrependScheme = rule, pres[0].PrependScheme
+		spec.AddSpacePrefix, spec.PrependScheme = rule != prefixNever, pres[0].PrependScheme
 	default:
 		return fmt.Errorf("unsupported normalizer %q with pre-tokenizer %q for byte fallback", normalizer, pre)
 	}
-	spec.AddSpacePrefix = spec.stated.prefix != prefixNever
 	return nil
 }
 

@@ -71,9 +71,9 @@ func TestRecorded(t *testing.T) {
 			r := readRecording(path)
 			spec := must(ParseJSON(r.Tokenizer, nil))
 			r.check(t, spec)
-			// What a GGUF keeps must be enough.
-			spec.stated = nil
-			r.check(t, spec)
+			if spec.NFC != nil || spec.IgnoreMerges != nil {
+				t.Errorf("the name %s does not imply its rules, which llama.cpp goes by", spec.Pre)
+			}
 			t.Logf("%d texts, as %s/%s", len(r.Cases), spec.Model, spec.Pre)
 		})
 	}
@@ -81,7 +81,7 @@ func TestRecorded(t *testing.T) {
 
 func TestScoresStandInForMerges(t *testing.T) {
 	spec := fixtureSpec("sentencepiece")
-	spec.stated, spec.Merges = nil, nil
+	spec.Merges = nil
 	readRecording("testdata/sentencepiece.json").check(t, spec)
 }
 
@@ -93,7 +93,7 @@ func TestPublicGPT2Cases(t *testing.T) {
 	file := must(gguf.Open(path))
 	t.Cleanup(func() { must(0, file.Close()) })
 	spec := Spec{
-		Model: must(file.String("tokenizer.ggml.model")), Pre: must(file.String("tokenizer.ggml.pre")),
+		Model: file.Value("tokenizer.ggml.model").(string), Pre: file.Value("tokenizer.ggml.pre").(string),
 		Tokens: must(file.Strings("tokenizer.ggml.tokens")), Merges: must(file.Strings("tokenizer.ggml.merges")),
 		Types: file.Value("tokenizer.ggml.token_type").([]int32), BOS: None, EOS: None,
 	}

@@ -28,6 +28,7 @@ const (
 	maxTokens      = 1 << 22
 	maxMerges      = 1 << 23
 	maxTokenLength = 1024
+	maxAddedBytes  = 1 << 23 // of all added tokens, whose trie takes dozens of bytes for each
 )
 
 // Spec describes a tokenizer in the terms of GGUF's tokenizer.ggml.* keys.
@@ -45,9 +46,8 @@ type Spec struct {
 	PrependScheme string
 	// StripAfter lists the added tokens that swallow the white space after them, as Phi-3's do.
 	StripAfter []int32
-
-	// stated holds what a tokenizer.json says outright and a GGUF only implies.
-	stated *rules
+	// NFC and IgnoreMerges are nil where the text is treated as Pre implies.
+	NFC, IgnoreMerges *bool
 }
 
 // rules are the choices that surround the merging.
@@ -96,9 +96,15 @@ func (s *Spec) check() error {
 	case s.AddBOS && s.BOS == None:
 		return errors.New("a BOS token is to be added, but none is named")
 	}
-	total := 0
+	total, added := 0, 0
 	for id, token := range s.Tokens {
-		if t := s.tokenType(id); t < TypeNormal || t > TypeByte {
+		switch t := s.tokenType(id); t {
+		case TypeNormal, TypeUnused, TypeByte:
+		case TypeUnknown, TypeControl, TypeUserDefined:
+			if added += len(token); added > maxAddedBytes {
+				return fmt.Errorf("the added tokens have more than %d bytes", maxAddedBytes)
+			}
+		default:
 			return fmt.Errorf("token %d has the unknown type %d", id, t)
 		}
 		if len(token) > maxTokenLength {

@@ -48,8 +48,11 @@ func (t *Tokenizer) load(spec *Spec) error {
 	if err := load(spec); err != nil {
 		return err
 	}
-	if spec.stated != nil {
-		t.rules = *spec.stated
+	if spec.NFC != nil {
+		t.rules.nfc = *spec.NFC
+	}
+	if spec.IgnoreMerges != nil {
+		t.rules.ignoreMerges = *spec.IgnoreMerges
 	}
 	t.added, t.stripAfter = newAddedTokens(&t.vocab), map[int32]bool{}
 	for _, id := range spec.StripAfter {

@@ -154,7 +154,14 @@ func TestBadSpecsAreRefusedByName(t *testing.T) {
 		"none is named":          func(s *Spec) { s.AddBOS = true },
 		`merge 1 ("q zz")`:       func(s *Spec) { s.Merges[1] = "q zz" },
 		"byte token 0":           func(s *Spec) { s.Types[0] = TypeByte },
-		"<0x00>":                 func(s *Spec) { s.Model = SentencePiece },
+		"4194305 tokens":         func(s *Spec) { s.Tokens = make([]string, 4_194_305) },
+		"8388609 merges":         func(s *Spec) { s.Merges = make([]string, 8_388_609) },
+		"1025 bytes long":        func(s *Spec) { s.Tokens[0] = strings.Repeat("a", 1025) },
+		"added tokens have more than 8388608 bytes": func(s *Spec) {
+			s.Tokens = append(s.Tokens, slices.Repeat([]string{strings.Repeat("a", 1024)}, 8192)...)
+			s.Types = append(s.Types, slices.Repeat([]int32{TypeUserDefined}, 8192)...)
+		},
+		"<0x00>": func(s *Spec) { s.Model = SentencePiece },
 	} {
 		spec := fixtureSpec("qwen2")
 		damage(&spec)
@@ -177,11 +184,26 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 		{`"lstrip":false`, `"lstrip":true`, "lstrip"},
 		{`"normalized":false`, `"normalized":true`, "normalising"},
 		{`"!":0`, `"!":1`, "two tokens have the id 1"},
+		{`"added_tokens":[`, `"added_tokens":[{"id":0,"content":"<new>"},`, `"<new>" has the id 0 of "!"`},
 		{`"!":0`, `"!":4000000`, "ids run up to"},
 		{`]]}}`, `]`, "expected ']'"},
 	} {
 		if _, err := ParseJSON([]byte(strings.Replace(data, c.old, c.new, 1)), nil); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %s", c.new, err, c.want)
+		}
+	}
+}
+
+func TestParsingStopsAtTheLimits(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it reads millions of entries")
+	}
+	for want, model := range map[string]string{
+		"no more than 8388608 merges": `"merges":[` + strings.Repeat(`"",`, 8_388_609),
+		"no more than 4194304 tokens": `"vocab":{` + strings.Repeat(`"":0,`, 4_194_305),
+	} {
+		if _, err := ParseJSON([]byte(`{"model":{`+model), nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
 		}
 	}
 }
