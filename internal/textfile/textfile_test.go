@@ -67,6 +67,19 @@ func TestRefusalsNameTheFileAndTheCause(t *testing.T) {
 	}
 }
 
+func TestAFilePastTheLimitIsRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it reads 256 MiB")
+	}
+	path := filepath.Join(t.TempDir(), "long.txt")
+	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 256<<20+1)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := ReadFile(path); err == nil || err.Error() != path+": the text is longer than the limit of 256 MiB" {
+		t.Errorf("got %v", err)
+	}
+}
+
 func FuzzDecode(f *testing.F) {
 	for _, seed := range []string{"a\r\nb", "\xff\xfea\x00\x00\xd8", "\x00a\x00b\x00", "\x00\x00\xfe\xff\x00\x11\x00\x00", "\xe2\x82"} {
 		f.Add([]byte(seed))

@@ -22,10 +22,10 @@ const (
 type File struct {
 	// Metadata is that of the first file.
 	Metadata
+	weights.FileSet
 
-	paths    []string
-	mappings []*weights.Mapping
-	tensors  map[string]weights.Tensor
+	path    string // of the first file
+	tensors map[string]weights.Tensor
 }
 
 var _ weights.Source = (*File)(nil)
@@ -33,7 +33,7 @@ var _ weights.Source = (*File)(nil)
 // Open maps a file, or a whole split set given its first file. Every tensor is checked, so one of an
 // unsupported type fails here. Errors start with the path of the file at fault.
 func Open(path string) (*File, error) {
-	f := &File{tensors: map[string]weights.Tensor{}}
+	f := &File{path: path, tensors: map[string]weights.Tensor{}}
 	if err := f.open(path); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
@@ -72,12 +72,11 @@ func (f *File) open(first string) error {
 
 // add maps one file and takes in its tensors.
 func (f *File) add(path string) (Metadata, error) {
-	mapping, err := weights.Map(path)
+	data, err := f.Map(path)
 	if err != nil {
 		return Metadata{}, err
 	}
-	f.paths, f.mappings = append(f.paths, path), append(f.mappings, mapping)
-	file, err := parse(mapping.Bytes())
+	file, err := parse(data)
 	if err != nil {
 		return Metadata{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -134,20 +133,8 @@ func (f *File) Names() []string { return slices.Sorted(maps.Keys(f.tensors)) }
 func (f *File) Tensor(name string) (weights.Tensor, error) {
 	t, ok := f.tensors[name]
 	if !ok {
-		return t, fmt.Errorf("%s: %w %q", f.paths[0], weights.ErrNoTensor, name)
+		return t, fmt.Errorf("%s: %w %q", f.path, weights.ErrNoTensor, name)
 	}
 	t.Shape = slices.Clone(t.Shape)
 	return t, nil
-}
-
-// Files lists the paths of the set, in order.
-func (f *File) Files() []string { return slices.Clone(f.paths) }
-
-// Close unmaps the tensors' data.
-func (f *File) Close() error {
-	var err error
-	for _, mapping := range f.mappings {
-		err = errors.Join(err, mapping.Close())
-	}
-	return err
 }

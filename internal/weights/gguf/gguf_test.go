@@ -96,22 +96,16 @@ func TestRoundTrip(t *testing.T) {
 
 func TestGetters(t *testing.T) {
 	m := everyValue()
-	got := []any{
-		must(m.Int("uint32")), must(m.Int("int8")), must(m.Float("float32")), must(m.Float("uint8")),
-		must(m.Bool("bool")), must(m.String("string")), must(m.Ints("[]int32")), must(m.Strings("[]string")),
-	}
-	if want := []any{1 << 31, -3, 0.5, 200.0, true, "héllo", []int{-3, 4}, []string{"a", "", "bc"}}; !reflect.DeepEqual(got, want) {
+	got := []any{must(m.Int("uint32")), must(m.Int("int8")), must(m.Strings("[]string"))}
+	if want := []any{1 << 31, -3, []string{"a", "", "bc"}}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	_, err := m.Int("uint64")
 	wantError(t, err, `"uint64"`, "below 2^63")
-	_, err = m.Ints("[]float32")
-	wantError(t, err, "not an array of integers")
-	_, err = m.String("bool")
-	wantError(t, err, "holds a bool, not a string")
-	if _, err = m.Float("absent"); !errors.Is(err, ErrNoKey) {
-		t.Errorf("an absent key gives %v", err)
-	}
+	_, err = m.Strings("bool")
+	wantError(t, err, "holds a bool, not an array of strings")
+	_, err = m.Int("absent")
+	wantError(t, err, `"absent" is missing`)
 }
 
 func TestFailedWriteKeepsTheOldFile(t *testing.T) {

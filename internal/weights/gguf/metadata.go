@@ -1,15 +1,11 @@
 package gguf
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"reflect"
 	"slices"
 )
-
-// ErrNoKey is wrapped by the getters of Metadata when a key is absent.
-var ErrNoKey = errors.New("is missing")
 
 // Metadata is an ordered set of keys. A value is a string, a bool, a float32, a float64, an integer
 // of a stated width, or a slice of one of those. The zero Metadata is empty and ready for Set.
@@ -42,75 +38,29 @@ func (m *Metadata) Has(key string) bool {
 // Value returns a value in its stored type, or nil.
 func (m *Metadata) Value(key string) any { return m.values[key] }
 
-// String returns a string.
-func (m *Metadata) String(key string) (string, error) { return exactly[string](m, key, "a string") }
-
 // Strings returns an array of strings.
 func (m *Metadata) Strings(key string) ([]string, error) {
-	return exactly[[]string](m, key, "an array of strings")
+	values, ok := m.values[key].([]string)
+	if !ok {
+		return nil, m.mismatch(key, "an array of strings")
+	}
+	return values, nil
 }
-
-// Bool returns a boolean.
-func (m *Metadata) Bool(key string) (bool, error) { return exactly[bool](m, key, "a boolean") }
 
 // Int returns an integer of any width.
 func (m *Metadata) Int(key string) (int, error) {
-	n, ok := asInt(reflect.ValueOf(m.values[key]))
-	if !ok {
-		return 0, m.mismatch(key, "an integer below 2^63")
-	}
-	return n, nil
-}
-
-// Ints returns an array of integers of any width.
-func (m *Metadata) Ints(key string) ([]int, error) {
-	array := reflect.ValueOf(m.values[key])
-	if array.Kind() != reflect.Slice {
-		return nil, m.mismatch(key, "an array of integers")
-	}
-	ints := make([]int, array.Len())
-	for i := range ints {
-		var ok bool
-		if ints[i], ok = asInt(array.Index(i)); !ok {
-			return nil, m.mismatch(key, "an array of integers below 2^63")
-		}
-	}
-	return ints, nil
-}
-
-// Float returns a float of either width, or an integer.
-func (m *Metadata) Float(key string) (float64, error) {
-	value := reflect.ValueOf(m.values[key])
-	if value.CanFloat() {
-		return value.Float(), nil
-	}
-	if n, ok := asInt(value); ok {
-		return float64(n), nil
-	}
-	return 0, m.mismatch(key, "a number")
-}
-
-func exactly[T any](m *Metadata, key, want string) (T, error) {
-	value, ok := m.values[key].(T)
-	if !ok {
-		return value, m.mismatch(key, want)
-	}
-	return value, nil
-}
-
-func asInt(value reflect.Value) (int, bool) {
-	switch {
+	switch value := reflect.ValueOf(m.values[key]); {
 	case value.CanInt():
-		return int(value.Int()), true
+		return int(value.Int()), nil
 	case value.CanUint() && value.Uint() <= math.MaxInt:
-		return int(value.Uint()), true
+		return int(value.Uint()), nil
 	}
-	return 0, false
+	return 0, m.mismatch(key, "an integer below 2^63")
 }
 
 func (m *Metadata) mismatch(key, want string) error {
 	if !m.Has(key) {
-		return fmt.Errorf("metadata key %q %w", key, ErrNoKey)
+		return fmt.Errorf("metadata key %q is missing", key)
 	}
 	return fmt.Errorf("metadata key %q holds a %T, not %s", key, m.values[key], want)
 }

@@ -73,6 +73,22 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 	}
 }
 
+func TestStatedLimits(t *testing.T) {
+	for limit, file := range map[string][]byte{
+		"262145 tensors; the limit is 262144":           start(262_145, 0),
+		"65537 metadata keys; the limit is 65536":       start(0, 65_537),
+		"1025 bytes in a name; the limit is 1024":       raw(start(0, 1), uint64(1025)),
+		"16777217 array entries; the limit is 16777216": raw(start(0, 1), "k", 9, 0, uint64(16_777_217)),
+		"the limit of 268435456 bytes":                  raw(start(0, 1), "k", 8, uint64(256<<20)),
+		"4097 splits; the limit is 4096":                raw(start(0, 1), "split.count", 4, 4097),
+	} {
+		path := filepath.Join(t.TempDir(), "large.gguf")
+		check(t, os.WriteFile(path, raw(file, make([]byte, 128)), 0o600))
+		_, err := Open(path)
+		wantError(t, err, path, limit)
+	}
+}
+
 func TestVersion2AndDimensionOrder(t *testing.T) {
 	header := raw([]byte("GGUF"), 2, uint64(1), uint64(0), tableEntry("t", 1, 0, 3, 2))
 	file := must(parse(raw(header, make([]byte, 96-len(header)), []byte("abcdefghijkl"))))

@@ -27,10 +27,10 @@ const (
 
 // File is an open checkpoint, sharded or not. It implements weights.Source.
 type File struct {
-	dir      string
-	paths    []string
-	mappings []*weights.Mapping
-	entries  map[string]*entry
+	weights.FileSet
+
+	dir     string
+	entries map[string]*entry
 }
 
 var _ weights.Source = (*File)(nil)
@@ -61,12 +61,11 @@ func exists(path string) bool {
 }
 
 func (f *File) add(path string) (map[string]*entry, error) {
-	mapping, err := weights.Map(path)
+	data, err := f.Map(path)
 	if err != nil {
 		return nil, err
 	}
-	f.paths, f.mappings = append(f.paths, path), append(f.mappings, mapping)
-	entries, err := parse(mapping.Bytes())
+	entries, err := parse(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -121,16 +120,4 @@ func lookUp[T any](f *File, name string, as func(*entry, string) (T, error)) (t 
 		return t, fmt.Errorf("%s: tensor %.100q: %w", e.path, name, err)
 	}
 	return t, nil
-}
-
-// Files lists the paths of the shards, sorted.
-func (f *File) Files() []string { return slices.Clone(f.paths) }
-
-// Close unmaps the tensors' data.
-func (f *File) Close() error {
-	var err error
-	for _, mapping := range f.mappings {
-		err = errors.Join(err, mapping.Close())
-	}
-	return err
 }

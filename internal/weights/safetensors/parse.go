@@ -169,6 +169,7 @@ func parseIndex(data []byte) (map[string][]string, error) {
 		if !filepath.IsLocal(shard) || strings.ContainsFunc(shard, unicode.IsControl) {
 			return nil, fmt.Errorf("shard %.100q is not a file inside the model's folder", shard)
 		}
+		shard = filepath.Clean(shard)
 		shards[shard] = append(shards[shard], name)
 	}
 	return shards, nil

@@ -3,6 +3,7 @@ package safetensors
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -86,6 +87,27 @@ func TestShards(t *testing.T) {
 	}
 }
 
+// Or else a short index could have one large header parsed a million times.
+func TestAShardIsOpenedOnceHoweverItIsSpelled(t *testing.T) {
+	f := open(t, map[string]string{indexName: `{"weight_map":{"w":"one","fp8":"./one","short":"a/../one"}}`, "one": first})
+	if len(f.Names()) != 3 || len(f.Files()) != 1 {
+		t.Errorf("%v lie in %v", f.Names(), f.Files())
+	}
+}
+
+func TestLimits(t *testing.T) {
+	var header strings.Builder
+	for i := range 262_145 {
+		fmt.Fprintf(&header, `,"%d":{"shape":[],"data_offsets":[0,0]}`, i)
+	}
+	_, err := parse([]byte(checkpoint("{" + header.String()[1:] + "}")))
+	wantError(t, err, "the limit of 262144 tensors")
+	_, err = parse(append(binary.LittleEndian.AppendUint64(nil, 64<<20+1), '{'))
+	wantError(t, err, "the limit is 67108864")
+	_, err = parseIndex(make([]byte, 64<<20+1))
+	wantError(t, err, "the limit is 67108864")
+}
+
 var badIndexes = map[string]string{
 	`{"weight_map":{"w":"two"}}`:         "two: this shard is missing",
 	`{"weight_map":{"v":"one"}}`:         `one: tensor "v" is missing`,
@@ -161,7 +183,7 @@ func FuzzParseIndex(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		shards, _ := parseIndex(data)
 		for shard := range shards {
-			if !strings.HasPrefix(filepath.Join("models", "m", shard), filepath.Join("models", "m")) {
+			if dir, end := filepath.Join("models", "m"), string(filepath.Separator); !strings.HasPrefix(filepath.Join(dir, shard)+end, dir+end) {
 				t.Errorf("%q leaves the folder", shard)
 			}
 		}
