@@ -84,19 +84,21 @@ func (r repoCache) scan(commit string) listing {
 	return files
 }
 
-// link puts a blob in a snapshot. Where symbolic links need a privilege, a hard link does.
-func (r repoCache) link(commit string, f file) error {
+// place puts a blob in a snapshot. Where it cannot be linked, as on exFAT, it is moved there.
+func (r repoCache) place(commit string, f file, link func(blob, name string) error) error {
 	path := r.snapshot(commit, f.Path)
-	target, err := filepath.Rel(filepath.Dir(path), r.blob(f))
-	if err != nil {
-		return err
+	if replace(path, func(temp string) error { return link(r.blob(f), temp) }) == nil {
+		return nil
 	}
-	return replace(path, func(temp string) error {
-		if os.Symlink(target, temp) == nil {
-			return nil
-		}
-		return os.Link(r.blob(f), temp)
-	})
+	return os.Rename(r.blob(f), path)
+}
+
+// link makes a relative symbolic link or, where that needs a privilege, a hard one.
+func link(blob, name string) error {
+	if target, err := filepath.Rel(filepath.Dir(name), blob); err == nil && os.Symlink(target, name) == nil {
+		return nil
+	}
+	return os.Link(blob, name)
 }
 
 func writeFile(path string, content []byte) error {

@@ -46,7 +46,7 @@ func (s *session) fetch(ctx context.Context, commit string, files listing) error
 		if err := s.fetchBlob(ctx, commit, f); err != nil {
 			return fmt.Errorf("%s: %w", f.Path, err)
 		}
-		if err := s.cache.link(commit, f); err != nil {
+		if err := s.cache.place(commit, f, s.link); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -179,4 +180,37 @@ func TestTokenStaysWithTheEndpoint(t *testing.T) {
 	wantError(t, err, "401", "HF_TOKEN")
 	c.token = "secret"
 	wantContent(t, must(c.Resolve(t.Context(), repo)), payload)
+}
+
+func TestTenRedirectsAreFollowed(t *testing.T) {
+	for _, hops := range []int{10, 11} {
+		h, _ := payloadHub(t)
+		h.setIntercept(func(w http.ResponseWriter, r *http.Request, _ string) bool {
+			if len(r.URL.RawQuery) == hops {
+				return false
+			}
+			http.Redirect(w, r, r.URL.Path+"?x"+r.URL.RawQuery, http.StatusFound)
+			return true
+		})
+		if path, err := h.client().Resolve(t.Context(), repo); hops == 10 {
+			check(t, err)
+			wantContent(t, path, payload)
+		} else {
+			wantError(t, err, "m.gguf", "too many redirects")
+		}
+	}
+}
+
+// exFAT, as on most external drives, has neither kind of link.
+func TestACacheWithoutLinks(t *testing.T) {
+	h := newFakeHub(t, shardedFiles)
+	c := h.client()
+	c.link = func(string, string) error { return errors.ErrUnsupported }
+	dir := must(c.Resolve(t.Context(), repo))
+	wantContent(t, filepath.Join(dir, "model-2.safetensors"), "two")
+	h.takeRequests()
+	if must(c.Pull(t.Context(), repo)) != dir {
+		t.Error("a second call gave another folder")
+	}
+	h.wantDownloads(t)
 }

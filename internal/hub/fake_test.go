@@ -131,7 +131,7 @@ func (h *fakeHub) wantDownloads(t *testing.T, want ...string) {
 }
 
 func (h *fakeHub) client() *Client {
-	return &Client{endpoint: h.URL, cacheDir: h.cacheDir, freeSpace: host.FreeDisk, stallLimit: time.Minute}
+	return &Client{endpoint: h.URL, cacheDir: h.cacheDir, freeSpace: host.FreeDisk, link: link, stallLimit: time.Minute}
 }
 
 func (h *fakeHub) offlineClient() *Client {

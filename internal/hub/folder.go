@@ -19,8 +19,7 @@ const (
 
 // optionalNames are fetched where a repository has them.
 var optionalNames = []string{
-	"generation_config.json", "hf_quant_config.json",
-	"tokenizer_config.json", "special_tokens_map.json",
+	"generation_config.json", "hf_quant_config.json", "tokenizer_config.json",
 	"chat_template.jinja", "chat_template.json",
 }
 

@@ -38,6 +38,7 @@ type Client struct {
 	offline                   bool
 
 	freeSpace  func(dir string) (int64, error)
+	link       func(blob, name string) error
 	retryDelay time.Duration // before the first retry; it grows with each one
 	stallLimit time.Duration // the longest silence from a server
 }
@@ -57,6 +58,7 @@ func New() *Client {
 		cacheDir:   cmp.Or(envPath("HF_HUB_CACHE"), below(home, "hub")),
 		offline:    slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv("HF_HUB_OFFLINE"))),
 		freeSpace:  host.FreeDisk,
+		link:       link,
 		retryDelay: 500 * time.Millisecond,
 		stallLimit: 2 * time.Minute,
 	}

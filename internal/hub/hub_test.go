@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -199,6 +200,27 @@ func TestNothingLeavesTheCache(t *testing.T) {
 	h.head = "../../elsewhere"
 	_, err := h.client().Resolve(t.Context(), repo)
 	wantError(t, err, "not that of a model hub")
+}
+
+func TestListingsPastTheLimitsAreRefused(t *testing.T) {
+	files := map[string]string{"m.gguf": "weights"}
+	for i := range 3*100 - 1 {
+		files[fmt.Sprint(i)] = ""
+	}
+	h := newFakeHub(t, files)
+	must(h.client().Variants(t.Context(), repo))
+	files = maps.Clone(files)
+	files["one more"] = ""
+	h.publish(files)
+	_, err := h.client().Variants(t.Context(), repo)
+	wantError(t, err, "the limit of 100 pages")
+
+	long := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 32<<20+1)) }))
+	defer long.Close()
+	c := h.client()
+	c.endpoint = long.URL
+	_, err = c.Variants(t.Context(), repo)
+	wantError(t, err, "too long")
 }
 
 func TestEnvironment(t *testing.T) {
