@@ -43,7 +43,7 @@ func (t DataType) Size() int {
 // Graph is a model's graph, joined with those inside it, such as the branches of an If.
 type Graph struct {
 	Nodes []Node
-	// Tensors are the initializers that have bytes. Of several with one name, the first counts.
+	// Tensors are the initializers that have values. Of several with one name, the first counts.
 	Tensors map[string]Tensor
 }
 
@@ -60,7 +60,7 @@ type Tensor struct {
 	Dims []int
 	// Location is the file with its bytes, as the model spells it, or empty for the model's own.
 	Location     string
-	Offset, Size int
+	Offset, Size int // Size is 0 if the values are a list of numbers instead, which is not read
 }
 
 // Parse reads a ModelProto.
@@ -93,8 +93,8 @@ func (p *parser) graph(g *Graph, s span, depth int) {
 				g.Nodes = append(g.Nodes, n)
 			}
 		case 5:
-			name, t := p.tensor(f.span)
-			if _, known := g.Tensors[name]; t.Size > 0 && !known {
+			name, t, hasValues := p.tensor(f.span)
+			if _, known := g.Tensors[name]; hasValues && !known {
 				g.Tensors[name] = t
 			}
 		}
@@ -138,11 +138,11 @@ func (p *parser) attribute(g *Graph, n *Node, s span, depth int) {
 	n.Ints[name] = value
 }
 
-// tensor leaves Size 0 for a placeholder, which has no dimensions or an empty one.
-func (p *parser) tensor(s span) (name string, t Tensor) {
+// tensor finds no values in a placeholder, which has no dimensions or an empty one.
+func (p *parser) tensor(s span) (name string, t Tensor, hasValues bool) {
 	var raw span
 	var outside Tensor
-	external, elements := false, 1
+	external, listed, elements := false, false, 1
 	addDim := func(n uint64) {
 		if n > maxBytes/uint64(max(elements, 1)) || len(t.Dims) == maxDims {
 			p.fail(s.start, "a tensor has more than %d elements or %d dimensions", maxBytes, maxDims)
@@ -161,6 +161,8 @@ func (p *parser) tensor(s span) (name string, t Tensor) {
 			}
 		case 2:
 			t.Type = DataType(f.value)
+		case 4, 5, 7, 10, 11:
+			listed = true
 		case 8:
 			name = p.text(f)
 		case 9:
@@ -173,6 +175,7 @@ func (p *parser) tensor(s span) (name string, t Tensor) {
 	}
 	switch {
 	case len(t.Dims) == 0 || elements == 0:
+		return name, t, false
 	case !external:
 		t.Offset, t.Size = raw.start, raw.end-raw.start
 	case outside.Location == "":
@@ -182,7 +185,7 @@ func (p *parser) tensor(s span) (name string, t Tensor) {
 			t.Size = elements * t.Type.Size()
 		}
 	}
-	return name, t
+	return name, t, listed || t.Size > 0
 }
 
 func (p *parser) externalEntry(t *Tensor, s span) {

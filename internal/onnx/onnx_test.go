@@ -99,7 +99,7 @@ func FuzzParse(f *testing.F) {
 		}
 		for name, tensor := range g.Tensors {
 			inside := tensor.Location != "" || tensor.Offset+tensor.Size <= len(data)
-			if tensor.Offset < 0 || tensor.Size < 1 || tensor.Offset+tensor.Size < 0 || len(tensor.Dims) == 0 || !inside {
+			if tensor.Offset < 0 || tensor.Size < 0 || tensor.Offset+tensor.Size < 0 || len(tensor.Dims) == 0 || !inside {
 				t.Errorf("%q is %+v in a file of %d bytes", name, tensor, len(data))
 			}
 		}

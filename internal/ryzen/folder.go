@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/idem-llm/idem/internal/textfile"
 )
@@ -44,15 +43,20 @@ func (d folder) path(name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	const separator = string(filepath.Separator)
-	repository, _, cached := strings.Cut(root, separator+"snapshots"+separator)
-	if !strings.HasPrefix(path, root+separator) && (!cached || filepath.Dir(path) != filepath.Join(repository, "blobs")) {
+	parent := filepath.Dir(path)
+	cached := filepath.Base(parent) == "blobs" && within(filepath.Join(filepath.Dir(parent), "snapshots"), root)
+	if !within(root, path) && !cached {
 		return "", errOutside
 	}
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return "", errors.New("it is not a plain file")
 	}
 	return path, nil
+}
+
+func within(dir, path string) bool {
+	rest, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(rest)
 }
 
 func resolve(path string) (string, error) {
@@ -66,12 +70,13 @@ func resolve(path string) (string, error) {
 	return path, err
 }
 
-// text returns nil for a file that is absent.
+// text returns nil for a file that is absent, which a broken link is not.
 func (d folder) text(name string) ([]byte, error) {
-	path, err := d.path(name)
-	if errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Lstat(filepath.Join(string(d), name)); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	path, err := d.path(name)
+	if err != nil {
 		return nil, err
 	}
 	return textfile.ReadFile(path)

@@ -98,7 +98,7 @@ func (p *Pack) readErr() (err error) {
 }
 
 func (p *Pack) note(label, format string, args ...any) {
-	p.Findings = append(p.Findings, Finding{label, fmt.Sprintf(format, args...)})
+	p.Findings = append(p.Findings, Finding{label, printable(fmt.Sprintf(format, args...))})
 }
 
 func (p *Pack) warn(format string, args ...any) {

@@ -1,6 +1,11 @@
 package ryzen
 
-import "fmt"
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+)
 
 // Case names a reason to refuse a pack.
 type Case string
@@ -44,5 +49,14 @@ func (r *Refusal) Error() string {
 }
 
 func refuse(c Case, place string, expected, found any) error {
-	return &Refusal{c, place, fmt.Sprint(expected), fmt.Sprint(found)}
+	return &Refusal{c, printable(place), printable(fmt.Sprint(expected)), printable(fmt.Sprint(found))}
+}
+
+// printable escapes control characters, so that a pack's names and values can neither break a line nor steer a terminal.
+func printable(text string) string {
+	if !strings.ContainsFunc(text, unicode.IsControl) {
+		return text
+	}
+	quoted := strconv.Quote(text)
+	return quoted[1 : len(quoted)-1]
 }

@@ -175,6 +175,11 @@ func TestRefusals(t *testing.T) {
 		{BadGraph, "1.8", "leaves the pack", location(filepath.Join(t.TempDir(), "absolute"))},
 		{BadGraph, "1.8", "leaves the pack", file("genai_config.json", `{"model": {"decoder": {"filename": "../model.onnx"}}}`)},
 		{BadGraph, "graph", "found 2", func(p *packtest.Pack) { p.Initializers[2].Data = []byte{0, 0} }},
+		{UnexpectedBias, "graph", "no bias on the head", func(p *packtest.Pack) {
+			p.Initializers = append(p.Initializers, packtest.Initializer{Name: "no group index", Type: 6, Dims: []int{0}},
+				packtest.Initializer{Name: "bias", Type: 1, Dims: []int{323}, Data: make([]byte, 4*323), Listed: true})
+		}},
+		{UnsupportedArchitecture, "1.8", `found a\n\x1b[2J`, set("partial_rotary_factor", "a\n\x1b[2J")},
 		{BadGraph, "1.8", "a list of ops", file(packtest.MetaName, "[")},
 	} {
 		if testing.Short() && tried[c.want] {
@@ -197,7 +202,7 @@ func TestRefusals(t *testing.T) {
 
 func TestLinksLeadOnlyToTheHubsBlobs(t *testing.T) {
 	for target, allowed := range map[string]bool{"blobs": true, "elsewhere": false} {
-		repository := t.TempDir()
+		repository := filepath.Join(t.TempDir(), "snapshots", "models--a--b") // the cache may itself lie in a folder of that name
 		dir := packtest.New(t, tiny("llama", true), packtest.Format{}).Save(t, filepath.Join(repository, "snapshots", "abc"))
 		must(0, os.Mkdir(filepath.Join(repository, target), 0o700))
 		must(0, os.Rename(filepath.Join(dir, packtest.DataName), filepath.Join(repository, target, "123")))
@@ -207,6 +212,26 @@ func TestLinksLeadOnlyToTheHubsBlobs(t *testing.T) {
 		if err := examine(t, dir, Options{}).Err(); (err == nil) != allowed || !allowed && !strings.Contains(err.Error(), "leaves the pack") {
 			t.Errorf("a link to %s: got %v", target, err)
 		}
+	}
+}
+
+func TestABrokenLinkIsNotTakenForAnAbsentFile(t *testing.T) {
+	pack := packtest.New(t, tiny("llama", true), packtest.Format{})
+	dir := pack.Save(t, t.TempDir())
+	if err := os.Symlink("gone", filepath.Join(dir, "generation_config.json")); err != nil {
+		t.Skip("links cannot be made here:", err)
+	}
+	if err := examine(t, dir, Options{}).Err(); err == nil || !strings.Contains(err.Error(), "generation_config.json") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPackMayLieAtTheRootOfADrive(t *testing.T) {
+	path := filepath.Join(must(resolve(t.TempDir())), "config.json")
+	must(0, os.WriteFile(path, []byte("{}"), 0o600))
+	root := filepath.VolumeName(path) + string(filepath.Separator)
+	if got, err := folder(root).path(strings.TrimPrefix(path, root)); got != path {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

@@ -15,6 +15,7 @@ type Initializer struct {
 	Dims     []int
 	Data     []byte
 	Location string // the file that it claims to be in; empty keeps Data inside the graph
+	Listed   bool   // Data is in the graph as a list of floats, not as raw bytes
 }
 
 func number(field, value int) []byte {
@@ -50,6 +51,10 @@ func (p *Pack) graph() (model, data []byte) {
 		placeholders = append(placeholders, message(5, tensor, number(1, 0))...)
 		for _, n := range t.Dims {
 			tensor = append(tensor, number(1, n)...)
+		}
+		if t.Listed {
+			real = append(real, message(5, tensor, message(4, t.Data))...)
+			continue
 		}
 		if t.Location == "" {
 			real = append(real, message(5, tensor, message(9, t.Data))...)
@@ -87,9 +92,9 @@ func (p *Pack) addGraphHead(rows []Row) {
 	groups, size := len(rows[0].Groups), len(rows[0].Groups[0].Codes)
 	p.HeadAttributes = map[string]int{"N": len(rows), "K": groups * size, "bits": 4, "block_size": size}
 	p.Initializers = append(p.Initializers,
-		Initializer{"lm_head.MatMulNBits.qweight", 2, []int{len(rows), groups, size / 2}, codes, DataName},
-		Initializer{"lm_head.MatMulNBits.scales", 10, []int{len(rows) * groups}, scales, ""})
+		Initializer{Name: "lm_head.MatMulNBits.qweight", Type: 2, Dims: []int{len(rows), groups, size / 2}, Data: codes, Location: DataName},
+		Initializer{Name: "lm_head.MatMulNBits.scales", Type: 10, Dims: []int{len(rows) * groups}, Data: scales})
 	if !centred {
-		p.Initializers = append(p.Initializers, Initializer{"lm_head.MatMulNBits.qzeros", 2, []int{len(zeros)}, zeros, DataName})
+		p.Initializers = append(p.Initializers, Initializer{Name: "lm_head.MatMulNBits.qzeros", Type: 2, Dims: []int{len(zeros)}, Data: zeros, Location: DataName})
 	}
 }

@@ -162,7 +162,7 @@ func (w writer) tail() {
 	if head == nil {
 		head = w.model.Tensors[embedding]
 	}
-	w.Initializers = []Initializer{{embedding, 10, []int{len(head), len(head[0])}, w.keep(embedding, quant.F16), DataName}}
+	w.Initializers = []Initializer{{Name: embedding, Type: 10, Dims: []int{len(head), len(head[0])}, Data: w.keep(embedding, quant.F16), Location: DataName}}
 	rows := w.matrix("lm_head", head, cmp.Or(w.format.HeadGroup, w.format.Group))
 	if w.format.GraphHead {
 		w.addGraphHead(rows)
