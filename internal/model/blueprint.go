@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/idem-llm/idem/internal/tokenizer"
 	"github.com/idem-llm/idem/internal/weights"
 	"github.com/idem-llm/idem/internal/weights/gguf"
 )
@@ -34,15 +33,11 @@ func (b *Blueprint) ReadTokenizer(read func(name string) ([]byte, error)) error 
 	if err := c.readFolderSettings(folderReader{err: b.top.err, read: read}, b.top); err != nil {
 		return err
 	}
-	vocab := c.config.decoder.Vocab
-	if n := len(c.spec.Tokens); n > vocab {
-		return fmt.Errorf("the tokenizer has %d tokens, but the model's vocabulary only %d", n, vocab)
-	}
-	t, err := tokenizer.New(c.spec)
+	t, err := c.newTokenizer()
 	if err != nil {
 		return err
 	}
-	m := &Model{Vocab: vocab, ChatTemplate: c.template, StopTokens: stopTokens(t, c.stops), Sampling: c.sampling, loader: c.fresh(recipe{})}
+	m := &Model{Vocab: c.config.decoder.Vocab, ChatTemplate: c.template, StopTokens: stopTokens(t, c.stops), Sampling: c.sampling, loader: c.fresh(recipe{})}
 	b.settings = m.exportSettings(&b.metadata)
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/modeltest"
 	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/tokenizer"
 	"github.com/idem-llm/idem/internal/weights/gguf"
 )
 
@@ -89,6 +90,26 @@ func TestMultiTokenHeadIsIgnoredAndKept(t *testing.T) {
 	}
 	if !slices.Contains(openGGUF(t, convert(t, path, "q8_0")).Names(), name) {
 		t.Error("conversion dropped the multi-token head")
+	}
+}
+
+func TestConversionKeepsRulesThatThePreTokenizersNameDoesNotImply(t *testing.T) {
+	const text = "e\u0301 xy"
+	encode := func(path string) []int32 { return open(t, path, "").Tokenizer.Encode(text, tokenizer.Options{}) }
+	// No merge makes the new token.
+	const token = `"added_tokens": [], "model": {"vocab": {"Ġxy": 322}`
+	folder := func(patch string) string {
+		dir := modeltest.Qwen3.Copy(t)
+		patchJSON(t, filepath.Join(dir, "tokenizer.json"), patch)
+		must(t, os.Remove(filepath.Join(dir, "tokenizer_config.json")))
+		return dir
+	}
+	usual := encode(folder(`{` + token + `}}`))
+	for _, patch := range []string{`{"normalizer": null, ` + token + `}}`, `{` + token + `, "ignore_merges": true}}`} {
+		dir := folder(patch)
+		if got, want := encode(convert(t, dir, "")), encode(dir); !slices.Equal(got, want) || slices.Equal(want, usual) {
+			t.Errorf("%s: the GGUF gives %v and the folder %v, against the usual %v", patch, got, want, usual)
+		}
 	}
 }
 

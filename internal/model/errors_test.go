@@ -1,6 +1,7 @@
 package model_test
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -81,36 +82,41 @@ func filled(b byte, rows, cols int) weights.Tensor {
 func TestBadConfig(t *testing.T) {
 	for f, cases := range map[modeltest.Fixture]map[string]string{
 		modeltest.Qwen3: {
-			`{"model_type": "qwen2_moe"}`:                       `config.json: model_type "qwen2_moe" is not supported`,
-			`{"model_type": null}`:                              "model_type is missing",
-			`{"hidden_size": "64"}`:                             "hidden_size must be a number",
-			`{"hidden_size": 64.5}`:                             "hidden_size is 64.5",
-			`{"num_hidden_layers": 1e12}`:                       "num_hidden_layers is 1e+12",
-			`{"num_attention_heads": 0}`:                        "num_attention_heads is 0",
-			`{"num_key_value_heads": 3}`:                        "num_key_value_heads is 3, which does not divide",
-			`{"head_dim": 23}`:                                  "head_dim gives 23",
-			`{"rms_norm_eps": -1}`:                              "rms_norm_eps is -1",
-			`{"hidden_act": "gelu"}`:                            `hidden_act "gelu"`,
-			`{"use_sliding_window": true}`:                      "use_sliding_window is not supported",
-			`{"quantization_config": {"quant_method": "exl3"}}`: `quantization_config.quant_method "exl3" is not supported`,
-			`{"quantization": {"bits": 4, "group_size": 64}}`:   "quantization describes MLX weights",
-			`{"rope_scaling": {"rope_type": "dynamic"}}`:        `rope_scaling.rope_type "dynamic"`,
-			`{"rope_parameters": {"rope_type": "yarn"}}`:        "rope_parameters.factor is missing",
-			`{"rope_parameters": {"rope_theta": 0}}`:            "rope_parameters.rope_theta is 0",
-			`{"layer_types": ["full_attention", "sliding"]}`:    `layer_types "sliding"`,
-			`{"eos_token_id": [1, 323]}`:                        "eos_token_id is 323",
-			`{"num_hidden_layers": 3}`:                          "tensor model.layers.2.input_layernorm.weight is missing",
-			`{"num_hidden_layers": 1}`:                          `tensor "model.layers.1.input_layernorm.weight" is no part`,
-			`{"tie_word_embeddings": false}`:                    "tensor lm_head.weight is missing",
-			`{"intermediate_size": 4000000}`:                    "gate_proj.weight has the shape [96 64], but the configuration needs [4000000 64]",
+			`{"model_type": "qwen2_moe"}`:                                `config.json: model_type "qwen2_moe" is not supported`,
+			`{"model_type": null}`:                                       "model_type is missing",
+			`{"hidden_size": "64"}`:                                      "hidden_size must be a number",
+			`{"hidden_size": 64.5}`:                                      "hidden_size is 64.5",
+			`{"num_hidden_layers": 1e12}`:                                "num_hidden_layers is 1e+12",
+			`{"num_attention_heads": 0}`:                                 "num_attention_heads is 0",
+			`{"num_key_value_heads": 3}`:                                 "num_key_value_heads is 3, which does not divide",
+			`{"head_dim": 23}`:                                           "head_dim gives 23",
+			`{"rms_norm_eps": -1}`:                                       "rms_norm_eps is -1",
+			`{"hidden_act": "gelu"}`:                                     `hidden_act "gelu"`,
+			`{"use_sliding_window": true}`:                               "use_sliding_window is not supported",
+			`{"quantization_config": {"quant_method": "exl3"}}`:          `quantization_config.quant_method "exl3" is not supported`,
+			`{"quantization": {"bits": 4, "group_size": 64}}`:            "quantization describes MLX weights",
+			`{"rope_scaling": {"rope_type": "dynamic"}}`:                 `rope_scaling.rope_type "dynamic"`,
+			`{"rope_parameters": {"rope_type": "yarn"}}`:                 "rope_parameters.factor is missing",
+			`{"rope_parameters": {"rope_theta": 0}}`:                     "rope_parameters.rope_theta is 0",
+			`{"layer_types": ["full_attention", "sliding"]}`:             `layer_types "sliding"`,
+			`{"eos_token_id": [1, 323]}`:                                 "eos_token_id is 323",
+			`{"partial_rotary_factor": 0.5}`:                             "partial_rotary_factor is 0.5",
+			`{"rope_scaling": "linear"}`:                                 "rope_scaling must be an object",
+			`{"rope_scaling": {"factor": 4}}`:                            "rope_scaling.rope_type is missing",
+			`{"rope_parameters": {"full_attention": {"rope_theta": 5}}}`: "rope_parameters.full_attention is not supported",
+			`{"num_hidden_layers": 3}`:                                   "tensor model.layers.2.input_layernorm.weight is missing",
+			`{"num_hidden_layers": 1}`:                                   `tensor "model.layers.1.input_layernorm.weight" is no part`,
+			`{"tie_word_embeddings": false}`:                             "tensor lm_head.weight is missing",
+			`{"intermediate_size": 4000000}`:                             "gate_proj.weight has the shape [96 64], but the configuration needs [4000000 64]",
 		},
 		modeltest.Llama: {`{"rope_scaling": {"high_freq_factor": 1}}`: "high_freq_factor must exceed"},
 		modeltest.Ripple: {
 			`{"sliding_window": null}`: "sliding_window is missing",
 			`{"layer_types": ["linear_attention", "full_attention", "full_attention"]}`: `layer_types "linear_attention"`,
-			`{"use_valres": false}`:          `value_res_lambda" is no part`,
-			`{"use_gated_attention": false}`: `g_proj.weight" is no part`,
-			`{"ffn_clamp_threshold": -1}`:    "ffn_clamp_threshold is -1",
+			`{"tie_word_embeddings": true}`:                                             "lm_head.weight is no copy of the embedding",
+			`{"use_valres": false}`:                                                     `value_res_lambda" is no part`,
+			`{"use_gated_attention": false}`:                                            `g_proj.weight" is no part`,
+			`{"ffn_clamp_threshold": -1}`:                                               "ffn_clamp_threshold is -1",
 		},
 		modeltest.Qwen3MoE: {
 			`{"num_experts_per_tok": 99}`:  "num_experts_per_tok is 99",
@@ -141,6 +147,37 @@ func TestBadConfig(t *testing.T) {
 			wantRefusal(t, patched(t, f, patch), cause)
 		}
 	}
+}
+
+func TestSizesPastTheLimitsAreRefused(t *testing.T) {
+	for _, c := range []struct {
+		folderKey, ggufKey string
+		most               uint32
+	}{
+		{"num_hidden_layers", "block_count", 1024},
+		{"num_attention_heads", "attention.head_count", 1024},
+		{"head_dim", "attention.key_length", 4096},
+		{"num_experts", "expert_count", 4096},
+		{"hidden_size", "embedding_length", 4_194_304},
+		{"moe_intermediate_size", "expert_feed_forward_length", 4_194_304},
+		{"vocab_size", "", 4_194_304}, // a GGUF's is its tokenizer's
+		{"max_position_embeddings", "context_length", 67_108_864},
+	} {
+		cause := fmt.Sprintf(" is %d, but must be from 1 to %d", c.most+1, c.most)
+		wantRefusal(t, patched(t, modeltest.Qwen3MoE, fmt.Sprintf("{%q: %d}", c.folderKey, c.most+1)), c.folderKey+cause)
+		if c.ggufKey != "" {
+			wantRefusal(t, editedGGUF(t, modeltest.Qwen3MoE, edits{"qwen3moe." + c.ggufKey: c.most + 1}), c.ggufKey+cause)
+		}
+	}
+}
+
+// A snapshot in the hub's cache has such links once its blobs are deleted.
+func TestABrokenLinkIsNotTakenForAnAbsentFile(t *testing.T) {
+	dir := modeltest.Qwen3.Copy(t)
+	if err := os.Symlink("gone", filepath.Join(dir, "generation_config.json")); err != nil {
+		t.Skip("links cannot be made here:", err)
+	}
+	wantRefusal(t, dir, "generation_config.json: ")
 }
 
 func TestBadFolder(t *testing.T) {
@@ -188,6 +225,10 @@ func TestBadGGUF(t *testing.T) {
 			"mixtures of experts":                            {"llama.expert_count": uint32(8)},
 			`llama.rope.scaling.type "linear"`:               {"llama.rope.scaling.type": "linear"},
 			"linear scaling":                                 {"llama.rope.scaling.factor": float32(2)},
+			"factor asks for linear":                         {"llama.rope.scaling.factor": float32(0.5)},
+			"attn_factor is 2":                               {"llama.rope.scaling.attn_factor": float32(2)},
+			"sliding_window is 100":                          {"llama.attention.sliding_window": uint32(100)},
+			"attention.causal must be true":                  {"llama.attention.causal": false},
 			"llama.rope.dimension_count gives 14":            {"llama.rope.dimension_count": uint32(14)},
 			"rope_freqs.weight holds 0":                      {"rope_freqs.weight": filled(0, 1, 6)},
 			"tokenizer.ggml.tokens is missing":               {"tokenizer.ggml.tokens": nil},

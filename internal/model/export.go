@@ -185,6 +185,12 @@ func (m *Model) exportTokenizer(metadata *gguf.Metadata) {
 	if len(s.StripAfter) > 0 {
 		w.set(ggufStripList, s.StripAfter)
 	}
+	if s.NFC != nil {
+		w.set(ggufNFC, *s.NFC)
+	}
+	if s.IgnoreMerges != nil {
+		w.set(ggufIgnoreMerges, *s.IgnoreMerges)
+	}
 	w.set("add_bos_token", s.AddBOS)
 	if s.BOS != tokenizer.None {
 		w.set("bos_token_id", int(s.BOS))

@@ -78,6 +78,8 @@ func (f fields) flag(key string) bool { return field[bool](f, key, "true or fals
 
 func (f fields) text(key string) string { return field[string](f, key, "text") }
 
+func (f fields) object(key string) map[string]any { return field[map[string]any](f, key, "an object") }
+
 // choice returns one of the options, and the first if the key is absent.
 func (f fields) choice(key string, options ...string) string {
 	value := f.or(options[0]).text(key)
@@ -92,11 +94,15 @@ func (f fields) choice(key string, options ...string) string {
 
 func (f fields) number(key string, low, high float64) float64 {
 	value := field[float64](f, key, "a number")
-	if !(value >= low && value <= high) {
+	switch {
+	case value >= low && value <= high:
+		return value
+	case low == high:
+		f.fail(key, "is %.10g, but must be %.10g", value, low)
+	default:
 		f.fail(key, "is %.10g, but must be from %.10g to %.10g", value, low, high)
-		return low
 	}
-	return value
+	return low
 }
 
 func (f fields) whole(key string, low, high int) int {

@@ -3,6 +3,8 @@ package model_test
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/modeltest"
 	"github.com/idem-llm/idem/internal/weights"
+	"github.com/idem-llm/idem/internal/weights/safetensors"
 )
 
 func TestTextFilesAsPeopleSaveThem(t *testing.T) {
@@ -99,4 +102,52 @@ func TestQuantisingAtLoadEqualsConvertingForEveryFamily(t *testing.T) {
 			t.Errorf("%s: logits %s as stored, %s quantised at load and %s converted", path, plain, loaded, converted)
 		}
 	}
+}
+
+func TestSettingsThatChangeNothingAreAccepted(t *testing.T) {
+	f := modeltest.Qwen3
+	want := open(t, f.Folder(), "").Fingerprint("")
+	for name, path := range map[string]string{
+		"folder": patched(t, f, `{"partial_rotary_factor": 1, "rope_scaling": null, "rope_parameters": {"rope_type": null, "factor": 1}}`),
+		"GGUF": editedGGUF(t, f, edits{
+			"qwen3.attention.sliding_window": uint32(131072), "qwen3.attention.causal": true,
+			"qwen3.rope.scaling.factor": float32(0), "qwen3.rope.scaling.attn_factor": float32(1),
+		}),
+		"copy of the head": withCopiedHead(t, f),
+	} {
+		if open(t, path, "").Fingerprint("") != want {
+			t.Errorf("%s: it is another model", name)
+		}
+	}
+}
+
+func TestAnEmptyRopeScalingHidesNoRopeParameters(t *testing.T) {
+	const yarn = `"rope_parameters": {"rope_type": "yarn", "factor": 2}`
+	fingerprint := func(patch string) string { return open(t, patched(t, modeltest.Qwen3, patch), "").Fingerprint("") }
+	if fingerprint(`{"rope_scaling": {}, `+yarn+`}`) != fingerprint(`{`+yarn+`}`) {
+		t.Error("the scaling was dropped")
+	}
+}
+
+// withCopiedHead returns a tied fixture's folder with its embedding stored again as the head, in a second shard.
+func withCopiedHead(t *testing.T, f modeltest.Fixture) string {
+	t.Helper()
+	file, err := safetensors.Open(f.Folder())
+	must(t, err)
+	defer func() { must(t, file.Close()) }()
+	table, err := file.Array("model.embed_tokens.weight")
+	must(t, err)
+	shards := map[string]string{"lm_head.weight": "head"}
+	for _, name := range file.Names() {
+		shards[name] = "rest"
+	}
+	index, err := json.Marshal(map[string]any{"weight_map": shards})
+	must(t, err)
+	header := fmt.Sprintf(`{"lm_head.weight": {"dtype": %q, "shape": [%d, %d], "data_offsets": [0, %d]}}`,
+		table.Dtype, table.Shape[0], table.Shape[1], len(table.Data))
+	dir := f.Copy(t)
+	must(t, os.Rename(filepath.Join(dir, "model.safetensors"), filepath.Join(dir, "rest")))
+	must(t, os.WriteFile(filepath.Join(dir, "model.safetensors.index.json"), index, 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "head"), slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), []byte(header), table.Data), 0o600))
+	return dir
 }

@@ -64,11 +64,10 @@ func (r folderReader) optional(name string) []byte {
 		return data
 	}
 	path := filepath.Join(r.dir, name)
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) { // a broken link is an error, not an absence
 		return nil
 	}
-	if err == nil && !info.Mode().IsRegular() { // opening a pipe would block
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // opening a pipe would block
 		r.fail(name, errors.New("not a regular file"))
 		return nil
 	}

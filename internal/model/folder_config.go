@@ -101,8 +101,11 @@ func (c *config) readFolderLayerTypes(f fields) {
 // readFolderRope reads rope_parameters, or the top-level keys and rope_scaling that came before it.
 func (c *config) readFolderRope(f fields) {
 	scaling := f.under("rope_parameters")
-	if f.has("rope_scaling") {
-		scaling = f.under("rope_scaling")
+	for _, key := range []string{"rope_parameters", "rope_scaling"} {
+		if len(f.or(map[string]any{}).object(key)) > 0 {
+			scaling = f.under(key)
+			scaling.refuse("full_attention", "sliding_attention") // settings for each type of layer
+		}
 	}
 	holder := func(key string) fields {
 		for _, place := range []fields{scaling, f.under("rope_parameters")} {
@@ -120,11 +123,17 @@ func (c *config) readFolderRope(f fields) {
 		c.checkRotaryDim(holder(key), key)
 	} else {
 		c.checkRotaryDim(f, "head_dim")
+		if c.family != &dflashFamily { // a drafter may inherit the key from its target, and its authors' code ignores it
+			holder(key).or(1).number(key, 1, 1)
+		}
 	}
 	const original = "original_max_position_embeddings"
 	kind := "rope_type"
 	if !scaling.has(kind) {
 		kind = "type"
+	}
+	if !scaling.has(kind) && scaling.or(1).positive("factor") != 1 {
+		scaling.fail("rope_type", "is missing")
 	}
 	switch scaling.choice(kind, "default", "llama3", "yarn") {
 	case "llama3":

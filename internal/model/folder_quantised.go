@@ -58,11 +58,11 @@ func (r folderReader) readQuantisation(top fields) tile {
 func compressedTile(f fields) tile {
 	f.choice("format", "nvfp4-pack-quantized", "float-quantized", "mixed-precision")
 	// A transform changes what the weights mean, and leaves their tensors as they are.
-	if key := "transform_config"; len(field[map[string]any](f.or(map[string]any{}), key, "an object")) > 0 {
+	if key := "transform_config"; len(f.or(map[string]any{}).object(key)) > 0 {
 		f.fail(key, "is not supported")
 	}
 	t := usualTile
-	for _, group := range slices.Sorted(maps.Keys(field[map[string]any](f, "config_groups", "an object"))) {
+	for _, group := range slices.Sorted(maps.Keys(f.object("config_groups"))) {
 		w := f.under("config_groups").under(group).under("weights")
 		w.choice("type", "float")
 		t = w.tile("block_structure", t)

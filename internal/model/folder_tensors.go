@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -77,7 +78,22 @@ func newFolderFormat(c *config, file *safetensors.File, t tile) (f folderFormat,
 	if s := c.decoder.Streams; s != nil && s.NGrams != nil {
 		err = f.readHashes(s.NGrams)
 	}
-	return f, err
+	return f, cmp.Or(err, f.checkTiedHead())
+}
+
+// checkTiedHead refuses a head that was trained apart, though the configuration ties it. Training moves
+// every row, so the first few tell.
+func (f folderFormat) checkTiedHead() error {
+	const sample = 1 << 16
+	head, headErr := f.file.Array(folderHead)
+	table, tableErr := f.file.Array(f.storedName(embeddingTable))
+	if !f.config.decoder.Tied || headErr != nil || tableErr != nil {
+		return nil
+	}
+	if n := min(len(head.Data), sample); len(head.Data) != len(table.Data) || !bytes.Equal(head.Data[:n], table.Data[:n]) {
+		return fmt.Errorf("tensor %s is no copy of the embedding, though tie_word_embeddings is true; set that to false to use it", folderHead)
+	}
+	return nil
 }
 
 func (folderFormat) name() string { return "safetensors" }

@@ -15,7 +15,13 @@ var ggufSampling = samplingKeys{"temp", "top_k", "top_p", "min_p", "penalty_repe
 // ggufStopKeys follow tokenizer.ggml. llama.cpp reads these, and not the list in ggufStopList.
 var ggufStopKeys = []string{"eos_token_id", "eot_token_id", "eom_token_id"}
 
-const ggufStopList, ggufStripList = "eos_token_ids", "rstrip_token_ids"
+// These follow tokenizer.ggml too, for what llama.cpp has no key for.
+const (
+	ggufStopList     = "eos_token_ids"
+	ggufStripList    = "rstrip_token_ids"
+	ggufNFC          = "normalize_nfc"
+	ggufIgnoreMerges = "ignore_merges"
+)
 
 func openGGUF(path string) (*checkpoint, error) {
 	file, err := gguf.Open(path)
@@ -98,5 +104,11 @@ func ggufTokenizer(f fields) tokenizer.Spec {
 	s.AddSpacePrefix = f.or(pieces).flag("add_space_prefix")
 	s.PrependScheme = f.or("").text("prepend_scheme")
 	s.StripAfter = f.tokens(ggufStripList, len(s.Tokens))
+	if f.has(ggufNFC) {
+		s.NFC = new(f.flag(ggufNFC))
+	}
+	if f.has(ggufIgnoreMerges) {
+		s.IgnoreMerges = new(f.flag(ggufIgnoreMerges))
+	}
 	return s
 }

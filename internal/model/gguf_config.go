@@ -43,8 +43,19 @@ func ggufConfig(top fields, tensors []string) (c config) {
 	for _, e := range family.extras {
 		e.readGGUF(&c, f, tensors)
 	}
+	c.checkGGUFMask(f.under("attention"))
 	c.readGGUFRotation(top.under(rotationKeys))
 	return c
+}
+
+// checkGGUFMask refuses keys that would let a position see other positions than its family's do.
+func (c *config) checkGGUFMask(f fields) {
+	if !f.or(true).flag("causal") {
+		f.fail("causal", "must be true")
+	}
+	if window := f.or(0).whole("sliding_window", 0, maxContext); c.attention.Window == 0 && window > 0 && window < c.context {
+		f.fail("sliding_window", "is %d, but this architecture has no sliding window", window)
+	}
 }
 
 func (c *config) readGGUFSizes(f fields) {
@@ -83,9 +94,10 @@ func (c *config) readGGUFRope(f fields) {
 	f = f.under("scaling")
 	if f.choice("type", "none", "yarn") == "none" {
 		// To llama.cpp a factor without a type means linear scaling.
-		if !f.has("type") && f.or(1).number("factor", 0, 1e6) > 1 {
+		if factor := f.or(0).number("factor", 0, 1e6); !f.has("type") && factor != 0 && factor != 1 {
 			f.fail("factor", "asks for linear scaling, which is not supported")
 		}
+		f.or(1).number("attn_factor", 1, 1)
 		return
 	}
 	f.refuse("yarn_log_multiplier", "yarn_ext_factor")

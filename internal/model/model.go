@@ -122,24 +122,28 @@ func (c *checkpoint) build(r recipe) (*Model, error) {
 	if err := cmp.Or(l.checkAllRead(), l.checkRotated(plan)); err != nil {
 		return nil, err
 	}
-	vocab := c.config.decoder.Vocab
-	if n := len(c.spec.Tokens); n > vocab {
-		return nil, fmt.Errorf("the tokenizer has %d tokens, but the model's vocabulary only %d", n, vocab)
-	}
-	t, err := tokenizer.New(c.spec)
+	t, err := c.newTokenizer()
 	if err != nil {
-		if _, inFolder := c.format.(folderFormat); inFolder {
-			err = namedError{fmt.Errorf("%s: %w", filepath.Join(c.path, "tokenizer.json"), err)}
-		}
 		return nil, err
 	}
 	return &Model{
 		Plan: plan, Family: c.config.family.name, Format: c.format.name(),
-		Layers: c.config.decoder.Layers, Context: c.config.context, Vocab: vocab,
+		Layers: c.config.decoder.Layers, Context: c.config.context, Vocab: c.config.decoder.Vocab,
 		Tokenizer: t, ChatTemplate: c.template, BOSText: spelling(t, t.BOS()), EOSText: spelling(t, t.EOS()),
 		StopTokens: stopTokens(t, c.stops), Sampling: c.sampling,
 		loader: l,
 	}, nil
+}
+
+func (c *checkpoint) newTokenizer() (*tokenizer.Tokenizer, error) {
+	if n, vocab := len(c.spec.Tokens), c.config.decoder.Vocab; n > vocab {
+		return nil, fmt.Errorf("the tokenizer has %d tokens, but the model's vocabulary only %d", n, vocab)
+	}
+	t, err := tokenizer.New(c.spec)
+	if _, inFolder := c.format.(folderFormat); inFolder && err != nil {
+		err = namedError{fmt.Errorf("%s: %w", filepath.Join(c.path, "tokenizer.json"), err)}
+	}
+	return t, err
 }
 
 func spelling(t *tokenizer.Tokenizer, id int32) string {
