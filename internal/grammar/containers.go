@@ -69,13 +69,14 @@ func (c *compiler) layout(s shape) layout {
 	for _, n := range s {
 		names, unlisted = append(names, n.names...), append(unlisted, n.required...)
 	}
+	names = append(names, unlisted...)
+	keys := c.keys(s)
+	for _, name := range names {
+		c.spend(8 + (len(s)+len(keys))*(1+len(name)/bytesPerWork))
+	}
 	for _, name := range unlisted {
 		required[name] = true
 	}
-	if names = append(names, unlisted...); !c.work.spend(len(names) * (8 + len(s))) {
-		return l
-	}
-	keys := c.keys(s)
 	seen := map[string]bool{}
 	for _, name := range names {
 		if seen[name] {
@@ -89,8 +90,7 @@ func (c *compiler) layout(s shape) layout {
 		l.listed = append(l.listed, p)
 	}
 	if len(l.listed) > maxProperties {
-		c.work.spend(maxWork)
-		return layout{}
+		c.spend(maxWork)
 	}
 	l.mayBeEmpty = len(required) == 0
 	c.addOthers(&l, s, keys)

@@ -3,10 +3,8 @@ package grammar
 import (
 	"errors"
 	"math"
-	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/idem-llm/idem/internal/jsonv"
 )
@@ -48,7 +46,7 @@ type node struct {
 
 	length  bounds
 	pattern *string
-	format  string
+	format  format // the zero value if it has none that is known
 
 	prefixItems []*node
 	items       *node
@@ -73,9 +71,6 @@ type union struct {
 var (
 	errMalformed   = errors.New("its value is malformed")
 	errUnsupported = errors.New("it is not supported")
-
-	pointerEscaper   = strings.NewReplacer("~", "~0", "/", "~1")
-	pointerUnescaper = strings.NewReplacer("~0", "~", "~1", "/")
 )
 
 // read returns the node of the schema at path.
@@ -85,9 +80,7 @@ func (c *compiler) read(schema jsonv.Value, path string) *node {
 	}
 	n := &node{id: len(c.nodes), path: path, types: allTypes, length: anyCount, itemCount: anyCount, propertyCount: anyCount}
 	c.nodes[path] = n
-	if !c.work.spend(nodeWork + len(path)) {
-		return n
-	}
+	c.spend(nodeWork + len(path))
 	switch schema.Kind() {
 	case jsonv.Object, jsonv.Absent:
 	case jsonv.Bool:
@@ -98,6 +91,7 @@ func (c *compiler) read(schema jsonv.Value, path string) *node {
 		c.warn(n, "schema", errMalformed)
 	}
 	for _, member := range schema.Members() {
+		c.spend(len(path) / 32) // each keyword copies it
 		if err := c.readKeyword(n, schema, member.Key, member.Value); err != nil {
 			c.warn(n, member.Key, err)
 		}
@@ -172,9 +166,10 @@ func (c *compiler) readKeyword(n *node, schema jsonv.Value, keyword string, valu
 			n.pattern = new(value.Str())
 		}
 	case "format":
-		if n.format = value.Str(); slices.Contains(unsupportedFormats, n.format) {
-			return errors.New(strconv.Quote(n.format) + " is not supported")
+		if slices.Contains(unsupportedFormats, value.Str()) {
+			return errors.New(strconv.Quote(value.Str()) + " is not supported")
 		}
+		n.format = formats[value.Str()]
 	case "prefixItems":
 		n.prefixItems, err = c.readList(value, path)
 	case "items":
@@ -280,28 +275,4 @@ func readCount(count *int32, value jsonv.Value) error {
 	// No output is this long, and sums of such counts do not overflow.
 	*count = int32(min(f, 1<<30))
 	return nil
-}
-
-// resolve returns the node that a reference within the schema points to, or nil.
-func (c *compiler) resolve(ref string) *node {
-	path, err := url.PathUnescape(ref)
-	if err != nil || path != "#" && !strings.HasPrefix(path, "#/") {
-		return nil
-	}
-	if n := c.nodes[path]; n != nil {
-		return n
-	}
-	value := c.root
-	for _, part := range strings.Split(path, "/")[1:] {
-		c.work.spend(len(value.Members()) / 16)
-		if i, err := strconv.Atoi(part); err == nil && i >= 0 && i < len(value.Items()) {
-			value = value.Items()[i]
-		} else {
-			value = value.Get(pointerUnescaper.Replace(part))
-		}
-	}
-	if value.IsZero() {
-		return nil
-	}
-	return c.read(value, path)
 }

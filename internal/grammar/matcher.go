@@ -10,7 +10,7 @@ import (
 const cacheBytes = 16 << 20
 
 // Grammar is a rule over a vocabulary, with the masks computed so far. It is
-// safe for concurrent use, and requests that share one share its masks.
+// safe for concurrent use, and its matchers share those masks.
 type Grammar struct {
 	vocab *Vocabulary
 	start *state
@@ -39,8 +39,7 @@ type Matcher struct {
 // Matcher returns a matcher at the start of an output.
 func (g *Grammar) Matcher() *Matcher { return &Matcher{g, g.start} }
 
-// Clone returns an independent matcher at the same place, for the cost of two
-// words. To roll back, keep a clone and return to it.
+// Clone returns an independent matcher at the same place, for the cost of two words.
 func (m *Matcher) Clone() *Matcher { return &Matcher{m.grammar, m.state} }
 
 // Mask returns the tokens that may come next: token t is bit t%64 of word t/64.

@@ -19,9 +19,12 @@ type decimal struct {
 
 // parseDecimal reads a JSON number of ordinary size.
 func parseDecimal(text string) (decimal, bool) {
+	if len(text) > 400 {
+		return decimal{}, false
+	}
 	mantissa, exponent, _ := strings.Cut(strings.ToLower(text), "e")
 	shift, err := strconv.Atoi(cmp.Or(exponent, "0"))
-	if err != nil || shift < -400 || shift > 400 || len(text) > 400 {
+	if err != nil || shift < -400 || shift > 400 {
 		return decimal{}, false
 	}
 	value, ok := new(big.Rat).SetString(text)

@@ -3,7 +3,6 @@ package grammar
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"regexp/syntax"
 	"slices"
 	"strings"
@@ -19,9 +18,6 @@ const (
 // Lookaheads are supported straight after a leading ^, where they are
 // conditions on the whole text.
 func compilePattern(work *budget, pattern string) (*dfa, error) {
-	if len(pattern) > maxPatternLength {
-		return nil, fmt.Errorf("it is longer than %d bytes", maxPatternLength)
-	}
 	if strings.HasPrefix(pattern, "^(?=") || strings.HasPrefix(pattern, "^(?!") {
 		if end, alternation := scanGroups(pattern); end > 0 && !alternation {
 			condition, err := compileRegular(work, "^(?:"+pattern[4:end]+")")

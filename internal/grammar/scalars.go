@@ -2,6 +2,7 @@ package grammar
 
 import (
 	"errors"
+	"fmt"
 	"math/big"
 	"slices"
 	"unicode/utf8"
@@ -31,13 +32,16 @@ type compiledPattern struct {
 }
 
 func (c *compiler) pattern(text string) (*dfa, error) {
+	if len(text) > maxPatternLength {
+		return nil, fmt.Errorf("it is longer than %d bytes", maxPatternLength)
+	}
 	p, ok := c.patterns[text]
 	if !ok {
 		// One hopeless pattern should not use up what the rest of the schema needs.
 		share := min(c.work.left, maxWork/4)
 		work := budget{share}
 		p.dfa, p.err = compilePattern(&work, text)
-		c.work.spend(share - work.left)
+		c.spend(share - work.left)
 		c.patterns[text] = p
 	}
 	return p.dfa, p.err
@@ -59,7 +63,7 @@ func (c *compiler) strings(s shape) stringSet {
 	set := stringSet{anyText, anyCount}
 	for _, n := range s {
 		set.length = set.length.intersect(n.length)
-		if f, ok := formats[n.format]; ok {
+		if f := n.format; f.pattern != nil {
 			set.length.max = min(set.length.max, f.maxLength)
 			c.narrow(&set, f.pattern(), nil, n, "format")
 		}
@@ -125,8 +129,7 @@ func (c *compiler) number(s shape, integer bool) Rule {
 		rule, err = c.numberRule(set, integer)
 	}
 	if err != nil {
-		c.work.spend(maxWork) // bounds of hundreds of digits
-		return nothing
+		c.spend(maxWork) // bounds of hundreds of digits
 	}
 	return rule
 }
@@ -157,7 +160,8 @@ func (c *compiler) admitted(s shape, types typeSet, values []jsonv.Value) []json
 		return n.items != nil || n.prefixItems != nil || n.itemCount != anyCount || n.describesMembers()
 	})
 	return slices.DeleteFunc(values, func(v jsonv.Value) bool {
-		c.work.spend(4 + len(v.String())/8)
+		size := len(v.String())
+		c.spend(4 + size/bytesPerWork)
 		switch kind := typeOf(v) & types; kind {
 		case 0:
 			return true
@@ -167,6 +171,7 @@ func (c *compiler) admitted(s shape, types typeSet, values []jsonv.Value) []json
 			d, ok := parseDecimal(v.Number())
 			return !ok || !numerals.contains(d)
 		case arrayType, objectType:
+			c.spend(size * nodeWork / bytesPerWork) // each element becomes rules of its own
 			if nested != nil {
 				c.warn(nested, "enum", errors.New("listed arrays and objects are not checked against other keywords"))
 			}

@@ -14,6 +14,8 @@ const (
 	// roughly one step of building an automaton.
 	maxWork  = 4 << 20
 	nodeWork = 64
+	// bytesPerWork is how much text a unit pays for copying, hashing or matching.
+	bytesPerWork = 8
 	// maxTotalWork bounds the schemas that share a Total.
 	maxTotalWork = 4 * maxWork
 
@@ -70,14 +72,7 @@ func compile(schema jsonv.Value, opts Options, build func(*compiler, []*node) Ru
 		values: map[string]Rule{}, patterns: map[string]compiledPattern{},
 		numberRules: map[numbers]Rule{}, stringRules: map[stringKey]Rule{},
 	}
-	root := []*node{c.read(schema, "#")}
-	if opts.Object {
-		object := c.read(jsonv.Value{}, "")
-		object.types, object.constrains = objectType, true
-		root = append(root, object)
-	}
-	rule := build(c, root)
-	c.checkOneOfs()
+	rule := c.run(opts.Object, build)
 
 	var err error
 	switch {
@@ -97,6 +92,34 @@ func compile(schema jsonv.Value, opts Options, build func(*compiler, []*node) Ru
 	}
 	rule, _, fallbackErr := compile(jsonv.Value{}, Options{Strict: true, Object: opts.Object}, build)
 	return rule, append(c.warnings, err.Error()), fallbackErr
+}
+
+// overspent carries the end of the budget up the recursive compiler to run.
+type overspent struct{}
+
+// spend charges for work, and abandons the schema once the budget is gone.
+func (c *compiler) spend(work int) {
+	if !c.work.spend(work) {
+		panic(overspent{})
+	}
+}
+
+// run returns the schema's rule, which is of no use if the budget is gone.
+func (c *compiler) run(objectOnly bool, build func(*compiler, []*node) Rule) Rule {
+	defer func() {
+		if cause := recover(); cause != nil && cause != (overspent{}) {
+			panic(cause)
+		}
+	}()
+	root := []*node{c.read(c.root, "#")}
+	if objectOnly {
+		object := c.read(jsonv.Value{}, "")
+		object.types, object.constrains = objectType, true
+		root = append(root, object)
+	}
+	rule := build(c, root)
+	c.checkOneOfs()
+	return rule
 }
 
 func (c *compiler) warn(n *node, keyword string, cause error) {
@@ -133,9 +156,8 @@ func (c *compiler) shapeRule(s shape, types typeSet) Rule {
 	// The rule is known before it is filled, so that it can contain itself.
 	rule := &choice{}
 	c.values[string(id)] = rule
-	if c.work.spend(nodeWork) {
-		rule.options = c.typeRules(s, types&s.likelyTypes())
-	}
+	c.spend(nodeWork)
+	rule.options = c.typeRules(s, types&s.likelyTypes())
 	return rule
 }
 

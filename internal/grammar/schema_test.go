@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -225,6 +226,41 @@ func TestSizeLimits(t *testing.T) {
 			if _, _, err := Schema(must(jsonv.Parse(schema(n))), Options{Strict: true}); (err != nil) != refused {
 				t.Errorf("%.20s of size %d: got %v", schema(n), n, err)
 			}
+		}
+	}
+}
+
+// In each schema, many small parts refer to one large one.
+func TestRepetitionDoesNotMultiplyMemory(t *testing.T) {
+	const n = 2000
+	long := strings.Repeat("a", 200_000)
+	list := func(item func(i int) string) string {
+		items := make([]string, n)
+		for i := range items {
+			items[i] = item(i)
+		}
+		return strings.Join(items, ",")
+	}
+	options := `"anyOf":[` + list(func(int) string { return `{"minLength":1}` }) + `]`
+	keywords := list(func(i int) string { return fmt.Sprintf(`"x%d":0`, i) })
+	// These all name the first element.
+	aliases := list(func(i int) string { return `{"$ref":"#/a/` + strings.Repeat("0", 1+i) + `"}` })
+	for name, schema := range map[string]string{
+		"a path's subschemas": `{"properties":{"` + long + `":{` + options + `}}}`,
+		"a path's keywords":   `{"properties":{"` + long + `":{` + keywords + `}}}`,
+		"a name":              `{"required":["` + long + `"],` + options + `}`,
+		"listed keys":         `{"required":["a"],"propertyNames":{"const":"` + long + `",` + options + `}}`,
+		"two lists":           `{"const":"` + long + `","enum":["b"],` + options + `}`,
+		"a listed array":      `{"const":[` + strings.Repeat("0,", 1999) + `0],` + options + `}`,
+		"aliases":             `{"type":"null","a":[{"required":[` + strings.Repeat(`"a",`, 4999) + `"a"]}],"anyOf":[` + aliases + `]}`,
+	} {
+		value := must(jsonv.Parse(schema))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _, err := Schema(value, Options{})
+		runtime.ReadMemStats(&after)
+		if used := (after.TotalAlloc - before.TotalAlloc) >> 20; err != nil || used > 250 {
+			t.Errorf("%s: %d MiB, %v", name, used, err)
 		}
 	}
 }

@@ -25,9 +25,7 @@ func (c *compiler) shapes(nodes ...*node) []shape {
 func (c *compiler) product(left, right []shape) (result []shape) {
 	for _, a := range left {
 		for _, b := range right {
-			if !c.work.spend(16 + (len(a)+1)*(len(b)+1)) {
-				return nil
-			}
+			c.spend(16 + (len(a)+1)*(len(b)+1))
 			both := slices.Clone(a)
 			for _, n := range b {
 				if !slices.Contains(a, n) {
@@ -61,7 +59,7 @@ func (c *compiler) expand(n *node) []shape {
 		if target := c.resolve(n.ref); target != nil {
 			result = c.product(result, c.expand(target))
 		} else {
-			c.warn(n, "$ref", fmt.Errorf("%q is not a place in this schema", n.ref))
+			c.warn(n, "$ref", fmt.Errorf("%.200q is not a place in this schema", n.ref))
 		}
 	}
 	result = c.product(result, c.shapes(n.allOf...))
@@ -105,24 +103,23 @@ func (c *compiler) enum(s shape) (values []jsonv.Value, listed bool) {
 		for _, list := range n.enums {
 			if !listed {
 				values, listed = slices.Clone(list), true
-				c.work.spend(len(list))
+				c.spend(len(list))
 				continue
 			}
-			allowed := c.identities(list)
-			values = slices.DeleteFunc(values, func(v jsonv.Value) bool { return !allowed[identity(v)] })
+			allowed := make(map[string]bool, len(list))
+			for _, v := range list {
+				allowed[c.identity(v)] = true
+			}
+			values = slices.DeleteFunc(values, func(v jsonv.Value) bool { return !allowed[c.identity(v)] })
 		}
 	}
 	return values, listed
 }
 
-func (c *compiler) identities(values []jsonv.Value) map[string]bool {
-	set := make(map[string]bool, len(values))
-	for _, v := range values {
-		id := identity(v)
-		set[id] = true
-		c.work.spend(4 + len(id)/8)
-	}
-	return set
+func (c *compiler) identity(v jsonv.Value) string {
+	id := identity(v)
+	c.spend(4 + len(id)/bytesPerWork)
+	return id
 }
 
 // identity is the same for values that JSON Schema holds equal.
@@ -182,7 +179,7 @@ func (c *compiler) checkOneOfs() {
 	for i := 0; i < len(c.oneOfs); i++ {
 		u := c.oneOfs[i]
 		for j, option := range u.options {
-			if !c.work.spend(j) || !c.disjoint(option, slices.Concat(u.options[:j]...), discriminatorDepth) {
+			if c.spend(j); !c.disjoint(option, slices.Concat(u.options[:j]...), discriminatorDepth) {
 				c.warn(u.node, "oneOf", errors.New("its options may overlap"))
 				break
 			}
@@ -211,7 +208,7 @@ func (c *compiler) disjoint(left, right []shape, depth int) bool {
 func (c *compiler) hasImpossibleProperty(s shape, depth int) bool {
 	for _, n := range s {
 		for _, name := range n.required {
-			if c.disjoint(c.shapes(s.property(name)...), []shape{nil}, depth) {
+			if c.spend(len(s) * len(name) / bytesPerWork); c.disjoint(c.shapes(s.property(name)...), []shape{nil}, depth) {
 				return true
 			}
 		}

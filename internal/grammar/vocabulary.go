@@ -17,8 +17,8 @@ type Tokens interface {
 	IsControl(id int32) bool
 }
 
-// Vocabulary is a model's tokens, arranged for computing masks. Build it once,
-// when the model loads. It is immutable.
+// Vocabulary is a model's tokens, arranged for computing masks. It is
+// immutable, so one serves all of a model's grammars.
 //
 // Nearly all tokens are plain: a few whole characters, none of which can end or
 // escape a string or a tag. Inside a string they are allowed wholesale, so that
