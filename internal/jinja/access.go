@@ -108,6 +108,7 @@ func (r *render) index(owner, key value) value {
 		}
 	}
 	if name, ok := key.(text); ok {
+		r.scan(name.s)
 		return r.attr(owner, name.s)
 	}
 	return undefined{"element " + r.repr(key).s}
@@ -162,7 +163,7 @@ func (r *render) slice(owner, startArg, stopArg, stepArg value) value {
 	start, stop = bound(startArg, start), bound(stopArg, stop)
 
 	if t, ok := owner.(text); ok && step == 1 {
-		r.alloc(len(t.data), spanSize)
+		r.chargeCuts(t)
 		return cutRunes(t, start, max(start, stop))
 	}
 	items, out := r.elements(owner), &list{}

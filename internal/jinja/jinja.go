@@ -27,7 +27,7 @@ func (e *RaisedError) Error() string { return e.Message }
 // Span is the half-open byte range [Start, End).
 type Span struct{ Start, End int }
 
-// Input is what a template sees.
+// Input is what a template sees. Of two variables with one name the later counts, and Data follows Vars.
 type Input struct {
 	Vars []jsonv.Member // variables that are as trusted as the template
 	Data []jsonv.Member // variables whose strings are traced into Output.Data
@@ -55,6 +55,7 @@ var defaultLimits = limits{steps: 20_000_000, depth: 2000, output: 64 << 20, mem
 const (
 	maxSource  = 1 << 20
 	maxNesting = 200     // of statements and expressions in the source
+	maxName    = 256     // bytes, so that looking a name up is one step
 	maxRange   = 100_000 // as in Jinja's sandbox
 )
 
@@ -79,18 +80,19 @@ func Parse(source string) (_ *Template, err error) {
 func (t *Template) Render(in Input) (_ Output, err error) {
 	defer catch(&err)
 	r := &render{limits: t.limits, now: in.Now}
-	top := &scope{}
-	for _, m := range in.Vars {
-		top.set(m.Key, fromJSON(m.Value, plain))
-	}
 	trace := func(s string) text {
 		if slices.Contains(in.Keywords, s) {
 			return plain(s)
 		}
 		return traced(s)
 	}
-	for _, m := range in.Data {
-		top.set(m.Key, fromJSON(m.Value, trace))
+	// The first binding of a name hides the others, which spares a search for each of many variables.
+	top := &scope{vars: make([]binding, 0, len(in.Data)+len(in.Vars))}
+	for _, m := range slices.Backward(in.Data) {
+		top.vars = append(top.vars, binding{m.Key, fromJSON(m.Value, trace)})
+	}
+	for _, m := range slices.Backward(in.Vars) {
+		top.vars = append(top.vars, binding{m.Key, fromJSON(m.Value, plain)})
 	}
 	out := r.capture(t.body, top)
 	return Output{Text: out.s, Data: out.data}, nil

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -87,7 +88,18 @@ func TestLimits(t *testing.T) {
 	grow := func(start, next, use string) string {
 		return "{% set n = namespace(x=" + start + ") %}{% for i in range(3000) %}{% set n.x = " + next + " %}{% endfor %}" + use
 	}
+	often := func(setup, use string) string {
+		return "{% set x = " + setup + " %}{% for i in range(500) %}{% set y = " + use + " %}{% endfor %}"
+	}
+	const spans = "(data ~ 'a') * 1000"
+	in := Input{Data: []jsonv.Member{{Key: "data", Value: jsonv.NewString("d")}}}
 	for name, source := range map[string]string{
+		"long name":          "{{ " + strings.Repeat("a", maxName+1) + " }}",
+		"long key":           often("'a' * 9999", "data[x]"),
+		"long field":         often("'{' ~ '0' * 9999 ~ '}'", "x.format(1)"),
+		"spans after prefix": often(spans, "x.removeprefix('d')"),
+		"spans to suffix":    often(spans, "x.removesuffix('a')"),
+		"spans of lines":     often(spans+" ~ '\\n'", "x.splitlines()"),
 		"self-calling macro": "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
 		"long loop":          "{% set r = range(999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}",
 		"large output":       "{% for a in range(9999) %}0123456789{% endfor %}",
@@ -110,9 +122,24 @@ func TestLimits(t *testing.T) {
 		"long chain":         "{{ 1" + strings.Repeat("+1", 9999) + " }}",
 		"long source":        strings.Repeat("a", maxSource+1),
 	} {
-		if _, err := renderWithin(smallLimits, source, Input{}); !errors.Is(err, ErrLimit) {
+		if _, err := renderWithin(smallLimits, source, in); !errors.Is(err, ErrLimit) {
 			t.Errorf("%s: got %v, want a limit error", name, err)
 		}
+	}
+}
+
+// In quadratic time, either of these would outlast the test's timeout.
+func TestLargeInputsTakeLinearTime(t *testing.T) {
+	variables := make([]jsonv.Member, 1<<20)
+	for i := range variables {
+		variables[i].Key = "v" + strconv.Itoa(i)
+	}
+	if out, err := renderWithin(defaultLimits, "{{ v0 }}", Input{Data: variables}); err != nil || out.Text != "None" {
+		t.Errorf("many variables gave %q, %v", out.Text, err)
+	}
+	braces := Input{Vars: []jsonv.Member{{Key: "s", Value: jsonv.NewString(strings.Repeat("{", 16<<20))}}}
+	if out, err := renderWithin(defaultLimits, "{{ s.format() }}", braces); err != nil || len(out.Text) != 8<<20 {
+		t.Errorf("many braces gave %d bytes, %v", len(out.Text), err)
 	}
 }
 

@@ -189,7 +189,7 @@ func (l *lexer) code(closer string) {
 		case c >= '0' && c <= '9':
 			l.word(tokNumber, len(number.FindString(l.rest())))
 		case isNameRune(c):
-			l.word(tokName, len(l.rest())-len(strings.TrimLeftFunc(l.rest(), isNameRune)))
+			l.name()
 		case c == '{':
 			braces++
 			l.word(tokOp, 1)
@@ -203,6 +203,14 @@ func (l *lexer) code(closer string) {
 }
 
 func isNameRune(c rune) bool { return c == '_' || unicode.IsLetter(c) || unicode.IsDigit(c) }
+
+func (l *lexer) name() {
+	n := len(l.rest()) - len(strings.TrimLeftFunc(l.rest(), isNameRune))
+	if n > maxName {
+		panic(failAt(l.line, "%w: a name of more than %d bytes", ErrLimit, maxName))
+	}
+	l.word(tokName, n)
+}
 
 func (l *lexer) word(kind tokenKind, n int) {
 	l.emit(kind, l.rest()[:n])

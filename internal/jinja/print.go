@@ -165,6 +165,7 @@ func (r *render) percentFormat(format text, values []value) text {
 
 // braceFormat is Python's str.format, for {}, {0} and {name}.
 func braceFormat(r *render, format text, a args) value {
+	r.scan(format.s)
 	b := builder{r: r}
 	for next := 0; ; {
 		i := strings.IndexAny(format.s, "{}")
@@ -174,11 +175,14 @@ func braceFormat(r *render, format text, a args) value {
 		}
 		r.step(1 + len(format.data))
 		b.write(format.cut(0, i))
-		field, rest, closed := strings.Cut(format.s[i+1:], "}")
-		switch brace := format.s[i : i+1]; {
-		case strings.HasPrefix(format.s[i+1:], brace):
+		brace := format.s[i : i+1]
+		if strings.HasPrefix(format.s[i+1:], brace) {
 			b.writeString(brace)
-			rest = format.s[i+2:]
+			format = format.cut(i+2, len(format.s))
+			continue
+		}
+		field, rest, closed := strings.Cut(format.s[i+1:], "}")
+		switch {
 		case brace == "}" || !closed:
 			panic(r.errorf("unmatched %q in a format", brace))
 		case field == "":

@@ -66,16 +66,18 @@ func stripper(left, right bool) stringMethod {
 		if right {
 			end = start + len(strings.TrimRightFunc(t.s[start:], charged))
 		}
-		r.alloc(len(t.data), spanSize)
+		r.chargeCuts(t)
 		return t.cut(start, end)
 	}
 }
 
 func removePrefix(r *render, t text, a args) value {
+	r.chargeCuts(t)
 	return t.cut(len(t.s)-len(strings.TrimPrefix(t.s, r.soleText(t, a))), len(t.s))
 }
 
 func removeSuffix(r *render, t text, a args) value {
+	r.chargeCuts(t)
 	return t.cut(0, len(strings.TrimSuffix(t.s, r.soleText(t, a))))
 }
 
@@ -189,7 +191,7 @@ func splitter(fromRight bool) stringMethod {
 	return func(r *render, t text, a args) value {
 		p := a.bind(r, "sep", "maxsplit")
 		r.scan(t.s)
-		r.alloc(len(t.data), spanSize)
+		r.chargeCuts(t)
 		s := splitting{fromRight: fromRight, end: len(t.s), of: t}
 		if given(p[0]) {
 			if s.separator = r.needText(p[0]).s; s.separator == "" {
@@ -261,6 +263,7 @@ func (s *splitting) findSeparator(rest string) (at, width int) {
 
 func (r *render) splitLines(t text) *list {
 	r.scan(t.s)
+	r.chargeCuts(t)
 	lines := &list{}
 	for start := 0; start < len(t.s); {
 		n := strings.IndexAny(t.s[start:], "\n\r\v\f\x1c\x1d\x1e\u0085\u2028\u2029")

@@ -40,6 +40,9 @@ func (t text) cut(start, end int) text {
 	return out
 }
 
+// chargeCuts charges for the spans that the pieces of t copy.
+func (r *render) chargeCuts(t text) { r.alloc(len(t.data), spanSize) }
+
 // derive returns s, which was computed from t.
 func (r *render) derive(t text, s string) text {
 	r.checkLength(len(s))
