@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/idem-llm/idem/internal/grammar"
+	"github.com/idem-llm/idem/internal/jsonv"
 	"github.com/idem-llm/idem/internal/tokenizer"
 )
 
@@ -75,10 +76,21 @@ func (c *Codec) constrain(turn *Turn, req *Request) error {
 		turn.start.closing = c.tokenizer.Encode(closing, tokenizer.Options{Special: true})
 	}
 	if turn.reply.jsonAnswer && turn.thinking == thinkingOver {
-		for _, token := range c.tokenizer.Encode(turn.prefix, tokenizer.Options{}) {
-			if turn.start.matcher.Accept(token) != nil {
-				return refuse("messages", "the last assistant message is not the start of an answer in the response format")
-			}
+		return turn.start.readPrefix(turn.prefix)
+	}
+	return nil
+}
+
+// readPrefix advances over the start of a JSON answer that the request supplies.
+func (c *constraint) readPrefix(prefix string) error {
+	var scan jsonScanner
+	for _, token := range c.tokenizer.Encode(prefix, tokenizer.Options{}) {
+		// A recursive schema has no depth of its own, and the matcher's work for a token grows with it.
+		if scan.advance(string(c.tokenizer.Bytes(token))); len(scan.open) > jsonv.MaxDepth {
+			return refuse("messages", "the last assistant message is JSON nested more than %d levels deep", jsonv.MaxDepth)
+		}
+		if c.matcher.Accept(token) != nil {
+			return refuse("messages", "the last assistant message is not the start of an answer in the response format")
 		}
 	}
 	return nil

@@ -15,8 +15,10 @@ const (
 	pythonTag      = "<|python_tag|>" // may precede a call of Llama 3
 
 	whitespace = " \t\r\n"
-	maxName    = 256 // bytes in the name of a tool or an XML parameter
 )
+
+// MaxName is the most bytes in the name of a tool, with its namespace.
+const MaxName = 256
 
 type callSyntax uint8
 

@@ -2,6 +2,7 @@ package chat
 
 import (
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -17,6 +18,8 @@ func edits(arguments ...string) (calls []ToolCall) {
 
 const thought = "</think>\n\n"
 
+var longestGap = strings.Repeat(" ", maxGap)
+
 var parserCases = []struct {
 	name, format, output string
 	cut                  bool
@@ -29,6 +32,8 @@ var parserCases = []struct {
 	},
 	{"the model opens the reasoning", "tags", "\n<think>\na\n</think>\n\nb", false, Reply{Reasoning: "a", Text: "b"}, FinishStop},
 	{"a later think tag is text", "tags", " <thin <think>a", false, Reply{Text: " <thin <think>a"}, FinishStop},
+	{"the longest gap before a tag", "tags", longestGap + "<think>a", false, Reply{Reasoning: "a"}, FinishStop},
+	{"a longer gap is text", "tags", longestGap + " <think>a", false, Reply{Text: longestGap + " <think>a"}, FinishStop},
 	{"cut reasoning stays reasoning", "xml", "so the answer</thi", true, Reply{Reasoning: "so the answer</thi"}, FinishLength},
 	{"a call inside reasoning is reasoning", "xml", xmlCall("edit_all"), false, Reply{Reasoning: xmlCall("edit_all")}, FinishStop},
 	{
@@ -128,6 +133,26 @@ func TestCallsAreTextWhereNoneCanBeMade(t *testing.T) {
 		if got := Fold(events); got.Text != output || got.Calls != nil {
 			t.Errorf("%q gave %#v", output, got)
 		}
+	}
+}
+
+func TestXMLValuesFollowTheReferencesThatTheGrammarDoes(t *testing.T) {
+	turn := prepare(t, testCodec("xml"), Request{Tools: []Tool{{Name: "edit", Parameters: parseJSON(`{"$defs": {"a b": {"type": "string"}},
+		"properties": {"a": {"anyOf": [{"type": "string"}]}, "b": {"$ref": "#/properties/a/anyOf/0"}, "c": {"$ref": "#/$defs/a%20b"}}}`)}}})
+	events, _ := parsePieces(turn, false, thought+xmlCall("edit", "b", "1", "c", "2"))
+	if got := Fold(events).Calls; !reflect.DeepEqual(got, edits(`{"b": "1", "c": "2"}`)) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestWalkOfAWideUnionIsBounded(t *testing.T) {
+	root := parseJSON(`{"anyOf": [` + strings.Repeat(`{"$ref": "#/a"},`, 99) + `{}], "a": {"anyOf": [` + strings.Repeat("{},", 9999) + `{}]}}`)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	propertySchema(root, "absent")
+	runtime.ReadMemStats(&after)
+	if used := (after.TotalAlloc - before.TotalAlloc) >> 20; used > 50 {
+		t.Errorf("it took %d MiB", used)
 	}
 }
 

@@ -2,8 +2,8 @@ package chat
 
 import (
 	"slices"
-	"strings"
 
+	"github.com/idem-llm/idem/internal/grammar"
 	"github.com/idem-llm/idem/internal/jsonv"
 )
 
@@ -25,18 +25,9 @@ var typeKinds = map[string]kindSet{
 // maxVisits bounds a walk through a schema, whose references may form cycles.
 const maxVisits = 256
 
-var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
-
 // target returns what a schema's $ref points to inside root, or the absent value.
 func target(root, schema jsonv.Value) jsonv.Value {
-	path, local := strings.CutPrefix(schema.Get("$ref").Str(), "#")
-	if !local {
-		return jsonv.Value{}
-	}
-	for _, key := range strings.Split(path, "/")[1:] {
-		root = root.Get(pointerEscapes.Replace(key))
-	}
-	return root
+	return grammar.Target(root, schema.Get("$ref").Str())
 }
 
 // walk visits schema and every schema that applies to the same value, until visit returns false.
@@ -47,7 +38,8 @@ func walk(root, schema jsonv.Value, visit func(jsonv.Value) bool) {
 			queue = append(queue, ref)
 		}
 		for _, keyword := range []string{"allOf", "anyOf", "oneOf"} {
-			queue = append(queue, queue[i].Get(keyword).Items()...)
+			parts := queue[i].Get(keyword).Items()
+			queue = append(queue, parts[:min(len(parts), maxVisits)]...)
 		}
 	}
 }

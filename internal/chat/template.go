@@ -135,7 +135,7 @@ func (t *Template) runRequest(req *Request, messages []message, p *Prompt, openi
 	if !errors.As(err, new(*jinja.RaisedError)) {
 		return out, err
 	}
-	p.notef("the chat template rejects reasoning effort %q, so its default is used", req.Thinking.Effort)
+	p.notef("the chat template rejects reasoning effort %.40q, so its default is used", req.Thinking.Effort)
 	return t.run(messages, p.tools, opening, args)
 }
 

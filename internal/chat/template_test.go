@@ -69,25 +69,40 @@ func TestRefusals(t *testing.T) {
 	hi := []Message{say(User, "hi")}
 	hard := parseJSON(`{"type": "object", "properties": {"a": {"type": "array", "uniqueItems": true}}}`)
 	for want, req := range map[string]Request{
-		"no messages":      {},
-		`role "robot"`:     {Messages: []Message{say("robot", "a")}},
-		"reads text only":  {Messages: []Message{{Role: User, Content: []Part{{Media: "image"}}}}},
-		"has no tools":     {Messages: hi, ToolChoice: ToolChoice{Mode: ChoiceRequired}},
-		`names "find"`:     {Messages: hi, Tools: testTools, ToolChoice: ToolChoice{Mode: ChoiceNamed, Name: "find"}},
-		"cannot spell":     {Messages: hi, Tools: []Tool{{Name: `a"b`}}},
-		"found array":      {Messages: hi, Tools: []Tool{{Name: "a", Parameters: parseJSON(`[]`)}}},
-		"may not set":      {Messages: hi, TemplateArgs: parseJSON(`{"messages": []}`)},
-		"unknown effort":   {Messages: hi, TemplateArgs: parseJSON(`{"reasoning_effort": "max"}`)},
-		"has tool calls":   {Messages: []Message{calling(ToolCall{Name: "f"})}, Continue: true},
-		"not be negative":  {Messages: hi, Thinking: Thinking{Budget: -1}},
-		`"uniqueItems"`:    {Messages: hi, Response: ResponseFormat{Kind: ResponseJSONSchema, Schema: hard, Strict: true}},
-		`strict tool "a"`:  {Messages: hi, Tools: []Tool{{Name: "a", Parameters: hard, Strict: true}}},
+		"no messages":     {},
+		`role "robot"`:    {Messages: []Message{say("robot", "a")}},
+		"reads text only": {Messages: []Message{{Role: User, Content: []Part{{Media: "image"}}}}},
+		"has no tools":    {Messages: hi, ToolChoice: ToolChoice{Mode: ChoiceRequired}},
+		`names "find"`:    {Messages: hi, Tools: testTools, ToolChoice: ToolChoice{Mode: ChoiceNamed, Name: "find"}},
+		"cannot spell":    {Messages: hi, Tools: []Tool{{Name: `a"b`}}},
+		"found array":     {Messages: hi, Tools: []Tool{{Name: "a", Parameters: parseJSON(`[]`)}}},
+		"may not set":     {Messages: hi, TemplateArgs: parseJSON(`{"messages": []}`)},
+		"unknown effort":  {Messages: hi, TemplateArgs: parseJSON(`{"reasoning_effort": "max"}`)},
+		"has tool calls":  {Messages: []Message{calling(ToolCall{Name: "f"})}, Continue: true},
+		"not be negative": {Messages: hi, Thinking: Thinking{Budget: -1}},
+		`"uniqueItems"`:   {Messages: hi, Response: ResponseFormat{Kind: ResponseJSONSchema, Schema: hard, Strict: true}},
+		`strict tool "a"`: {Messages: hi, Tools: []Tool{{Name: "a", Parameters: hard, Strict: true}}},
+		"levels deep": {
+			Messages: []Message{say(Assistant, strings.Repeat("[", 129))}, Continue: true,
+			Response: ResponseFormat{Kind: ResponseJSONSchema, Schema: parseJSON(`{"type": "array", "items": {"$ref": "#"}}`)},
+		},
 		"not the start of": {Messages: []Message{say(Assistant, "x")}, Continue: true, Response: ResponseFormat{Kind: ResponseJSONObject}},
 	} {
 		_, err := testCodec("xml").Prepare(&req)
 		if !errors.As(err, new(*RequestError)) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a RequestError with %q", err, want)
 		}
+	}
+}
+
+func TestNotesQuoteLittleOfARequest(t *testing.T) {
+	long := strings.Repeat("a", 1000)
+	turn := prepare(t, testCodec("xml"), Request{
+		Thinking: Thinking{Effort: long},
+		Response: ResponseFormat{Kind: ResponseJSONSchema, Schema: parseJSON(`{"$ref": "` + long + `"}`)},
+	})
+	if len(turn.Notes) != 2 || len(strings.Join(turn.Notes, "")) > len(long) {
+		t.Errorf("the notes are %q", turn.Notes)
 	}
 }
 

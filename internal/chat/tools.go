@@ -74,7 +74,7 @@ func (p *Prompt) offer(req *Request, f format) error {
 
 // isSpellable reports whether a name can stand unescaped in a JSON string and in a tag.
 func isSpellable(name string) bool {
-	return len(name) <= maxName && !slices.ContainsFunc([]byte(name), func(c byte) bool {
+	return len(name) <= MaxName && !slices.ContainsFunc([]byte(name), func(c byte) bool {
 		return c < ' ' || c == '"' || c == '\\' || c == '<' || c == '>'
 	})
 }
