@@ -1,11 +1,38 @@
 package anthropic
 
 import (
+	"fmt"
 	"net/http"
+	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/idem-llm/idem/internal/api"
 )
+
+func TestManyBlocksTakeLinearMemory(t *testing.T) {
+	const n = 2000
+	list := func(format string) string {
+		items := make([]string, n)
+		for i := range items {
+			items[i] = fmt.Sprintf(format, i)
+		}
+		return "[" + strings.Join(items, ",") + "]"
+	}
+	for name, body := range map[string]string{
+		"thinking": `{"messages": [{"role": "assistant", "content": ` + list(`{"type": "thinking", "thinking": "%200d"}`) + `}]}`,
+		"references": `{"tools": ` + list(`{"name": "f%d", "defer_loading": true}`) +
+			`, "messages": [{"role": "user", "content": ` + list(`{"type": "tool_reference", "tool_name": "f%d"}`) + `}]}`,
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := Messages{}.Decode([]byte(body))
+		runtime.ReadMemStats(&after)
+		if used := int(after.TotalAlloc - before.TotalAlloc); err != nil || used > 100*len(body) {
+			t.Errorf("%s: %d bytes took %d, %v", name, len(body), used, err)
+		}
+	}
+}
 
 func FuzzDecode(f *testing.F) {
 	f.Add(`{"system": [{"type": "text", "text": "a"}], "messages": [{"role": "user", "content": "b"},

@@ -21,9 +21,20 @@ type historyMessage struct {
 
 // history gathers a request's messages. The errors of its helpers start with the name of the field at fault.
 type history struct {
-	tools    []idem.Tool
-	messages []idem.Message
-	hosted   int // blocks left out
+	undefined map[string]*idem.Tool // the deferred tools that no message has defined yet
+	messages  []idem.Message
+	reasoning strings.Builder // of the message being read
+	hosted    int             // blocks left out
+}
+
+func newHistory(tools []idem.Tool) *history {
+	h := &history{undefined: map[string]*idem.Tool{}}
+	for i, tool := range slices.Backward(tools) { // of two with one name, the first is used
+		if delete(h.undefined, tool.Name); tool.Deferred {
+			h.undefined[tool.Name] = &tools[i]
+		}
+	}
+	return h
 }
 
 func (h *history) decode(system idem.JSON, wire []historyMessage) error {
@@ -61,6 +72,8 @@ func (h *history) addMessage(wire historyMessage) error {
 			return fmt.Errorf("content[%d].%w", i, err)
 		}
 	}
+	m.Reasoning = h.reasoning.String()
+	h.reasoning.Reset()
 	if len(h.messages) > before {
 		// Claude Code sends a file that a tool read beside the result. It is the tool's, and refusing it
 		// as the user's would fail the agent's turn.
@@ -83,7 +96,7 @@ func (h *history) addMessage(wire historyMessage) error {
 func (h *history) addBlock(m *idem.Message, block idem.JSON) error {
 	switch kind := block.Get("type").Str(); {
 	case kind == "thinking" && m.Role == idem.Assistant:
-		m.Reasoning += block.Get("thinking").Str()
+		h.reasoning.WriteString(block.Get("thinking").Str())
 	case kind == "redacted_thinking": // another model's, and encrypted
 	case kind == "tool_use" && m.Role == idem.Assistant:
 		call := idem.ToolCall{ID: block.Get("id").Str(), Name: block.Get("name").Str(), Arguments: api.Arguments(block.Get("input"))}
@@ -137,11 +150,11 @@ func (h *history) decodePart(block idem.JSON) (idem.Part, error) {
 // defineTool words what a client's tool search found. It is where the model first sees a deferred tool.
 func (h *history) defineTool(name string) string {
 	members := []jsonv.Member{{Key: "name", Value: jsonv.NewString(name)}}
-	if i := slices.IndexFunc(h.tools, func(t idem.Tool) bool { return t.Name == name }); i >= 0 && h.tools[i].Deferred {
+	if tool := h.undefined[name]; tool != nil {
 		members = append(members,
-			jsonv.Member{Key: "description", Value: jsonv.NewString(h.tools[i].Description)},
-			jsonv.Member{Key: "parameters", Value: h.tools[i].Parameters})
-		h.tools = slices.Delete(slices.Clone(h.tools), i, i+1) // once is enough, and it bounds the prompt by the request
+			jsonv.Member{Key: "description", Value: jsonv.NewString(tool.Description)},
+			jsonv.Member{Key: "parameters", Value: tool.Parameters})
+		delete(h.undefined, name) // once is enough, and it bounds the prompt by the request
 	}
 	return "You may now call this tool: " + string(jsonv.NewObject(members...).Append(nil, jsonv.Python))
 }

@@ -48,7 +48,7 @@ func (Messages) Decode(body []byte) (*api.Request, error) {
 	if c.Tools, err = decodeTools(wire.Tools); err != nil {
 		return nil, err
 	}
-	past := history{tools: c.Tools}
+	past := newHistory(c.Tools)
 	if err := past.decode(wire.System, wire.Messages); err != nil {
 		return nil, err
 	}
