@@ -18,6 +18,16 @@ type history struct {
 	store    *store
 	messages []idem.Message
 	hosted   int // items left out
+	recalled int // bytes taken from the store
+}
+
+// recall adds stored messages. A few bytes of a request can name many, so their sum has its own limit.
+func (h *history) recall(param string, stored ...idem.Message) error {
+	if h.recalled += size(stored); h.recalled > maxStoreBytes {
+		return api.Invalid(param, "the stored items that the request refers to are larger than the limit of %d MiB", maxStoreBytes>>20)
+	}
+	h.messages = append(h.messages, stored...)
+	return nil
 }
 
 func (h *history) decode(previous *string, input idem.JSON) error {
@@ -26,7 +36,9 @@ func (h *history) decode(previous *string, input idem.JSON) error {
 		if kept == nil {
 			return forgotten("previous_response_id", "previous_response_not_found", "response", *previous)
 		}
-		h.messages = slices.Concat(kept.input, kept.output)
+		if err := h.recall("previous_response_id", slices.Concat(kept.input, kept.output)...); err != nil {
+			return err
+		}
 	}
 	switch {
 	case input.Kind() == jsonv.String:
@@ -42,7 +54,9 @@ func (h *history) decode(previous *string, input idem.JSON) error {
 			if !ok {
 				return forgotten(param, "item_not_found", "item", id)
 			}
-			h.messages = append(h.messages, m)
+			if err := h.recall(param, m); err != nil {
+				return err
+			}
 		case isHostedItem(kind):
 			h.hosted++
 		default:

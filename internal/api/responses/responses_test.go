@@ -2,11 +2,16 @@ package responses
 
 import (
 	"net/http"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
+	"unsafe"
+	"weak"
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/jsonv"
 )
 
 func TestStoreForgetsWhatWasUsedLongestAgo(t *testing.T) {
@@ -22,6 +27,62 @@ func TestStoreForgetsWhatWasUsedLongestAgo(t *testing.T) {
 	s.put("d", messages, messages, limit)
 	if len(s.byID) != 1 || s.bytes != limit {
 		t.Errorf("kept %v, in %d bytes", s.byID, s.bytes)
+	}
+}
+
+func TestStoreKeepsNothingOfARequestButWhatItCounts(t *testing.T) {
+	text := strings.Clone(`[{"role": "user", "content": [{"type": "input_text", "text": "a"}, {"type": "input_image"}]},
+		{"type": "reasoning", "content": [{"text": "b"}]}, {"type": "function_call_output", "call_id": "c", "output": "d"},
+		{"type": "function_call", "call_id": "e", "namespace": "f", "name": "g", "arguments": "{}"}]`)
+	source := weak.Make(unsafe.StringData(text))
+	input, err := jsonv.Parse(text)
+	s, past := newStore(), history{}
+	if err != nil || past.decode(nil, input) != nil {
+		t.Fatal("the input is refused")
+	}
+	s.put("a", past.messages, past.messages, maxStoreBytes)
+	past.messages = nil
+	if runtime.GC(); source.Value() != nil || len(s.get("a").input) != 4 {
+		t.Error("the record is incomplete, or holds the request's text")
+	}
+}
+
+func TestLimitOnWhatARequestRecalls(t *testing.T) {
+	d, half := New(), idem.Message{Role: idem.Assistant, Reasoning: strings.Repeat("x", maxStoreBytes/2)}
+	d.store.put("resp_a", nil, []idem.Message{half}, maxStoreBytes)
+	for body, refused := range map[string]bool{
+		`{"input": [{"id": "rs_a_0"}]}`:                                   false,
+		`{"input": [{"id": "rs_a_0"}, {"id": "rs_a_0"}]}`:                 true,
+		`{"input": [{"id": "rs_a_0"}], "previous_response_id": "resp_a"}`: true,
+	} {
+		if _, err := d.Decode([]byte(body)); (err != nil) != refused || refused && api.AsError(err).Status != http.StatusBadRequest {
+			t.Errorf("%s gave %v", body, err)
+		}
+	}
+}
+
+// If each tool were compared with each reference, this would outlast the test's timeout.
+func TestManyAllowedTools(t *testing.T) {
+	const n = 400_000
+	named := func(name string) idem.JSON {
+		return jsonv.NewObject(jsonv.Member{Key: "name", Value: jsonv.NewString(name)})
+	}
+	tools := append(slices.Repeat([]idem.Tool{{Name: "a"}}, n), idem.Tool{Name: "c", Namespace: "d"})
+	allowed := append(slices.Repeat([]idem.JSON{named("b")}, n), named("c"))
+	kept, _, err := decodeToolChoice(jsonv.NewObject(
+		jsonv.Member{Key: "type", Value: jsonv.NewString("allowed_tools")},
+		jsonv.Member{Key: "mode", Value: jsonv.NewString("auto")},
+		jsonv.Member{Key: "tools", Value: jsonv.NewArray(allowed...)},
+	), tools)
+	if err != nil || len(kept) != 1 || kept[0].Name != "c" {
+		t.Errorf("kept %d tools, %v", len(kept), err)
+	}
+}
+
+func TestLongNamespaceIsRefusedBeforeItsMembersAreRead(t *testing.T) {
+	_, err := New().Decode([]byte(`{"input": "a", "tools": [{"type": "namespace", "name": "` + strings.Repeat("a", 257) + `", "tools": [{}]}]}`))
+	if err == nil || !strings.Contains(err.Error(), "tools[0].name is longer") {
+		t.Errorf("got %v", err)
 	}
 }
 

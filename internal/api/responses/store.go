@@ -17,7 +17,7 @@ const (
 	overheadBytes = 256
 )
 
-// record is a finished response. It is never changed, so later ones share its texts.
+// record is a finished response. It is never changed.
 type record struct {
 	id     string
 	input  []idem.Message
@@ -25,8 +25,7 @@ type record struct {
 	bytes  int
 }
 
-// store keeps the records that were used last. Each is charged its whole history, so the limit holds
-// whichever of them share texts.
+// store keeps the records that were used last.
 type store struct {
 	mu     sync.Mutex
 	bytes  int
@@ -40,7 +39,7 @@ func newStore() *store { return &store{byID: map[string]*list.Element{}} }
 
 // put always keeps the new record, whose size the limits on a request bound.
 func (s *store) put(id string, input, output []idem.Message, limit int) {
-	r := &record{id: id, input: input, output: output, bytes: size(input) + size(output)}
+	r := &record{id: id, input: detach(input), output: detach(output), bytes: size(input) + size(output)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for s.bytes += r.bytes; s.bytes > limit && s.recent.Len() > 0; {
@@ -77,6 +76,25 @@ func (s *store) item(id string) (idem.Message, bool) {
 		return idem.Message{}, false
 	}
 	return r.output[index], true
+}
+
+// detach copies messages. A decoded string is a part of its request's text, and would keep all of that
+// in memory, images included, beyond what size counts.
+func detach(messages []idem.Message) []idem.Message {
+	copies := make([]idem.Message, len(messages))
+	for i, m := range messages {
+		c := &copies[i]
+		c.Role, c.Reasoning, c.ToolCallID = idem.Role(strings.Clone(string(m.Role))), strings.Clone(m.Reasoning), strings.Clone(m.ToolCallID)
+		for _, part := range m.Content {
+			c.Content = append(c.Content, idem.Part{Text: strings.Clone(part.Text), Media: part.Media})
+		}
+		for _, call := range m.ToolCalls {
+			call.ID, call.Arguments = strings.Clone(call.ID), strings.Clone(call.Arguments)
+			call.Name, call.Namespace = strings.Clone(call.Name), strings.Clone(call.Namespace)
+			c.ToolCalls = append(c.ToolCalls, call)
+		}
+	}
+	return copies
 }
 
 func size(messages []idem.Message) int {

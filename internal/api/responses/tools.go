@@ -7,6 +7,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/chat"
 )
 
 type toolList struct {
@@ -45,8 +46,11 @@ func (l *toolList) add(wire []idem.JSON, path, namespace string) error {
 }
 
 func (l *toolList) addNamespace(group idem.Tool, members []idem.JSON, path string) error {
-	if group.Namespace != "" {
+	switch {
+	case group.Namespace != "":
 		return api.Invalid("tools", "%s is a namespace inside another", path)
+	case len(group.Name) > chat.MaxName: // each member repeats it
+		return api.Invalid("tools", "%s.name is longer than the limit of %d bytes", path, chat.MaxName)
 	}
 	first := len(l.tools)
 	if err := l.add(members, path+".tools", group.Name); err != nil {
@@ -73,27 +77,43 @@ func decodeToolChoice(v idem.JSON, tools []idem.Tool) ([]idem.Tool, idem.ToolCho
 	switch v.Get("type").Str() {
 	case "function", "custom":
 		choice := idem.ToolChoice{Mode: idem.ChoiceNamed, Name: v.Get("name").Str(), Namespace: v.Get("namespace").Str()}
-		if i := slices.IndexFunc(tools, func(t idem.Tool) bool { return refersTo(v, t) }); i >= 0 &&
+		if i := slices.IndexFunc(tools, newSelection(v).has); i >= 0 &&
 			!slices.ContainsFunc(tools, func(t idem.Tool) bool { return t.Name == choice.Name && t.Namespace == "" }) {
 			choice.Namespace = tools[i].Namespace
 		}
 		return tools, choice, nil
 	case "allowed_tools":
 		if choice, ok := choiceModes[v.Get("mode").Str()]; ok {
-			return slices.DeleteFunc(tools, func(t idem.Tool) bool {
-				return !slices.ContainsFunc(v.Get("tools").Items(), func(allowed idem.JSON) bool { return refersTo(allowed, t) })
-			}), choice, nil
+			allowed := newSelection(v.Get("tools").Items()...)
+			return slices.DeleteFunc(tools, func(t idem.Tool) bool { return !allowed.has(t) }), choice, nil
 		}
 	}
 	return nil, idem.ToolChoice{}, api.Invalid("tool_choice",
 		`tool_choice must be "none", "auto", "required", a function, a custom tool or allowed_tools; hosted tools cannot be run here`)
 }
 
-// refersTo lets a reference leave out the namespace, for which the SDKs have no field.
-func refersTo(reference idem.JSON, tool idem.Tool) bool {
-	name, namespace := reference.Get("name").Str(), reference.Get("namespace").Str()
-	if reference.Get("type").Str() == "namespace" {
-		return name == tool.Namespace
+// selection is the tools that some references name.
+type selection map[reference]bool
+
+// reference names one tool, or all those of a namespace.
+type reference struct {
+	namespace, name string
+	all             bool
+}
+
+func newSelection(wire ...idem.JSON) selection {
+	s := selection{}
+	for _, v := range wire {
+		if name := v.Get("name").Str(); v.Get("type").Str() == "namespace" {
+			s[reference{namespace: name, all: true}] = true
+		} else {
+			s[reference{namespace: v.Get("namespace").Str(), name: name}] = true
+		}
 	}
-	return name == tool.Name && (namespace == "" || namespace == tool.Namespace)
+	return s
+}
+
+// has lets a reference leave out the namespace, for which the SDKs have no field.
+func (s selection) has(t idem.Tool) bool {
+	return s[reference{name: t.Name}] || s[reference{namespace: t.Namespace, name: t.Name}] || s[reference{namespace: t.Namespace, all: true}]
 }
