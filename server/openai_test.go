@@ -238,6 +238,7 @@ func TestRefusals(t *testing.T) {
 		{chatPath, `{` + hello + `, "temperature": "hot"}`, `"param":"temperature"`},
 		{chatPath, `{` + hello + `, "temperature": -1}`, "temperature is -1"},
 		{chatPath, `{` + hello + `, "max_tokens": 0}`, `"param":"max_tokens"`},
+		{chatPath, `{` + hello + `, "chat_template_kwargs": []}`, `"param":"chat_template_kwargs"`},
 		{chatPath, `{` + hello + `, "n": 0}`, `"param":"n"`},
 		{chatPath, `{` + hello + `, "logit_bias": {"the": 1}}`, `"param":"logit_bias"`},
 		{chatPath, `{` + hello + `, "logit_bias": {"9999": 1}}`, "vocabulary"},

@@ -5,7 +5,6 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/jsonv"
 )
 
 // Chat is the dialect of /v1/chat/completions.
@@ -51,9 +50,7 @@ func (Chat) Decode(body []byte) (*api.Request, error) {
 		Thinking:           api.Thinking(wire.ReasoningEffort, wire.ThinkingTokenBudget),
 		Continue:           wire.ContinueFinalMessage,
 		NoGenerationPrompt: wire.AddGenerationPrompt != nil && !*wire.AddGenerationPrompt && !wire.ContinueFinalMessage,
-	}
-	if !api.Missing(wire.ChatTemplateKwargs) {
-		conversation.TemplateArgs = wire.ChatTemplateKwargs
+		TemplateArgs:       wire.ChatTemplateKwargs,
 	}
 	if conversation.Messages, err = decodeMessages(wire.Messages); err != nil {
 		return nil, err
@@ -79,8 +76,6 @@ func (r *chatRequest) check() error {
 		return api.Invalid("functions", "functions is obsolete; send tools")
 	case slices.ContainsFunc(r.Modalities, func(m string) bool { return m != "text" }):
 		return api.Invalid("modalities", "this model writes text only")
-	case !api.Missing(r.ChatTemplateKwargs) && r.ChatTemplateKwargs.Kind() != jsonv.Object:
-		return api.Invalid("chat_template_kwargs", "chat_template_kwargs must be an object")
 	}
 	return checkTopLogprobs("top_logprobs", r.TopLogprobs)
 }

@@ -16,7 +16,7 @@ const fullChat = `{
 			"tool_calls": [{"id": "c", "function": {"name": "f", "arguments": {"b": 1.0, "a": 2}}}]},
 		{"role": "tool", "tool_call_id": "c", "content": [{"type": "file"}]}],
 	"tool_choice": "required", "parallel_tool_calls": false, "response_format": {"type": "json_object"},
-	"reasoning_effort": "low", "thinking_token_budget": 9, "continue_final_message": true, "chat_template_kwargs": null,
+	"reasoning_effort": "low", "thinking_token_budget": 9, "continue_final_message": true,
 	"seed": -1, "top_k": 3, "stop": "x", "logit_bias": {"7": -100}, "top_logprobs": 2, "cache_prompt": false, "max_tokens": null
 }`
 
