@@ -100,10 +100,13 @@ func TestWaitingStreamIsKeptAliveAndFullQueueRefuses(t *testing.T) {
 	s := newLoadingSite(t, Options{}, idem.Options{Parallel: 1, Queue: 1})
 	s.timeouts.keepAlive = time.Millisecond
 	s.SetModel(s.model)
-	if r := s.send(completionPath, `{"prompt": "a", "n": 3}`); r.status != http.StatusBadRequest {
-		t.Errorf("more choices than can ever be queued gave %+v", r)
-	}
+	s.ask(completionPath, `{"prompt": ["a", "b"], "max_tokens": 1}`)
 	resume := s.pauseEngine()
+	for _, body := range []string{`{"prompt": "a", "n": 3}`, `{"prompt": ["a", "b", "c"]}`, `{"prompt": ["a", "b"], "n": 2}`} {
+		if r := s.send(completionPath, body); r.status != http.StatusBadRequest || !strings.Contains(r.body, "--queue") {
+			t.Errorf("%s can never be queued, but gave %+v", body, r)
+		}
+	}
 	waiting := s.open(chatPath, `{`+hello+`, "stream": true, "max_tokens": 2}`)
 	defer waiting.Body.Close()
 	events := bufio.NewReader(waiting.Body)
