@@ -40,13 +40,6 @@ func (b *heldBody) Read(p []byte) (int, error) {
 
 func (b *heldBody) release() { b.total.Add(-b.bytes) }
 
-// limitRead bounds the time for a body. It precedes any refusal, after which net/http reads the body too.
-func (c *call) limitRead() {
-	if c.r.ContentLength != 0 {
-		_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(c.timeouts.body))
-	}
-}
-
 // body reads the request's body, within the limits on its size and time.
 func (c *call) body() ([]byte, error) {
 	if c.r.ContentLength > maxBodyBytes {

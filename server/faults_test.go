@@ -64,18 +64,22 @@ func TestClosingTheModelTellsStreams(t *testing.T) {
 	}
 }
 
-// sendRaw writes the start of a request to the site, and reads nothing.
-func (s *site) sendRaw(path string, length int, body string) *net.TCPConn {
-	s.t.Helper()
-	conn, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
+// sendRaw writes text to a server of the test's own, and reads nothing.
+func sendRaw(t *testing.T, url, text string) net.Conn {
+	t.Helper()
+	conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
 	if err != nil {
-		s.t.Fatal(err)
+		t.Fatal(err)
 	}
-	s.t.Cleanup(func() { conn.Close() })
-	if _, err := fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", path, length, body); err != nil {
-		s.t.Fatal(err)
+	t.Cleanup(func() { conn.Close() })
+	if _, err := io.WriteString(conn, text); err != nil {
+		t.Fatal(err)
 	}
-	return conn.(*net.TCPConn)
+	return conn
+}
+
+func rawHeader(target string, length int) string {
+	return fmt.Sprintf("%s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n", target, length)
 }
 
 func TestClientThatNeverReadsIsDropped(t *testing.T) {
@@ -84,19 +88,31 @@ func TestClientThatNeverReadsIsDropped(t *testing.T) {
 	// The echoes fill the socket's buffers sooner than a tiny model would.
 	body := fmt.Sprintf(`{"prompt": %s, "echo": true, "n": 128, "max_tokens": -1, "ignore_eos": true, "stream": true}`,
 		many(20_000, fmt.Sprint(s.model.Tokenize("<|endoftext|>", false)[0])))
-	s.sendRaw(completionPath, len(body), body)
+	sendRaw(t, s.url, rawHeader("POST "+completionPath, len(body))+body)
 	s.awaitLog("status=499")
 	s.timeouts.write = defaultTimeouts.write
 	s.ask(completionPath, short)
 }
 
-func TestBodyThatNeverComesIsGivenUpOn(t *testing.T) {
-	s := newSite(t, Options{}, idem.Options{})
-	s.timeouts.body = 20 * time.Millisecond
-	for path, status := range map[string]string{completionPath: "400", "/nowhere": "404"} {
+func TestSilentConnectionsAreClosed(t *testing.T) {
+	const soon, never = 20 * time.Millisecond, time.Hour
+	model := newLoadingSite(t, Options{}, idem.Options{}).model
+	for _, c := range []struct {
+		header, body, idle time.Duration
+		sent, status       string
+	}{
+		{soon, never, never, "GET /health HTTP/1.1\r\n", ""},
+		{never, never, soon, rawHeader("GET /health", 0), "HTTP/1.1 200"},
+		{never, soon, never, rawHeader("POST "+completionPath, 100), "HTTP/1.1 400"},
+		{never, soon, never, rawHeader("POST /nowhere", 100), "HTTP/1.1 404"},
+		{never, soon, never, rawHeader("POST //redirected", 100), "HTTP/1.1 30"},
+		{never, soon, never, rawHeader("OPTIONS *", 100), "HTTP/1.1 400"},
+	} {
+		s := newServer(Options{}, timeouts{header: c.header, body: c.body, idle: c.idle, write: never})
+		s.SetModel(model)
 		// The server closes the connection, or the test times out.
-		if reply, _ := io.ReadAll(s.sendRaw(path, 100, "{")); !strings.HasPrefix(string(reply), "HTTP/1.1 "+status) {
-			t.Errorf("%s gave %q", path, reply)
+		if reply, _ := io.ReadAll(sendRaw(t, listen(t, s), c.sent)); !strings.HasPrefix(string(reply), c.status) {
+			t.Errorf("%q gave %q", c.sent, reply)
 		}
 	}
 }

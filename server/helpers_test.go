@@ -91,6 +91,15 @@ func newLoadingSite(t testing.TB, opts Options, load idem.Options) *site {
 	return s
 }
 
+// listen serves with the server's own limits on connections, which a site lacks, and returns the URL.
+func listen(t *testing.T, s *Server) string {
+	listening := httptest.NewUnstartedServer(nil)
+	listening.Config = s.http
+	listening.Start()
+	t.Cleanup(listening.Close)
+	return listening.URL
+}
+
 // many returns a JSON array of n items. An item's # becomes its index.
 func many(n int, item string) string {
 	items := make([]string, n)

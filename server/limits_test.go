@@ -96,11 +96,7 @@ func TestTemplateThatNeverEndsIsARefusal(t *testing.T) {
 
 func TestHeaderLimit(t *testing.T) {
 	s := newSite(t, Options{}, idem.Options{})
-	listening := httptest.NewUnstartedServer(nil)
-	listening.Config = s.http
-	listening.Start()
-	defer listening.Close()
-	s.url = listening.URL
+	s.url = listen(t, s.Server)
 	for size, status := range map[int]int{maxHeaderBytes / 2: http.StatusOK, 2 * maxHeaderBytes: http.StatusRequestHeaderFieldsTooLarge} {
 		if r := s.send("/health", "", "Padding", strings.Repeat("a", size)); r.status != status {
 			t.Errorf("%d bytes gave %+v", size, r)

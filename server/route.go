@@ -83,7 +83,6 @@ func (s *Server) run(rt route, c *call) (err error) {
 			c.logged = append(c.logged, "stack", string(debug.Stack()))
 		}
 	}()
-	c.limitRead()
 	if err := s.checkSource(c); err != nil {
 		return err
 	}

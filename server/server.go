@@ -39,7 +39,7 @@ var defaultTimeouts = timeouts{
 
 // Options configure a Server. The zero value suits a server on loopback.
 type Options struct {
-	APIKey string // if set, every route but /health needs it
+	APIKey string // if set, every route but /health and the web page's files needs it
 	// AllowHosts are names that a request's Host may have, besides localhost and IP addresses. "*" allows all.
 	AllowHosts []string
 	// AllowOrigins are web pages that may call the server, such as "https://app.example". "*" allows all.
@@ -64,14 +64,18 @@ type loadedModel struct {
 }
 
 // New returns a server without a model.
-func New(opts Options) *Server {
+func New(opts Options) *Server { return newServer(opts, defaultTimeouts) }
+
+func newServer(opts Options, limits timeouts) *Server {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
-	s := &Server{opts: opts, mux: http.NewServeMux(), metrics: newMetrics(), timeouts: defaultTimeouts}
+	s := &Server{opts: opts, mux: http.NewServeMux(), metrics: newMetrics(), timeouts: limits}
 	s.http = &http.Server{
 		Handler: s, ReadHeaderTimeout: s.timeouts.header, IdleTimeout: s.timeouts.idle, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
+
+		DisableGeneralOptionsHandler: true, // it would wait for a body without a deadline
 	}
 	for _, r := range s.routes() {
 		s.mux.Handle(r.path, s.handler(r))
@@ -110,7 +114,13 @@ func (s *Server) SetModel(model *idem.Model) {
 }
 
 // ServeHTTP implements http.Handler.
-func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.mux.ServeHTTP(w, r) }
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// The deadline precedes any refusal or redirect, after which net/http reads the body too.
+	if r.ContentLength != 0 {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(s.timeouts.body))
+	}
+	s.mux.ServeHTTP(w, r)
+}
 
 // Serve answers connections until Shutdown, and then returns nil.
 func (s *Server) Serve(listener net.Listener) error {
