@@ -77,7 +77,7 @@ func (e engineCollector) Collect(out chan<- prometheus.Metric) {
 	s := e.model.Stats()
 	gauge("sequences_running", "Sequences being computed.", int64(s.Running))
 	gauge("sequences_waiting", "Sequences in the queue.", int64(s.Waiting))
-	counter("sequences", "Sequences submitted.", s.Requests)
+	counter("sequences", "Sequences that have ended.", s.Requests)
 	counter("sequences_rejected", "Sequences refused by a full queue.", s.Rejected)
 	counter("sequences_cancelled", "Sequences cancelled.", s.Cancelled)
 	counter("sequences_failed", "Sequences that failed.", s.Failed)
