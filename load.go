@@ -105,6 +105,7 @@ func prepare(ctx context.Context, name string, opts Options) (p *prepared, err e
 		return nil, err
 	}
 	client := hub.New()
+	client.Screen = model.Screen
 	if opts.Downloading != nil {
 		client.Progress = func(p hub.Progress) { opts.Downloading(p.File, p.Done, p.Total) }
 	}

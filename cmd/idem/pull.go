@@ -43,6 +43,7 @@ func download(cmd *cobra.Command, name string, get func(*hub.Client, context.Con
 	progress := newProgress(cmd.ErrOrStderr())
 	defer progress.stop()
 	client := hub.New()
+	client.Screen = model.Screen
 	client.Progress = func(p hub.Progress) { progress.report(p.File, p.Done, p.Total) }
 	return get(client, cmd.Context(), name)
 }

@@ -20,6 +20,11 @@ import (
 
 var errCorrupt = errors.New("the download does not match its checksum; try again")
 
+const screenedBytes = 256 << 10
+
+// refusal is an error of Client.Screen.
+type refusal struct{ error }
+
 // fetch makes sure that files are in a commit's snapshot. It writes nothing if they all are.
 func (s *session) fetch(ctx context.Context, commit string, files listing) error {
 	var missing listing
@@ -105,7 +110,7 @@ func (c *Client) report(f file, done int64) {
 	}
 }
 
-// download completes and verifies the partial file. It deletes one that is corrupt and keeps any other.
+// download completes and verifies the partial file. It deletes one that is corrupt or refused, and keeps any other.
 func (s *session) download(ctx context.Context, commit string, f file) error {
 	out, err := os.OpenFile(s.cache.partial(f), os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
@@ -116,7 +121,7 @@ func (s *session) download(ctx context.Context, commit string, f file) error {
 	if closeErr := out.Close(); err == nil {
 		err = closeErr
 	}
-	if errors.Is(err, errCorrupt) {
+	if errors.Is(err, errCorrupt) || errors.As(err, new(refusal)) {
 		err = errors.Join(err, os.Remove(out.Name()))
 	}
 	return err
@@ -211,9 +216,26 @@ func (t *transfer) restart() error {
 func (t *transfer) Write(p []byte) (int, error) {
 	n, err := t.out.Write(p)
 	t.hash.Write(p[:n])
+	before := t.done
 	t.done += int64(n)
+	if enough := min(t.file.Size, screenedBytes); err == nil && before < enough && t.done >= enough {
+		err = t.screen(make([]byte, enough))
+	}
 	if t.done < t.file.Size { // the last report waits for the checksum
 		t.client.report(t.file, t.done)
 	}
 	return n, err
+}
+
+func (t *transfer) screen(start []byte) error {
+	if t.client.Screen == nil {
+		return nil
+	}
+	if _, err := t.out.ReadAt(start, 0); err != nil {
+		return err
+	}
+	if err := t.client.Screen(t.file.Path, start); err != nil {
+		return refusal{err}
+	}
+	return nil
 }

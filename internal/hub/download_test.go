@@ -214,3 +214,26 @@ func TestACacheWithoutLinks(t *testing.T) {
 	}
 	h.wantDownloads(t)
 }
+
+func TestARefusedFileIsNotDownloadedToItsEnd(t *testing.T) {
+	content := strings.Repeat(payload, 100)
+	h := newFakeHub(t, map[string]string{"m.gguf": content})
+	h.setIntercept(func(w http.ResponseWriter, r *http.Request, content string) bool {
+		sendStart(w, content, screenedBytes+1)
+		<-r.Context().Done()
+		return true
+	})
+	c := h.client()
+	c.Screen = func(file string, start []byte) error {
+		return fmt.Errorf("saw the start of %s: %v", file, string(start) == content[:screenedBytes])
+	}
+	for range 2 { // resuming is no way around it
+		_, err := c.Resolve(t.Context(), repo)
+		wantError(t, err, "saw the start of m.gguf: true")
+	}
+	h.wantDownloads(t, "m.gguf", "m.gguf")
+
+	h.setIntercept(nil)
+	c.Screen = func(string, []byte) error { return nil }
+	wantContent(t, must(c.Resolve(t.Context(), repo)), content)
+}

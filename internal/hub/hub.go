@@ -33,6 +33,8 @@ type Client struct {
 	// Progress, if set, is called as bytes arrive, one file after another. A file's last call has
 	// Done equal to Total. Cached files are not reported.
 	Progress func(Progress)
+	// Screen, if set, sees the first bytes of each file that is downloaded. Its error ends the download.
+	Screen func(file string, start []byte) error
 
 	endpoint, token, cacheDir string
 	offline                   bool

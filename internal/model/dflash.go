@@ -89,7 +89,7 @@ func (c *dflashCheckpoint) openGGUF() error {
 	}
 	c.source, c.format = file, ggufFormat{&c.config, file}
 	top := ggufFields(c.path, file)
-	if top.find("general.architecture") != dflashFamily.gguf.architecture {
+	if top.find(ggufArchitecture) != dflashFamily.gguf.architecture {
 		return errNotDFlash
 	}
 	if c.readGGUFConfig(top); *top.err != nil {

@@ -100,7 +100,7 @@ func (w keyWriter) set(key string, value any) {
 }
 
 func (c *config) export(metadata *gguf.Metadata, hasMTP bool) error {
-	metadata.Set("general.architecture", c.family.gguf.architecture)
+	metadata.Set(ggufArchitecture, c.family.gguf.architecture)
 	w, a := keyWriter{metadata, c.family.gguf.architecture + "."}, c.attention
 	blocks := c.decoder.Layers
 	if hasMTP {

@@ -17,10 +17,13 @@ type folderTraits struct {
 	modules      map[string]string // add to folderModules, and replace some
 }
 
+func folderFamily(modelType string) (*family, error) {
+	return findFamily(strings.TrimSuffix(modelType, "_text"), func(f *family) string { return f.folder.modelType })
+}
+
 // folderConfig reads a config.json. A multimodal one gives its text model.
 func folderConfig(top fields) (c config) {
-	family, err := findFamily(strings.TrimSuffix(top.text("model_type"), "_text"),
-		func(f *family) string { return f.folder.modelType })
+	family, err := folderFamily(top.text("model_type"))
 	if err != nil {
 		top.fail("model_type", "%v", err)
 		return c

@@ -43,7 +43,7 @@ func ggufFields(path string, file *gguf.File) fields {
 
 func (c *checkpoint) readGGUFSettings(file *gguf.File) error {
 	f := ggufFields(c.path, file)
-	if f.find("general.architecture") == dflashFamily.gguf.architecture {
+	if f.find(ggufArchitecture) == dflashFamily.gguf.architecture {
 		return withPath(c.path, errDrafter)
 	}
 	c.config = ggufConfig(f, file.Names())

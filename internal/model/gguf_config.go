@@ -18,11 +18,17 @@ type ggufTraits struct {
 // ggufDivisors is the tensor that holds llama3 scaling.
 const ggufDivisors = "rope_freqs.weight"
 
+const ggufArchitecture = "general.architecture"
+
+func ggufFamily(architecture string) (*family, error) {
+	return findFamily(architecture, func(f *family) string { return f.gguf.architecture })
+}
+
 // ggufConfig reads all but the size of the vocabulary and the rotary divisors.
 func ggufConfig(top fields, tensors []string) (c config) {
-	family, err := findFamily(top.text("general.architecture"), func(f *family) string { return f.gguf.architecture })
+	family, err := ggufFamily(top.text(ggufArchitecture))
 	if err != nil {
-		top.fail("general.architecture", "%v", err)
+		top.fail(ggufArchitecture, "%v", err)
 		return c
 	}
 	f := top.under(family.gguf.architecture)

@@ -46,6 +46,22 @@ func parse(data []byte) (*contents, error) {
 	return &file, nil
 }
 
+// Peek returns a key's value from the first bytes of a file, or nil if they do not hold it.
+func Peek(start []byte, key string) any {
+	c := &cursor{data: start}
+	if string(c.take(uint64(len(magic)))) != magic {
+		return nil
+	}
+	checkVersion(c)
+	c.uint64() // the number of tensors
+	for keys := c.uint64(); keys > 0 && c.err == nil; keys-- {
+		if name, value := c.name(), c.value(); name == key && c.err == nil {
+			return value
+		}
+	}
+	return nil
+}
+
 func checkVersion(c *cursor) {
 	version := c.uint32()
 	if swapped := bits.ReverseBytes32(version); swapped >= 1 && swapped <= newestVersion {
