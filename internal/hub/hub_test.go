@@ -253,6 +253,17 @@ func TestEnvironment(t *testing.T) {
 	wantContent(t, must(New().Resolve(t.Context(), repo)), "four")
 }
 
+func TestAnAddressFromTheHubNamesItsRepository(t *testing.T) {
+	for _, model := range []string{"a/b:Q8_0", "hf.co/a/b:Q8_0", "huggingface.co/a/b:Q8_0", "https://huggingface.co/a/b:Q8_0"} {
+		if ref, _ := ParseRef(model); ref != (Ref{"a/b", "Q8_0"}) {
+			t.Errorf("%s names %v", model, ref)
+		}
+	}
+	if ref, ok := ParseRef("https://example.com/a/b"); ok {
+		t.Errorf("another site names %v", ref)
+	}
+}
+
 func FuzzListing(f *testing.F) {
 	f.Add([]byte(`[{"type":"file","path":"a/m-Q4_0-00001-of-00001.gguf","size":3,"lfs":{"oid":"00"}}]`), "a/b:Q4_0")
 	f.Add([]byte(`[{"type":"file","path":"../m.gguf"},{"type":"file","path":"config.json"}]`), "a/..")

@@ -12,7 +12,8 @@ type Ref struct {
 	Quant string // or empty
 }
 
-var refPattern = regexp.MustCompile(`^(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?::([\w./+-]{1,255}))?$`)
+// refPattern allows the address that people copy from the hub's pages.
+var refPattern = regexp.MustCompile(`^(?:(?:https://)?(?:huggingface|hf)\.co/)?(\w[\w.-]{0,95}/\w[\w.-]{0,95})(?::([\w./+-]{1,255}))?$`)
 
 // ParseRef reports whether model names a repository. A path that exists does not, nor does a
 // missing one that ends in .gguf.
