@@ -51,8 +51,8 @@ func (m *Model) start(ctx context.Context, settings *Settings, j job) (*Stream, 
 	if err := settings.check(); err != nil {
 		return nil, err
 	}
-	if settings.Choices > m.capacity { // ErrBusy would invite retries that cannot succeed
-		return nil, refuse("n", "n is %d, but at most %d sequences can run or wait; lower it or raise --queue", settings.Choices, m.capacity)
+	if settings.Choices > m.info.Capacity { // ErrBusy would invite retries that cannot succeed
+		return nil, refuse("n", "n is %d, but at most %d sequences can run or wait; lower it or raise --queue", settings.Choices, m.info.Capacity)
 	}
 	stream := &Stream{
 		Prompt: j.prompt,

@@ -1,6 +1,11 @@
 package idem
 
-import "github.com/idem-llm/idem/internal/backend"
+import (
+	"cmp"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/engine"
+)
 
 // Info describes a model as it was loaded.
 type Info struct {
@@ -22,6 +27,7 @@ type Info struct {
 	Threads int
 	// BatchWidth words the most rows in one pass, and where that number comes from. Inspect leaves it empty.
 	BatchWidth string
+	Capacity   int // most sequences that run or wait
 	Memory     MemoryPlan
 }
 
@@ -55,7 +61,7 @@ func (p *prepared) info(fingerprint string) Info {
 			RepetitionPenalty: defaults.RepetitionPenalty, PresencePenalty: defaults.PresencePenalty,
 			FrequencyPenalty: defaults.FrequencyPenalty,
 		},
-		ISA: p.backend.ISA(), Threads: p.backend.Threads(),
+		ISA: p.backend.ISA(), Threads: p.backend.Threads(), Capacity: memory.Parallel + cmp.Or(p.opts.Queue, engine.DefaultQueue),
 		Memory: MemoryPlan{
 			Budget: memory.Budget, Weights: memory.Footprint.Weights, Scratch: memory.Footprint.Scratch,
 			Runtime: memory.Reserve, State: memory.State,

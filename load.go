@@ -115,6 +115,9 @@ func prepare(ctx context.Context, name string, opts Options) (p *prepared, err e
 	if p.files, err = model.Open(p.path, model.Options{Quantize: opts.Quantize, CacheType: opts.CacheType}); err != nil {
 		return nil, err
 	}
+	if p.files.QuantisedInVain() {
+		p.opts.Logger.Warn("--quantize changes nothing, since these weights are quantised already")
+	}
 	if err = p.planDrafting(ctx, client); err != nil {
 		return nil, errors.Join(err, p.close())
 	}
@@ -161,7 +164,6 @@ func displayName(name string) string {
 
 func (p *prepared) start() (*Model, error) {
 	m := &Model{tokenizer: p.files.Tokenizer, stopTokens: p.files.StopTokens, log: p.opts.Logger}
-	m.capacity = p.memory.Parallel + cmp.Or(p.opts.Queue, engine.DefaultQueue)
 	if job := p.opts.Job; job != nil {
 		if err := job.lead(p); err != nil {
 			return nil, err

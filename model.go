@@ -18,7 +18,6 @@ type Model struct {
 	stopTokens []int32
 	codec      *chat.Codec
 	noChat     error // why codec is nil
-	capacity   int   // most sequences that run or wait
 	log        *slog.Logger
 	close      func() error
 }

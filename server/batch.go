@@ -24,8 +24,9 @@ func start(ctx context.Context, x *api.Exchange, request *api.Request) (progress
 		x.Prompts, x.Seed = [][]int32{stream.Prompt}, stream.Seed
 		return stream, nil
 	}
-	if err := checkCapacity(ctx, x.Model, len(request.Prompts), request.Settings.Choices); err != nil {
-		return nil, err
+	// One prompt is the model's to refuse. A 429 would invite retries that cannot succeed.
+	if prompts, n := len(request.Prompts), request.Settings.Choices; prompts > 1 && prompts*n > x.Model.Info().Capacity {
+		return nil, api.Invalid("prompt", "%d prompts with n = %d are more sequences than can run or wait; send fewer or raise --queue", prompts, n)
 	}
 	b := &batch{events: make(chan idem.Event, batchBuffer)}
 	b.ctx, b.cancel = context.WithCancelCause(ctx)
@@ -47,19 +48,6 @@ func start(ctx context.Context, x *api.Exchange, request *api.Request) (progress
 	}
 	go b.merge(settings.Choices)
 	return b, nil
-}
-
-// checkCapacity refuses prompts whose choices can never be in the queue together: a 429 would invite
-// retries. The model judges a number of choices before their prompt, and runs nothing for an empty one.
-func checkCapacity(ctx context.Context, model *idem.Model, prompts, choices int) error {
-	if prompts == 1 {
-		return nil
-	}
-	_, err := model.Generate(ctx, nil, idem.Settings{Choices: prompts * choices})
-	if api.AsError(err).Param != "n" {
-		return nil
-	}
-	return api.Invalid("prompt", "%d prompts with n = %d are more sequences than can run or wait; send fewer or raise --queue", prompts, choices)
 }
 
 // batchBuffer lets events that are already waiting share one write.

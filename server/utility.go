@@ -3,6 +3,7 @@ package server
 import (
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/idem-llm/idem/internal/api"
 	"github.com/idem-llm/idem/internal/api/openai"
@@ -11,7 +12,11 @@ import (
 func health(c *call) error { return c.reply(map[string]string{"status": "ok"}) }
 
 func notFound(c *call) error {
-	return &api.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("there is no route %s %.80q", c.r.Method, c.r.URL.Path)}
+	message := fmt.Sprintf("there is no route %s %.80q", c.r.Method, c.r.URL.Path)
+	if path := c.r.URL.Path; !strings.HasPrefix(path, "/v1/") || strings.HasPrefix(path, "/v1/v1/") {
+		message += "; the base URL of an OpenAI client ends in /v1, and that of an Anthropic client does not"
+	}
+	return &api.Error{Status: http.StatusNotFound, Message: message}
 }
 
 func listModels(c *call) error {

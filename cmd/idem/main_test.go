@@ -137,6 +137,11 @@ func TestOnlyQuantisingChangesLogits(t *testing.T) {
 	if !bytes.Equal(quantised, logits(t, file, "", ids...)) {
 		t.Error("the converted file differs from quantising at load")
 	}
+	for model, warned := range map[string]bool{file: true, modeltest.Qwen3.Folder(): false} {
+		if o := succeed(t, "", "inspect", model, "--quantize", "q4_0"); strings.Contains(o.stderr, "changes nothing") != warned {
+			t.Errorf("%s gave %q", model, o.stderr)
+		}
+	}
 	if o := succeed(t, "", "inspect", file); !regexp.MustCompile(`(?s)qwen3.*Q8_0.*per token.*memory plan.*fingerprint +[0-9a-f]{64}`).MatchString(o.stdout) {
 		t.Errorf("inspect printed\n%s", o.stdout)
 	}

@@ -33,3 +33,12 @@ func (m *Model) Types() []TypeSummary {
 	slices.SortStableFunc(all, func(a, b TypeSummary) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	return all
 }
+
+// QuantisedInVain reports whether Options.Quantize met quantised matrices, and changed no others.
+func (m *Model) QuantisedInVain() bool {
+	quantised, changed := false, false
+	for _, matrix := range m.loader.mapped() {
+		quantised, changed = quantised || !matrix.Stored.IsFloat(), changed || matrix.Type != matrix.Stored
+	}
+	return m.loader.recipe.name != "" && quantised && !changed
+}
