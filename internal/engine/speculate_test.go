@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"testing"
@@ -168,4 +169,34 @@ func TestFaultsOfDraftingCostOnlyTime(t *testing.T) {
 		return p.Run(b, out)
 	}})
 	expect(t, "tokens", len(r.askAll(request(text(1, 10), 30))[0].tokens), 30)
+}
+
+// Kept draft rows can carry a sequence past the place of a spare snapshot, which is then due after its next row.
+func TestASnapshotThatDraftsPassedWaitsForTheNextRow(t *testing.T) {
+	r := newRig(t, fakeHybrid.withOracle(), setup{})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	ask, passed := request(text(1, 10), 2*sched.Spacing), false
+	ask.Stop = func(int32) bool {
+		r.post(func() {
+			if len(r.running) < 2 || passed {
+				return
+			}
+			// For one pass the other sequence runs alone, as after a failed pass, and then this one is cancelled.
+			if s, other := r.running[0], r.running[1]; len(s.marks) > 0 && s.marks[0].Position <= s.pos {
+				passed, other.aloneUntil = true, other.pos+1
+				r.post(cancel)
+			}
+		})
+		return false
+	}
+	var stream *Stream
+	r.between(func() {
+		stream = must(r.Submit(ctx, ask))
+		must(r.Submit(ctx, request(text(2, 10), 0)))
+	})
+	a := collect(ask, stream)
+	expect(t, "error", a.err, context.Canceled)
+	expect(t, "cached", r.ask(a.history()).Cached, len(a.history())-1)
+	r.ask(a.history(1))
 }

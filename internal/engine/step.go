@@ -118,9 +118,11 @@ func (e *Engine) takeSnapshots(s *sequence, rows int) int {
 	if len(s.marks) == 0 {
 		s.marks = append(s.marks, sched.Mark{Position: (s.pos-s.lastSnapshot)/sched.Spacing*sched.Spacing + s.lastSnapshot + sched.Spacing})
 	}
+	if s.marks[0].Position <= s.pos { // kept draft rows have passed a spare
+		s.marks = sched.Insert(s.marks[1:], sched.Mark{Position: s.pos + 1})
+	}
 	for len(s.marks) > 0 && s.marks[0].Position <= s.pos+rows {
 		mark := s.marks[0]
-		mark.Position = max(mark.Position, s.pos+1) // kept draft rows may have passed a spare
 		var room prefix.Room
 		if mark.Needed {
 			room = e.tree.MakeRoom(state.Amount{state.Slot: 1})
