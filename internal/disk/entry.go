@@ -45,6 +45,11 @@ func (e *Entry) fileName() string {
 	return hex.EncodeToString(key[:]) + suffixes[e.Kind]
 }
 
+func keyOf(fileName string) (k Key) {
+	_, _ = hex.Decode(k[:], []byte(fileName[:2*len(k)])) // it was made from a key
+	return k
+}
+
 // stamp is the file's modification time. Of entries used together, the later in the sequence
 // look older and so go first, since they are useless without the earlier.
 func (e *Entry) stamp() time.Time {

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -98,11 +97,6 @@ type file struct {
 func (f *file) path() string { return filepath.Join(f.dir, f.name) }
 
 func (f *file) temporary() bool { return strings.HasPrefix(f.name, tempPrefix) }
-
-func (f *file) key() (k Key) {
-	_, _ = hex.Decode(k[:], []byte(f.name[:min(len(f.name), 2*len(k))])) // zero for a temporary file
-	return k
-}
 
 func modelDirs(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)

@@ -3,7 +3,10 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -31,13 +34,16 @@ type space struct {
 	bytes, files atomic.Int64 // as of the last scan, with this store's changes since
 	unscanned    int64        // bytes written since
 	oldest       []file       // as of the last scan, in order
-	gone         []Key
+	// known holds the names of the entries that this store has offered or written, and not seen go.
+	known map[string]bool
+	gone  []Key
 }
 
 func (s *Store) scan() {
 	s.oldest, s.unscanned = nil, 0
 	models, _ := modelDirs(s.opts.Dir) // an unreadable folder is reported by the first write
 	var bytes int64
+	unseen := maps.Clone(s.known)
 	for _, model := range models {
 		for _, f := range filesIn(model) {
 			if f.temporary() && time.Since(f.used) > abandoned && os.Remove(f.path()) == nil {
@@ -45,11 +51,25 @@ func (s *Store) scan() {
 			}
 			s.oldest = append(s.oldest, f)
 			bytes += f.size
+			if model == s.dir {
+				delete(unseen, f.name)
+			}
+		}
+	}
+	// Else the caller's index would keep, without bound, all that other servers displace.
+	for name := range unseen {
+		if _, err := os.Stat(filepath.Join(s.dir, name)); errors.Is(err, fs.ErrNotExist) {
+			s.lose(name)
 		}
 	}
 	slices.SortFunc(s.oldest, func(a, b file) int { return a.used.Compare(b.used) })
 	s.bytes.Store(bytes)
 	s.files.Store(int64(len(s.oldest)))
+}
+
+func (s *Store) lose(name string) {
+	delete(s.known, name)
+	s.gone = append(s.gone, keyOf(name))
 }
 
 func (s *Store) added(size int64) {
@@ -81,12 +101,14 @@ func (s *Store) makeRoom(size int64, used time.Time) error {
 	if size > capacity {
 		return fmt.Errorf("the disk has %s free, and its last %s are left alone", host.Size(free), host.Size(keepFree))
 	}
-	for s.bytes.Load()+size > capacity || s.files.Load() >= maxFiles {
+	for rescanned := false; s.bytes.Load()+size > capacity || s.files.Load() >= maxFiles; {
 		if len(s.oldest) == 0 || s.oldest[0].used.After(used) {
-			if s.unscanned == 0 {
+			// Once is the most, since on Windows a listing can go on giving a file another time than Stat does.
+			if s.unscanned == 0 || rescanned {
 				return errOlderThanAll
 			}
 			s.scan()
+			rescanned = true
 			continue
 		}
 		f := s.oldest[0]
@@ -96,8 +118,8 @@ func (s *Store) makeRoom(size int64, used time.Time) error {
 			continue
 		}
 		s.remove(f.path())
-		if f.dir == s.dir {
-			s.gone = append(s.gone, f.key())
+		if f.dir == s.dir && s.known[f.name] {
+			s.lose(f.name)
 		}
 	}
 	return nil

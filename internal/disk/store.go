@@ -59,6 +59,7 @@ type Store struct {
 func Open(opts Options) (*Store, []Entry) {
 	root := Root(opts.Fingerprint, "")
 	s := &Store{opts: opts, dir: filepath.Join(opts.Dir, fmt.Sprintf("v%s-%x", formatVersion, root[:8]))}
+	s.known = map[string]bool{}
 	s.scan()
 	own := slices.DeleteFunc(slices.Clone(s.oldest), func(f file) bool { return f.dir != s.dir || f.temporary() })
 	entries := make([]Entry, len(own))
@@ -68,6 +69,9 @@ func Open(opts Options) (*Store, []Entry) {
 		s.dropIfDamaged(own[i].path(), err)
 	})
 	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.Tokens == nil })
+	for i := range entries {
+		s.known[entries[i].fileName()] = true
+	}
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Start - b.Start })
 	return s, entries
 }
@@ -190,6 +194,7 @@ func (s *Store) write(e *Entry, payload []byte) error {
 		return err
 	}
 	s.added(size)
+	s.known[e.fileName()] = true
 	s.written.Add(size)
 	return nil
 }
@@ -219,12 +224,15 @@ func (s *Store) prepareDir() error {
 // Touch records that an entry was used.
 func (s *Store) Touch(e *Entry) {
 	if err := os.Chtimes(s.path(e), e.stamp(), e.stamp()); errors.Is(err, fs.ErrNotExist) {
-		s.gone = append(s.gone, e.Key())
+		s.lose(e.fileName())
 	}
 }
 
 // Remove deletes an entry.
-func (s *Store) Remove(e *Entry) { s.remove(s.path(e)) }
+func (s *Store) Remove(e *Entry) {
+	s.remove(s.path(e))
+	delete(s.known, e.fileName())
+}
 
 // Gone returns the entries that have aged out or been found missing since the last call.
 func (s *Store) Gone() []Key {

@@ -61,6 +61,24 @@ func TestTheLeastRecentlyUsedOfAnyModelAgesOut(t *testing.T) {
 	}
 }
 
+func TestWhatAnotherServerDisplacesIsReported(t *testing.T) {
+	dir, payload := t.TempDir(), make([]byte, 100)
+	first, _ := Open(options(dir, "a", 2*fileSize))
+	first.Write(page(1, 1), payload)
+	a, _ := Open(options(dir, "a", 2*fileSize))
+	a.Write(page(2, 2), payload)
+	b, _ := Open(options(dir, "b", 2*fileSize))
+	b.Write(page(3, 3), payload)
+	b.Write(page(4, 4), payload)
+	a.Write(page(5, 5), payload)
+	if gone := a.Gone(); len(gone) != 2 || !slices.Contains(gone, page(1, 0).Key()) || !slices.Contains(gone, page(2, 0).Key()) {
+		t.Errorf("%d losses were reported, want the entry that it found and the one that it wrote", len(gone))
+	}
+	if a.Write(page(6, 6), payload); a.Gone() != nil {
+		t.Error("a loss was reported twice")
+	}
+}
+
 func TestFilesArePrivateAndOthersAreLeftAlone(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "cache")
 	s, _ := Open(options(dir, "a", 1<<20))
