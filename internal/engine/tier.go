@@ -87,7 +87,7 @@ func (w *writer) do(t *prefix.Job) {
 	}
 	e.post(func() {
 		for _, key := range gone {
-			e.tree.Gone(key)
+			e.tree.Gone(key, !isWrite)
 		}
 		if isWrite {
 			e.tree.Written(w.unreported[0], written)
@@ -113,7 +113,7 @@ func (e *Engine) restore(s *sequence) {
 			}
 			for i, ok := range read {
 				if !ok {
-					e.tree.Gone(entries[i].Key())
+					e.tree.Gone(entries[i].Key(), true)
 				}
 			}
 			e.requeue(s)

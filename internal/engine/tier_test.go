@@ -1,12 +1,14 @@
 package engine
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/disk"
 )
 
@@ -154,5 +156,42 @@ func TestTwoEnginesShareAFolderThatIsClearedUnderThem(t *testing.T) {
 	})
 	if size := must(disk.List(dir))[0].Bytes; size > 60000*5/4 {
 		t.Errorf("the folder holds %d bytes", size)
+	}
+}
+
+func TestAFileThatVanishedIsWrittenAgainOnceItIsUsed(t *testing.T) {
+	eachFake(t, func(t *testing.T, s subject) {
+		c := setup{dir: t.TempDir()}
+		r := newRig(t, s, c)
+		first := r.ask(text(1, 300))
+		expect(t, "saved", r.Save(t.Context()), nil)
+		must(disk.Clear(c.dir))
+		next := r.ask(first.history(1))
+		r.close()
+		expect(t, "restored", newRig(t, s, c).ask(next.history(1)).Restored, len(next.history())-1)
+	})
+}
+
+// What two failed requests leave of their pages is the same tokens, and so has one file.
+func TestAVanishedFileOfTwoPagesCostsOnlyHits(t *testing.T) {
+	c := setup{dir: t.TempDir(), chunk: 16, run: func(p backend.Program, b *backend.Batch, out *backend.Outputs) error {
+		if b.Runs[0].Start > 20 {
+			return errors.New("planted")
+		}
+		return p.Run(b, out)
+	}}
+	r := newRig(t, fakeDense, c)
+	start := text(1, 10)
+	r.ask(start)
+	for seed := range 2 {
+		a := r.together(request(slices.Concat(start, text(seed, 40)), 1))[0]
+		expect(t, "finish", a.Finish, FinishError)
+	}
+	expect(t, "saved", r.Save(t.Context()), nil)
+	r.room.Store(0)
+	r.await(func(s Stats) bool { return s.StateResident == 0 })
+	must(disk.Clear(c.dir))
+	if !t.Failed() { // after a failed audit, the request would look for the file for ever
+		expect(t, "cached", r.ask(start).Cached, 0)
 	}
 }

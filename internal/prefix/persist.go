@@ -79,7 +79,12 @@ func (t *Tree) setStored(it *item, count int) {
 	}
 	if it.stored = count; count > 0 {
 		e := it.entry(count)
-		t.byFile[e.Key()] = it
+		key := e.Key()
+		// Retracted siblings can hold the same tokens. Gone reaches one item, so only one may count on the file.
+		if twin := t.byFile[key]; twin != nil {
+			twin.stored, twin.refused = 0, true
+		}
+		t.byFile[key] = it
 	}
 }
 
@@ -123,11 +128,12 @@ func (t *Tree) Written(j Job, ok bool) {
 	}
 }
 
-// Gone records that a file is no longer on disk.
-func (t *Tree) Gone(key disk.Key) {
+// Gone records that a file is no longer on disk. One that was missed when it was wanted may be written
+// again; any other waits until it is used, or two files could displace each other for ever.
+func (t *Tree) Gone(key disk.Key, wanted bool) {
 	if it := t.byFile[key]; it != nil {
 		t.setStored(it, 0)
-		it.refused = true
+		it.refused = !wanted
 		forgetIfEmpty(it)
 	}
 }
