@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -44,6 +46,32 @@ func TestBuiltinTraceIsSeededAndReadsBack(t *testing.T) {
 	got, err := Parse([]byte(strings.ReplaceAll(text, "\n", "\r\n \r\n")))
 	if err != nil || !reflect.DeepEqual(got, trace) {
 		t.Errorf("it reads back differently: %v", err)
+	}
+}
+
+// Users keep traces like this one, which has every field, so it is never changed.
+func TestFormat1IsReadAndWrittenAsReleased(t *testing.T) {
+	text, err := os.ReadFile(filepath.Join("testdata", "format1.jsonl"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	trace, err := Parse(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := written(t, trace); got != strings.ReplaceAll(string(text), "\r", "") { // git may add those on Windows
+		t.Errorf("it is now written as\n%s", got)
+	}
+	histories := map[string][]client.Message{}
+	for _, turn := range trace.Turns {
+		histories[turn.Agent], _ = turn.apply(histories[turn.Agent])
+	}
+	want := map[string][]client.Message{
+		"a": {{Role: "system", Content: "One file."}, {Role: "user", Content: "Read it."}},
+		"b": {{Role: "developer", Content: "<Grüße>"}},
+	}
+	if !reflect.DeepEqual(histories, want) {
+		t.Errorf("it now leads to %+v", histories)
 	}
 }
 
