@@ -138,7 +138,7 @@ func TestTheCacheGivesWayToTheSystem(t *testing.T) {
 		expect(t, "restored while short", next.Restored, 1007)
 		r.room.Store(plenty)
 		r.ask(text(3, 10))
-		r.await(func(s Stats) bool { return s.StateBudget == r.Memory().State })
+		r.await(func(s Stats) bool { return s.StateBudget == r.opts.Memory.State })
 	})
 }
 

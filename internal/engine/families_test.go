@@ -95,7 +95,7 @@ func TestRippleReplaysALongConversationInBoundedMemory(t *testing.T) {
 	r := newRig(t, s, setup{context: context, pages: pagesFor(context), slots: slots, noAudit: true, fixedSlots: true})
 	replay(t, r, 1, turns, tokens/turns, 1<<30)
 	short := must(s.backend.Measure(s.plan, backend.Limits{Rows: 1, Logits: 1, Context: 256}))
-	expect(t, "a window's bytes", r.Memory().Footprint.Slot, short.Slot)
+	expect(t, "a window's bytes", r.opts.Memory.Footprint.Slot, short.Slot)
 	if longest := r.longest(); longest < tokens {
 		t.Errorf("the conversation reached only %d tokens", longest)
 	}

@@ -185,7 +185,7 @@ func TestTheBudgetComesBackToAnEmptyCache(t *testing.T) {
 	r.room.Store(0)
 	r.await(func(s Stats) bool { return s.StateResident == 0 })
 	r.room.Store(plenty)
-	r.await(func(s Stats) bool { return s.StateBudget == r.Memory().State })
+	r.await(func(s Stats) bool { return s.StateBudget == r.opts.Memory.State })
 }
 
 func TestANeighbourTakesHalfOfTheMemoryWhileTheDiskIsFull(t *testing.T) {
@@ -195,7 +195,7 @@ func TestANeighbourTakesHalfOfTheMemoryWhileTheDiskIsFull(t *testing.T) {
 		for i := range 10 {
 			r.ask(text(i, 1500))
 		}
-		half := r.Memory().State / 2
+		half := r.opts.Memory.State / 2
 		expect(t, "full before", r.Stats().StateResident > half*3/2, true)
 		r.room.Store(half)
 		r.await(func(s Stats) bool { return s.StateResident <= half })
@@ -207,6 +207,6 @@ func TestANeighbourTakesHalfOfTheMemoryWhileTheDiskIsFull(t *testing.T) {
 		r.askAll(requests...)
 		expect(t, "within its half", r.program.(*fakeProgram).resident() <= half, true)
 		r.room.Store(plenty)
-		r.await(func(s Stats) bool { return s.StateBudget == r.Memory().State })
+		r.await(func(s Stats) bool { return s.StateBudget == r.opts.Memory.State })
 	})
 }

@@ -180,8 +180,13 @@ func TestAnyMixEqualsCold(t *testing.T) {
 		if err := m.playAll(mixes(1)); err != nil {
 			t.Fatal(err)
 		}
-		// Preemptions are too rare for the few mixes of -short to be sure of one.
-		if min(m.seen.CachedTokens, m.seen.RestoredTokens, m.seen.EvictedPages, m.seen.Cancelled) == 0 || m.seen.Preemptions == 0 && !testing.Short() {
+		// Preemptions are rare, so a few mixes may need more.
+		for seed := mixes(1); m.seen.Preemptions == 0 && seed < 200; seed++ {
+			if err := m.play(seed); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if min(m.seen.CachedTokens, m.seen.RestoredTokens, m.seen.EvictedPages, m.seen.Cancelled, m.seen.Preemptions) == 0 {
 			t.Errorf("the mixes missed something: %+v", m.seen)
 		}
 	})

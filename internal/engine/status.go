@@ -55,9 +55,6 @@ func (e *Engine) Tree() []TreeNode {
 	}
 }
 
-// Memory returns the memory plan.
-func (e *Engine) Memory() MemoryPlan { return e.opts.Memory }
-
 // Width returns the most rows in one pass.
 func (e *Engine) Width() backend.Width { return e.width }
 
