@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/idem-llm/idem/tools/internal/probe"
 )
 
 // engine is a contestant. Its speeds are tokens a second.
@@ -20,11 +22,15 @@ type engine interface {
 }
 
 func (c *contest) measure(ctx context.Context, model string) (results, error) {
-	limits, err := newLimits(c.isa, c.threads, model)
+	demand, err := probe.ReadDemand(model)
 	if err != nil {
 		return nil, err
 	}
-	defer limits.close()
+	machine, err := probe.NewMachine(c.isa, c.threads)
+	if err != nil {
+		return nil, err
+	}
+	defer machine.Close()
 	servers := map[engine]*server{}
 	for _, e := range c.engines {
 		if slices.Contains(c.measures, "deep") {
@@ -50,7 +56,7 @@ func (c *contest) measure(ctx context.Context, model string) (results, error) {
 						r := measured.row(key{strings.TrimSuffix(filepath.Base(model), ".gguf"), c.isa, c.threads, name})
 						r.Speeds[e.name()] = append(r.Speeds[e.name()], speed)
 						if e.name() == ours {
-							limits.record(r)
+							r.recordLimit(machine, demand)
 						}
 					}
 				}

@@ -24,13 +24,13 @@ type server struct {
 
 func startServer(ctx context.Context, program string, args ...any) (*server, error) {
 	const host = "127.0.0.1"
-	probe, err := net.Listen("tcp", host+":0")
+	listener, err := net.Listen("tcp", host+":0")
 	if err != nil {
 		return nil, err
 	}
-	s := &server{url: "http://" + probe.Addr().String(), exited: make(chan struct{})}
-	args = append(args, "--host", host, "--port", probe.Addr().(*net.TCPAddr).Port)
-	if err := probe.Close(); err != nil {
+	s := &server{url: "http://" + listener.Addr().String(), exited: make(chan struct{})}
+	args = append(args, "--host", host, "--port", listener.Addr().(*net.TCPAddr).Port)
+	if err := listener.Close(); err != nil {
 		return nil, err
 	}
 	var log bytes.Buffer

@@ -30,14 +30,18 @@ var trials = map[string]func(trial) error{
 }
 
 func (c *contest) try(ctx context.Context, names, models []string) error {
+	for _, name := range names {
+		if trials[name] == nil {
+			return fmt.Errorf("unknown trial %q", name)
+		}
+		if name == "start" && len(c.engines) == 1 {
+			return errors.New("the trial start needs a --peer")
+		}
+	}
 	fmt.Println("| Model | Comparison | First | Second | Ratio |\n| --- | --- | --- | --- | --- |")
 	for _, model := range models {
 		for _, name := range names {
-			run, ok := trials[name]
-			if !ok {
-				return fmt.Errorf("unknown trial %q", name)
-			}
-			if err := run(trial{c, ctx, model}); err != nil {
+			if err := trials[name](trial{c, ctx, model}); err != nil {
 				return fmt.Errorf("%s, %s: %w", model, name, err)
 			}
 		}
@@ -47,17 +51,17 @@ func (c *contest) try(ctx context.Context, names, models []string) error {
 
 func (t trial) idem() *idemEngine { return t.engines[0].(*idemEngine) }
 
-// probe takes one sample.
-type probe func() (float64, error)
+// sampler takes one sample.
+type sampler func() (float64, error)
 
-// compare samples two probes in turn, each going first in every other round.
-func (t trial) compare(title string, first, second probe) error {
+// compare samples two samplers in turn, each going first in every other round.
+func (t trial) compare(title string, first, second sampler) error {
 	var samples [2][]float64
 	var ratios []float64
 	for round := range max(t.rounds, 1) {
 		for turn := range 2 {
 			which := (round + turn) % 2
-			value, err := []probe{first, second}[which]()
+			value, err := []sampler{first, second}[which]()
 			if err != nil {
 				return err
 			}
@@ -95,7 +99,7 @@ func (t trial) with(e engine, context, parallel int, use func(*server) error) er
 func (t trial) cacheCost() error {
 	const length = 2048
 	return t.with(t.idem(), 2*length, 1, func(s *server) error {
-		cold := func(cached bool) probe {
+		cold := func(cached bool) sampler {
 			return func() (float64, error) {
 				r := greedy(fresh(length), 1)
 				r["cache_prompt"] = cached
@@ -112,7 +116,7 @@ func (t trial) repeat() error {
 	r := greedy(fresh(length), 1)
 	for _, e := range t.engines {
 		var cold float64
-		var wasCold probe = func() (float64, error) { return cold, nil }
+		var wasCold sampler = func() (float64, error) { return cold, nil }
 		err := t.with(e, length+256, 1, func(s *server) (err error) {
 			if cold, err = t.timeRequest(s, r); err != nil {
 				return err
@@ -139,7 +143,7 @@ func (t trial) streams() error {
 	const length = 64
 	for _, e := range t.engines {
 		err := t.with(e, 256, batchSequences, func(s *server) error {
-			together := func(count int) probe {
+			together := func(count int) sampler {
 				return func() (float64, error) {
 					took, err := milliseconds(func() error {
 						var clients sync.WaitGroup
@@ -163,7 +167,7 @@ func (t trial) streams() error {
 }
 
 func (t trial) start() error {
-	firstToken := func(e engine) probe {
+	firstToken := func(e engine) sampler {
 		return func() (took float64, err error) {
 			start := time.Now()
 			err = t.with(e, 4096, 1, func(s *server) error {
@@ -189,7 +193,7 @@ func (t trial) serve() error {
 		if err != nil {
 			return err
 		}
-		streamed := func(length int) probe {
+		streamed := func(length int) sampler {
 			return func() (float64, error) {
 				began := time.Now()
 				answer, err := reader.Complete(t.ctx, client.Request{
@@ -226,7 +230,7 @@ func (t trial) serve() error {
 func (t trial) scaling() error {
 	single := *t.contest
 	single.threads = 1
-	prefill := func(s *server) probe {
+	prefill := func(s *server) sampler {
 		return func() (float64, error) {
 			r := greedy(fresh(promptTokens), 1)
 			r["cache_prompt"] = false
@@ -235,7 +239,7 @@ func (t trial) scaling() error {
 		}
 	}
 	return t.with(t.idem(), 2*promptTokens, 1, func(all *server) error {
-		return t.with(&idemEngine{contest: &single, binary: t.idem().binary}, 2*promptTokens, 1, func(one *server) error {
+		return t.with(&idemEngine{&single, t.idem().binary, t.idem().serveFlags}, 2*promptTokens, 1, func(one *server) error {
 			return t.compare(fmt.Sprintf("prefill, tokens/s: %d threads; one", t.threads), prefill(all), prefill(one))
 		})
 	})

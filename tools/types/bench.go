@@ -8,12 +8,14 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+
+	"github.com/idem-llm/idem/tools/internal/probe"
 )
 
 type bench struct {
 	idem, peer                                 string
 	threads, rounds, repeats, prompt, generate int
-	probe                                      *probe
+	machine                                    *probe.Machine
 }
 
 // speeds are in tokens a second. Each is the best run, since neighbours on a host only ever slow one down.
@@ -37,14 +39,18 @@ func (b *bench) measure(ctx context.Context, paths []string) ([]result, error) {
 	return results, nil
 }
 
-func (b *bench) turn(ctx context.Context, path string, r *result) (err error) {
-	if r.bytes, err = productBytes(path); err != nil {
+func (b *bench) turn(ctx context.Context, path string, r *result) error {
+	demand, err := probe.ReadDemand(path)
+	if err != nil {
 		return err
 	}
+	r.bytes = demand.Weights(1)
 	if err := b.runIdem(ctx, path, r); err != nil {
 		return err
 	}
-	r.bandwidth = max(r.bandwidth, b.probe.bandwidth())
+	for range b.repeats {
+		r.bandwidth = max(r.bandwidth, b.machine.Bandwidth())
+	}
 	for repack := 0; b.peer != "" && repack < 2; repack++ {
 		if err := b.runPeer(ctx, path, repack, &r.peer); err != nil {
 			fmt.Fprintf(os.Stderr, "types: the peer does not run %s with -rtr %d: %v\n", path, repack, err)

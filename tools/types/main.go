@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/idem-llm/idem/internal/backend/cpu"
+	"github.com/idem-llm/idem/tools/internal/probe"
 )
 
 func main() {
@@ -44,9 +45,10 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	b.threads = backend.Threads()
-	if b.probe, err = newProbe(b.threads); err != nil {
+	if b.machine, err = probe.NewMachine(backend.ISA(), b.threads); err != nil {
 		return err
 	}
+	defer b.machine.Close()
 	results, err := b.measure(ctx, flags.Args())
 	if err != nil {
 		return err
