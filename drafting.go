@@ -117,6 +117,9 @@ func (p *prepared) use(path string, names ...string) error {
 		Memory: p.opts.Memory, Reserve: reserveBytes + reserveBytesPerToken*int64(p.files.Vocab),
 		Context: cmp.Or(p.opts.Context, p.files.Context), Chunk: p.opts.Chunk, Parallel: p.opts.Parallel, Drafts: len(names) > 0,
 	})
+	if err == nil {
+		p.memory.ReserveIndex(p.opts.CacheDisk)
+	}
 	return err
 }
 

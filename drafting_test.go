@@ -80,9 +80,12 @@ func TestAutoTakesWhatIsAtHandAndFits(t *testing.T) {
 		t.Errorf("the known drafter is not named in %q", info.Drafters)
 	}
 
+	// The cache's index shrinks with the budget, so the least one is found in steps.
 	m := info.Memory
-	justShort := m.Budget - m.State + (4096+64)*m.PerToken + 2*m.PerSnapshot - 1
-	if _, log := inspect(target, justShort, "ngram"); !strings.Contains(log, "would cut the context") {
+	for sequence := (4096+64)*m.PerToken + 2*m.PerSnapshot; m.State > sequence; m = info.Memory {
+		info, _ = inspect(target, m.Budget-m.State+sequence, "mtp", "ngram")
+	}
+	if _, log := inspect(target, m.Budget-1, "ngram"); !strings.Contains(log, "would cut the context") {
 		t.Errorf("the log has %q", log)
 	}
 

@@ -17,8 +17,8 @@ import (
 const (
 	// keepFree is the part of the disk that the cache never takes.
 	keepFree = 5 << 30
-	// maxFiles bounds the time that a start takes, where a model's files are tiny.
-	maxFiles = 1 << 16
+	// MaxFiles bounds the time that a start takes, where a model's files are tiny.
+	MaxFiles = 1 << 16
 	// rescans is how often the folder is listed while a capacity's worth is written. It bounds how
 	// far servers that share the folder can overshoot.
 	rescans = 16
@@ -101,7 +101,7 @@ func (s *Store) makeRoom(size int64, used time.Time) error {
 	if size > capacity {
 		return fmt.Errorf("the disk has %s free, and its last %s are left alone", host.Size(free), host.Size(keepFree))
 	}
-	for rescanned := false; s.bytes.Load()+size > capacity || s.files.Load() >= maxFiles; {
+	for rescanned := false; s.bytes.Load()+size > capacity || s.files.Load() >= MaxFiles; {
 		if len(s.oldest) == 0 || s.oldest[0].used.After(used) {
 			// Once is the most, since on Windows a listing can go on giving a file another time than Stat does.
 			if s.unscanned == 0 || rescanned {

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/disk"
 	"github.com/idem-llm/idem/internal/host"
 )
 
@@ -23,6 +24,8 @@ const (
 	sequenceSlots = 2
 	// usefulContext is what an agent needs. Experts stay in their files rather than leave less.
 	usefulContext = 16384
+	// indexEntryBytes is what the tree and the disk tier know of a page, with the garbage collector's margin.
+	indexEntryBytes = 2 << 10
 )
 
 // Wants are the user's wishes. A zero field takes its default, but Context is required.
@@ -97,18 +100,33 @@ func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, err
 	if err != nil {
 		return MemoryPlan{}, err
 	}
+	m.countStates()
+	return m, nil
+}
+
+func (m *MemoryPlan) countStates() {
 	m.Limits.Pages = int(min(m.State/max(m.Footprint.Page, 1), maxStates))
 	if m.Footprint.Slot > 0 {
 		m.Limits.Slots = int(min(m.State/m.Footprint.Slot, maxStates))
 	}
-	return m, nil
+}
+
+// ReserveIndex moves from State to Reserve what the index of a full cache takes, with diskBytes on disk.
+// Pages that are hardly larger than their entries would leave no state, so it takes at most an eighth of what is spare.
+func (m *MemoryPlan) ReserveIndex(diskBytes int64) {
+	entries := int64(m.Limits.Pages) + min(diskBytes/max(m.Footprint.Page, 1), disk.MaxFiles)
+	index := min(entries*indexEntryBytes, (m.State-m.sequenceBytes())/8)
+	m.Reserve, m.State = m.Reserve+index, m.State-index
+	m.countStates()
 }
 
 // tooSmall says what would fit, for a plan that has no room for its shortest sequence.
 func (m MemoryPlan) tooSmall() error {
 	lack, weights := m.sequenceBytes()-m.State, m.Footprint.Weights
 	remedy := fmt.Sprintf("raise --memory to %dMiB or more", (m.Budget+lack+1<<20-1)>>20)
-	if lack < weights {
+	if lack < m.Footprint.Scratch && m.Footprint.Scratch > weights {
+		remedy += ", or lower --chunk or --parallel"
+	} else if lack < weights {
 		remedy += fmt.Sprintf(", or use a quantisation with at most %s of weights (%d%% of these)",
 			host.Size(weights-lack), 100*(weights-lack)/weights)
 	}

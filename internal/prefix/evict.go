@@ -18,7 +18,8 @@ const (
 	// recentRequests is the age, in admissions, at which worth has fallen to a quarter.
 	recentRequests = 32
 	// maxGhosts is how many nodes without any state are kept, to tell an eviction from a new prefix.
-	maxGhosts = 8192
+	// They span a long conversation, and are few enough for the memory that is set aside for the runtime.
+	maxGhosts = 2048
 )
 
 // Room is the outcome of making room.

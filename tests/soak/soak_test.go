@@ -77,13 +77,19 @@ func engineFlags(threads, chunk int) []string {
 	return []string{"--context", "1024", "--draft", "ngram", "--threads", fmt.Sprint(threads), "--chunk", fmt.Sprint(chunk)}
 }
 
-// tightBudget asks a server what its plan sets aside, and adds stateBytes.
+// tightBudget lowers the budget until a server's plan leaves about stateBytes. That takes several steps,
+// since what it sets aside shrinks with the state.
 func tightBudget(t *testing.T) int64 {
-	p := serve(t, append(engineFlags(2, maxChunk), "--cache-disk", "0")...)
-	defer p.kill()
-	var status struct{ Memory struct{ Budget, State int64 } }
-	check(t, json.Unmarshal(p.get("/status"), &status))
-	return status.Memory.Budget - status.Memory.State + stateBytes
+	for budget := int64(128 << 20); ; {
+		p := serve(t, append(engineFlags(2, maxChunk), "--cache-disk", "0", "--memory", fmt.Sprint(budget))...)
+		var status struct{ Memory struct{ State int64 } }
+		check(t, json.Unmarshal(p.get("/status"), &status))
+		p.kill()
+		if status.Memory.State < stateBytes+4<<10 {
+			return budget
+		}
+		budget -= status.Memory.State - stateBytes
+	}
 }
 
 func answerAlone(t *testing.T) []*question {
