@@ -116,6 +116,9 @@ func exportData(path string) (io.ReadCloser, error) {
 }
 
 func TestWhatWasReleasedStays(t *testing.T) {
+	if _, err := exec.LookPath("go"); err != nil {
+		t.Skip("it needs the go command, which a cross-compiled test lacks")
+	}
 	present := surface{}
 	present.addCommand(newRoot())
 	compiled := importer.ForCompiler(token.NewFileSet(), "gc", exportData)

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -87,16 +88,19 @@ func (r repoCache) scan(commit string) listing {
 // place puts a blob in a snapshot. Where it cannot be linked, as on exFAT, it is moved there.
 func (r repoCache) place(commit string, f file, link func(blob, name string) error) error {
 	path := r.snapshot(commit, f.Path)
-	if replace(path, func(temp string) error { return link(r.blob(f), temp) }) == nil {
-		return nil
+	if replace(path, func(temp string) error { return link(r.blob(f), temp) }) == nil || sizeOf(path) == f.Size {
+		return nil // another client may have placed it, and on Windows be holding it open
 	}
 	return os.Rename(r.blob(f), path)
 }
 
-// link makes a relative symbolic link or, where that needs a privilege, a hard one.
+// link makes a relative symbolic link or, where that needs a privilege or cannot be followed, a hard one.
 func link(blob, name string) error {
 	if target, err := filepath.Rel(filepath.Dir(name), blob); err == nil && os.Symlink(target, name) == nil {
-		return nil
+		if sizeOf(name) >= 0 {
+			return nil
+		}
+		_ = os.Remove(name) // or the hard link fails, and says so
 	}
 	return os.Link(blob, name)
 }
@@ -115,7 +119,13 @@ func replace(path string, create func(temp string) error) error {
 	if err := create(temp); err != nil {
 		return err
 	}
-	return os.Rename(temp, path)
+	// Windows does not replace a file while another client reads it.
+	for wait := time.Millisecond; ; wait *= 2 {
+		if err := os.Rename(temp, path); err == nil || runtime.GOOS != "windows" || wait > time.Second {
+			return err
+		}
+		time.Sleep(wait)
+	}
 }
 
 // lock waits for the right to write a blob. Closing the file gives it up, and so does the death of

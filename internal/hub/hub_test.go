@@ -167,7 +167,7 @@ func TestChoose(t *testing.T) {
 func TestModelArguments(t *testing.T) {
 	h := newFakeHub(t, ggufFiles)
 	t.Chdir(t.TempDir())
-	for _, model := range []string{"", "tiny", "a/b/c", "../a", "a/..", "a--b/c", "a/b:", "a/b?x", `a\b/c`, "models/missing.gguf"} {
+	for _, model := range []string{"", "tiny", "a/b/c", "../a", "a/b..", "a--b/c", "a/b:", "a/b?x", `a\b/c`, "models/missing.gguf"} {
 		_, err := h.client().Resolve(t.Context(), model)
 		wantError(t, err, "is not a file, a folder, OWNER/REPO")
 	}

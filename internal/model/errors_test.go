@@ -174,9 +174,7 @@ func TestSizesPastTheLimitsAreRefused(t *testing.T) {
 // A snapshot in the hub's cache has such links once its blobs are deleted.
 func TestABrokenLinkIsNotTakenForAnAbsentFile(t *testing.T) {
 	dir := modeltest.Qwen3.Copy(t)
-	if err := os.Symlink("gone", filepath.Join(dir, "generation_config.json")); err != nil {
-		t.Skip("links cannot be made here:", err)
-	}
+	modeltest.Link(t, "gone", filepath.Join(dir, "generation_config.json"))
 	wantRefusal(t, dir, "generation_config.json: ")
 }
 

@@ -124,3 +124,15 @@ func check(t testing.TB, err error) {
 		t.Fatal(err)
 	}
 }
+
+// Link makes a symbolic link, or skips the test where the system makes none.
+func Link(t testing.TB, target, name string) {
+	t.Helper()
+	err := os.Symlink(target, name)
+	if err == nil {
+		_, err = os.Lstat(name) // Wine only says that it has made one
+	}
+	if err != nil {
+		t.Skip("links cannot be made here:", err)
+	}
+}

@@ -206,9 +206,7 @@ func TestLinksLeadOnlyToTheHubsBlobs(t *testing.T) {
 		dir := packtest.New(t, tiny("llama", true), packtest.Format{}).Save(t, filepath.Join(repository, "snapshots", "abc"))
 		must(0, os.Mkdir(filepath.Join(repository, target), 0o700))
 		must(0, os.Rename(filepath.Join(dir, packtest.DataName), filepath.Join(repository, target, "123")))
-		if err := os.Symlink(filepath.Join("..", "..", target, "123"), filepath.Join(dir, packtest.DataName)); err != nil {
-			t.Skip("links cannot be made here:", err)
-		}
+		modeltest.Link(t, filepath.Join("..", "..", target, "123"), filepath.Join(dir, packtest.DataName))
 		if err := examine(t, dir, Options{}).Err(); (err == nil) != allowed || !allowed && !strings.Contains(err.Error(), "leaves the pack") {
 			t.Errorf("a link to %s: got %v", target, err)
 		}
@@ -218,9 +216,7 @@ func TestLinksLeadOnlyToTheHubsBlobs(t *testing.T) {
 func TestABrokenLinkIsNotTakenForAnAbsentFile(t *testing.T) {
 	pack := packtest.New(t, tiny("llama", true), packtest.Format{})
 	dir := pack.Save(t, t.TempDir())
-	if err := os.Symlink("gone", filepath.Join(dir, "generation_config.json")); err != nil {
-		t.Skip("links cannot be made here:", err)
-	}
+	modeltest.Link(t, "gone", filepath.Join(dir, "generation_config.json"))
 	if err := examine(t, dir, Options{}).Err(); err == nil || !strings.Contains(err.Error(), "generation_config.json") {
 		t.Errorf("got %v", err)
 	}
