@@ -56,7 +56,7 @@ HALVES = {
 # Weights and bytes in a block of the types that the gguf package does not decode.
 OTHER_SIZES = {"Q1_0": (128, 18), "Q2_0": (64, 18), "PQ2_0": (128, 34), "PTQ1_0": (128, 28), "FP8": (64, 68)}
 FLOATS = ("F32", "F16", "BF16")
-ROUNDED = (*FLOATS, "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "TQ1_0", "TQ2_0")
+ROUNDED = (*FLOATS, "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0")
 SEARCHED = ("Q4_K", "Q5_K", "Q6_K")
 
 # Enough to reach every point of every grid.
