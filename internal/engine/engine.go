@@ -44,6 +44,7 @@ type machine struct {
 	freeDisk  func(dir string) (int64, error)
 	tick      time.Duration // between two rounds of housekeeping
 	idle      time.Duration // how long state lies unused before it is written to disk
+	spacing   int           // tokens between the spare snapshots of an answer
 	afterTurn func(*Engine)
 }
 
@@ -82,7 +83,7 @@ type Engine struct {
 // New starts an engine. An unusable cache folder is logged, and costs only hits.
 func New(program backend.Program, opts Options) (*Engine, error) {
 	return start(program, opts, machine{
-		memory: host.ReadMemory, freeDisk: host.FreeDisk, tick: 2 * time.Second, idle: 15 * time.Second,
+		memory: host.ReadMemory, freeDisk: host.FreeDisk, tick: 2 * time.Second, idle: 15 * time.Second, spacing: sched.Spacing,
 	})
 }
 

@@ -25,7 +25,7 @@ func mixes(divisor int) int {
 	return max(*seeds/divisor, 1)
 }
 
-// mixer plays one seeded mix of prompts, edits, cancels, evictions, chunk sizes and restarts.
+// mixer plays one seeded mix of prompts, edits, cancels, evictions, chunk sizes, faults and restarts.
 type mixer struct {
 	*rand.Rand
 	t         *testing.T
@@ -105,9 +105,9 @@ func (m *mixer) request() (context.Context, Request) {
 }
 
 // session runs one engine from its start to its stop, which may come while requests run.
-func (m *mixer) session(dir string) error {
-	pages := pagesFor(m.context)
-	r := newRig(m.t, m.subject, setup{
+func (m *mixer) session(dir string, g *gremlin) error {
+	pages, haunted := pagesFor(m.context), g.tricks > 0
+	r := g.haunt(m.t, m.subject, setup{
 		context: m.context, chunk: pick(m, 1, 7, 63, 64, 65, 256, 256), parallel: pick(m, 1, 3, 8),
 		pages: pick(m, 1, pages+4, 2*pages, 20*pages), slots: pick(m, 1, 4, 8, 50),
 		dir: pick(m, "", dir, dir, dir), diskCap: pick[int64](m, plenty, plenty, 20000), idle: pick(m, time.Hour, time.Nanosecond), run: m.run,
@@ -119,6 +119,9 @@ func (m *mixer) session(dir string) error {
 		var streams []*Stream
 		for range 1 + m.IntN(6) {
 			ctx, request := m.request()
+			if haunted && m.subject.plan == nil { // a fake is so quick that short answers seldom overlap
+				request.MaxTokens += 60
+			}
 			requests, streams = append(requests, request), append(streams, must(r.Submit(ctx, request)))
 		}
 		if rounds == 1 && m.IntN(3) == 0 {
@@ -127,13 +130,13 @@ func (m *mixer) session(dir string) error {
 		}
 		for i, stream := range streams {
 			a := collect(requests[i], stream)
-			if a.Finish == FinishError {
-				return a.err
-			}
-			if err := m.subject.judge(a); err != nil {
+			if err := m.judge(a); err != nil {
 				return err
 			}
 			m.histories = append(m.histories, a.history())
+			if err := m.resume(r, a); err != nil {
+				return err
+			}
 		}
 	}
 	s := r.Stats()
@@ -144,18 +147,43 @@ func (m *mixer) session(dir string) error {
 	m.seen.Cancelled += s.Cancelled
 	m.seen.DraftedTokens += s.DraftedTokens
 	m.seen.AcceptedTokens += s.AcceptedTokens
-	if n := r.log.count("failed"); n > 0 {
+	if n := r.log.count("failed") - r.log.count(errGremlin.Error()); n > 0 {
 		return fmt.Errorf("%d passes failed and were made up for", n)
 	}
 	return nil
 }
 
+// judge accepts a request that a gremlin ended, if it was right until then.
+func (m *mixer) judge(a answer) error {
+	if a.Finish == FinishError && !errors.Is(a.err, errGremlin) {
+		return a.err
+	}
+	return m.subject.judge(a)
+}
+
+// resume reads back the state that an interrupted request left, which later prompts would seldom meet.
+func (m *mixer) resume(r *rig, a answer) error {
+	next := request(a.history(1), 1)
+	if next.CacheSalt = a.request.CacheSalt; a.err == nil || len(next.Prompt) >= m.context {
+		return nil
+	}
+	stream, err := r.Submit(m.t.Context(), next)
+	if errors.Is(err, ErrClosed) {
+		return nil
+	}
+	return m.judge(collect(next, must(stream, err)))
+}
+
 func (m *mixer) play(seed int) error {
 	m.Rand, m.histories = rand.New(rand.NewPCG(uint64(seed), 1)), nil
 	dir := m.t.TempDir()
-	for range 3 {
-		if err := m.session(dir); err != nil {
+	for i := range 3 {
+		g := &gremlin{Rand: rand.New(rand.NewPCG(uint64(seed), uint64(2+i))), tricks: (seed + i) % 3 * 50}
+		if err := m.session(dir, g); err != nil {
 			return fmt.Errorf("seed %d: %w", seed, err)
+		}
+		if m.t.Failed() {
+			return fmt.Errorf("seed %d: an audit failed", seed)
 		}
 	}
 	return nil

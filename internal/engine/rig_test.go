@@ -24,6 +24,7 @@ import (
 	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/modeltest"
 	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/sched"
 	"github.com/idem-llm/idem/internal/state"
 )
 
@@ -88,6 +89,7 @@ type setup struct {
 	dir                             string
 	diskCap                         int64
 	idle                            time.Duration
+	spacing                         int
 	noAudit                         bool
 	fixedSlots                      bool // slots bounds their number too
 	wrap                            func(backend.Program) backend.Program
@@ -150,7 +152,7 @@ func newRig(t testing.TB, s subject, c setup) *rig {
 	m := machine{
 		memory:   r.systemMemory,
 		freeDisk: func(string) (int64, error) { return r.freeDisk.Load(), nil },
-		tick:     5 * time.Millisecond, idle: cmp.Or(c.idle, time.Hour),
+		tick:     5 * time.Millisecond, idle: cmp.Or(c.idle, time.Hour), spacing: cmp.Or(c.spacing, sched.Spacing),
 	}
 	if !c.noAudit {
 		m.afterTurn = r.audit

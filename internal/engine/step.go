@@ -115,8 +115,8 @@ func (e *Engine) takeSnapshots(s *sequence, rows int) int {
 	if s.cursor == nil || !e.pool.HasSlots() {
 		return rows
 	}
-	if len(s.marks) == 0 {
-		s.marks = append(s.marks, sched.Mark{Position: (s.pos-s.lastSnapshot)/sched.Spacing*sched.Spacing + s.lastSnapshot + sched.Spacing})
+	if spacing := e.machine.spacing; len(s.marks) == 0 {
+		s.marks = append(s.marks, sched.Mark{Position: (s.pos-s.lastSnapshot)/spacing*spacing + s.lastSnapshot + spacing})
 	}
 	if s.marks[0].Position <= s.pos { // kept draft rows have passed a spare
 		s.marks = sched.Insert(s.marks[1:], sched.Mark{Position: s.pos + 1})
