@@ -58,10 +58,10 @@ func (f *verifyFlags) verify(cmd *cobra.Command, args []string) error {
 	default:
 		err = usageError(cmd, errors.New("name either one MODEL or a server's --url"))
 	}
-	if err != nil {
+	if report == nil {
 		return err
 	}
-	return cmp.Or(f.remote.print(cmd, report), report.Err())
+	return cmp.Or(f.remote.print(cmd, report), report.Err(), err) // a failure to clean up must not cost the report
 }
 
 func (f *verifyFlags) verifyServer(cmd *cobra.Command) (_ *verify.Report, err error) {
