@@ -68,10 +68,12 @@ func Open(opts Options) (*Store, []Entry) {
 		entries[i], err = s.describe(&own[i])
 		s.dropIfDamaged(own[i].path(), err)
 	})
-	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.Tokens == nil })
-	for i := range entries {
-		s.known[entries[i].fileName()] = true
+	for i, f := range own {
+		if entries[i].Tokens != nil {
+			s.known[f.name] = true
+		}
 	}
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.Tokens == nil })
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Start - b.Start })
 	return s, entries
 }

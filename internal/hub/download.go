@@ -219,7 +219,7 @@ func (t *transfer) Write(p []byte) (int, error) {
 	before := t.done
 	t.done += int64(n)
 	if enough := min(t.file.Size, screenedBytes); err == nil && before < enough && t.done >= enough {
-		err = t.screen(make([]byte, enough))
+		err = t.screen(enough)
 	}
 	if t.done < t.file.Size { // the last report waits for the checksum
 		t.client.report(t.file, t.done)
@@ -227,10 +227,11 @@ func (t *transfer) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func (t *transfer) screen(start []byte) error {
+func (t *transfer) screen(size int64) error {
 	if t.client.Screen == nil {
 		return nil
 	}
+	start := make([]byte, size)
 	if _, err := t.out.ReadAt(start, 0); err != nil {
 		return err
 	}

@@ -36,9 +36,12 @@ func (m *Model) Types() []TypeSummary {
 
 // QuantisedInVain reports whether Options.Quantize met quantised matrices, and changed no others.
 func (m *Model) QuantisedInVain() bool {
+	if m.loader.recipe.name == "" {
+		return false
+	}
 	quantised, changed := false, false
 	for _, matrix := range m.loader.mapped() {
 		quantised, changed = quantised || !matrix.Stored.IsFloat(), changed || matrix.Type != matrix.Stored
 	}
-	return m.loader.recipe.name != "" && quantised && !changed
+	return quantised && !changed
 }
