@@ -3,8 +3,8 @@ package idem
 import (
 	"context"
 
-	"github.com/idem-llm/idem/internal/chat"
 	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/text/chat"
 )
 
 // Chat answers a conversation, rendered by the model's template. The spelling of a control token inside

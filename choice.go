@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/idem-llm/idem/internal/chat"
 	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/tokenizer"
+	"github.com/idem-llm/idem/internal/text/chat"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // choiceReader turns the tokens of one engine request into events, and folds them into a Choice.

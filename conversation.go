@@ -1,8 +1,8 @@
 package idem
 
 import (
-	"github.com/idem-llm/idem/internal/chat"
-	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/base/jsonv"
+	"github.com/idem-llm/idem/internal/text/chat"
 )
 
 type (

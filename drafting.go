@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/draft"
 	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/hub"
+	"github.com/idem-llm/idem/internal/engine/draft"
+	"github.com/idem-llm/idem/internal/files/hub"
 	"github.com/idem-llm/idem/internal/model"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 const (

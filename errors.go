@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/idem-llm/idem/internal/chat"
 	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/text/chat"
 )
 
 var (

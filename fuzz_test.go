@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // numberKey finds the keys of a GGUF's 32-bit integers and floats, and so the place of each value.

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/idem-llm/idem/internal/chat"
 	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/script"
-	"github.com/idem-llm/idem/internal/tokenizer"
+	"github.com/idem-llm/idem/internal/engine/script"
+	"github.com/idem-llm/idem/internal/text/chat"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 const (

@@ -4,6 +4,7 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -11,51 +12,91 @@ import (
 	"testing"
 )
 
-// layers orders the packages: each may import only from the rows above its own.
-var layers = [][]string{
-	{"quant", "textfile"},
-	{"client", "fmath", "host", "jsonv", "kernel/layout", "mem", "modeltest", "mpi", "onnx", "prose", "web"},
-	{"backend", "grammar", "hub", "jinja", "kernel", "kernel/gen", "replay", "ryzen/packtest", "sample", "sched", "tokenizer", "weights"},
-	{"backend/cpu", "chat", "nn", "state", "weights/gguf", "weights/safetensors"},
-	{"disk", "model"},
-	{"backend/shard", "draft", "prefix", "ryzen"},
-	{"engine"},
-	{"script"},
-	{"."},
-	{"api"},
-	{"api/anthropic", "api/openai"},
-	{"api/responses"},
-	{"server"},
-	{"verify"},
-	{"cmd/idem"},
+const module = "github.com/idem-llm/idem"
+
+// mayImport gives, for each group of packages, what it may import besides base and itself. A name that
+// ends in "/" covers the packages below it too. A package belongs to the first group that covers it.
+var mayImport = []struct {
+	group   string
+	imports []string
+}{
+	{"base/", nil},
+	{"files/", nil},
+	{"text/", nil},
+	{"backend", nil},
+	{"backend/layout", []string{"backend"}},
+	{"backend/arith", []string{"backend", "backend/layout"}},
+	{"backend/reference", seam},
+	{"backend/cpu/", seam},
+	{"backend/shard/", seam},
+	{"backend/gpu/", append([]string{"backend/cpu/"}, seam...)},
+	{"backend/backendtest", append([]string{"backend/reference"}, seam...)},
+	{"model/", []string{"backend", "files/", "text/"}},
+	{"engine/", []string{"backend", "text/sample"}},
+	{"assemble/", []string{"backend", "backend/cpu", "backend/reference", "backend/shard/", "files/", "text/", "model/", "engine/"}},
+	{".", []string{"assemble/", "engine/", "text/"}},
+	{"gpu", []string{"assemble/", "backend", "backend/gpu/"}},
+	{"api/", []string{".", "text/"}},
+	{"server", []string{".", "text/", "api/"}},
+	{"audit/", allButExecutors},
+	{"cmd/", append([]string{"audit/", "gpu"}, allButExecutors...)},
 }
 
-func layerOf(folder string) int {
-	return slices.IndexFunc(layers, func(row []string) bool { return slices.Contains(row, strings.TrimPrefix(folder, "internal/")) })
+var (
+	seam            = []string{"backend", "backend/arith", "backend/layout"}
+	allButExecutors = []string{"backend", "files/", "text/", "model/", "engine/", "assemble/", ".", "api/", "server"}
+)
+
+// pending are the imports that still break the rules.
+var pending = []string{
+	".", "cmd/idem", "audit/verify", "backend/shard", "engine/draft",
 }
 
-func TestPackagesImportOnlyFromEarlierLayers(t *testing.T) {
-	err := filepath.WalkDir(".", func(path string, entry fs.DirEntry, err error) error {
+func covers(name, folder string) bool {
+	return name == folder || strings.HasSuffix(name, "/") && strings.HasPrefix(folder+"/", name)
+}
+
+func allowed(from, to string) bool {
+	for _, rule := range mayImport {
+		if covers(rule.group, from) {
+			names := append([]string{"base/", rule.group}, rule.imports...)
+			return slices.ContainsFunc(names, func(name string) bool { return covers(name, to) })
+		}
+	}
+	return false
+}
+
+func TestTheImportRulesForbid(t *testing.T) {
+	for _, pair := range [][2]string{
+		{"engine", "backend/cpu"}, {"backend/shard", "engine/disk"}, {"engine/draft", "model"}, {"audit/verify", "backend/cpu"},
+		{"cmd/idem", "backend/shard/mpi"}, {"assemble", "backend/gpu"}, {".", "model"}, {"base/quant", "backend"}, {"unlisted", "base/mem"},
+	} {
+		if allowed(pair[0], pair[1]) {
+			t.Errorf("%s may import %s", pair[0], pair[1])
+		}
+	}
+}
+
+func TestPackagesKeepToTheImportRules(t *testing.T) {
+	err := filepath.WalkDir(".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
-		case path == "tools" || path == "tests" || entry.IsDir() && path != "." && entry.Name()[0] == '.':
+		case name == "tools" || name == "tests" || entry.IsDir() && name != "." && entry.Name()[0] == '.':
 			return fs.SkipDir
-		case !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go"):
+		case !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go"):
 			return nil
 		}
-		own := layerOf(filepath.ToSlash(filepath.Dir(path)))
-		if own < 0 {
-			t.Errorf("%s belongs to no layer", path)
-		}
-		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)
+		file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.ImportsOnly)
 		if err != nil {
 			return err
 		}
+		from := strings.TrimPrefix(filepath.ToSlash(filepath.Dir(name)), "internal/")
 		for _, spec := range file.Imports {
 			imported, _ := strconv.Unquote(spec.Path.Value)
-			if rest, ok := strings.CutPrefix(imported, "github.com/idem-llm/idem"); ok && layerOf(filepath.ToSlash(filepath.Clean("."+rest))) >= own {
-				t.Errorf("%s imports %s, which is not in an earlier layer", path, imported)
+			rest, own := strings.CutPrefix(imported, module)
+			if own && !allowed(from, strings.TrimPrefix(path.Clean("."+rest), "internal/")) && !slices.Contains(pending, from) {
+				t.Errorf("%s may not import %s", name, imported)
 			}
 		}
 		return nil

@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend/cpu"
-	"github.com/idem-llm/idem/internal/chat"
-	"github.com/idem-llm/idem/internal/disk"
 	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/hub"
+	"github.com/idem-llm/idem/internal/engine/disk"
+	"github.com/idem-llm/idem/internal/files/hub"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/ryzen"
+	"github.com/idem-llm/idem/internal/model/ryzen"
+	"github.com/idem-llm/idem/internal/text/chat"
 )
 
 // What the memory plan sets aside for the process itself with dozens of requests, and for each token of the

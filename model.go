@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/idem-llm/idem/internal/chat"
 	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/tokenizer"
+	"github.com/idem-llm/idem/internal/text/chat"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // Model is a loaded model. Its methods are safe for concurrent use.

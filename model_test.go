@@ -15,8 +15,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/script"
+	"github.com/idem-llm/idem/internal/engine/script"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 func load(t *testing.T, path string, opts idem.Options) *idem.Model {

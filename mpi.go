@@ -10,8 +10,8 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/backend/shard"
+	"github.com/idem-llm/idem/internal/backend/shard/mpi"
 	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/mpi"
 )
 
 // DefaultMPITimeout suits JoinMPI.

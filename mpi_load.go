@@ -11,8 +11,8 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/backend/shard"
-	"github.com/idem-llm/idem/internal/disk"
-	"github.com/idem-llm/idem/internal/host"
+	"github.com/idem-llm/idem/internal/base/host"
+	"github.com/idem-llm/idem/internal/engine/disk"
 )
 
 // loadOrder is what rank 0 has decided about a model.

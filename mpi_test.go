@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend/shard"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // testRank is one rank's command line.

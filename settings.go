@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // Limits on Settings.

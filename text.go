@@ -3,7 +3,7 @@ package idem
 import (
 	"strings"
 
-	"github.com/idem-llm/idem/internal/tokenizer"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // textFilter turns an answer's tokens into text, and ends it before the first stop string. It holds

@@ -72,7 +72,7 @@ type client struct {
 
 // newXMLSite has a template like Qwen3.5's: it opens the reasoning, and refuses a late system message.
 func newXMLSite(t *testing.T, load idem.Options) *site {
-	template, err := os.ReadFile("../internal/chat/testdata/xml.jinja")
+	template, err := os.ReadFile("../internal/text/chat/testdata/xml.jinja")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/script"
+	"github.com/idem-llm/idem/internal/engine/script"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 const (
@@ -64,7 +64,7 @@ func newSite(t testing.TB, opts Options, load idem.Options) *site {
 
 func newLoadingSite(t testing.TB, opts Options, load idem.Options) *site {
 	t.Helper()
-	template, err := os.ReadFile("../internal/chat/testdata/tags.jinja")
+	template, err := os.ReadFile("../internal/text/chat/testdata/tags.jinja")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 // post calls the handler without a socket, so that what it does is over when it returns.

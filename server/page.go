@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/idem-llm/idem/internal/web"
+	"github.com/idem-llm/idem/internal/api/web"
 )
 
 // page serves the web page's files. They need no key, and hold nothing about this server.

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/disk"
-	"github.com/idem-llm/idem/internal/host"
+	"github.com/idem-llm/idem/internal/base/host"
+	"github.com/idem-llm/idem/internal/engine/disk"
 )
 
 // benchReport is what --json prints. Speeds are totals over all sequences, and medians over the runs.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idem-llm/idem/internal/disk"
-	"github.com/idem-llm/idem/internal/host"
+	"github.com/idem-llm/idem/internal/base/host"
+	"github.com/idem-llm/idem/internal/engine/disk"
 )
 
 func newCache() *cobra.Command {

@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/client"
+	"github.com/idem-llm/idem/internal/audit/client"
 	"github.com/idem-llm/idem/internal/model"
 )
 

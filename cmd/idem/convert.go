@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idem-llm/idem/internal/hub"
+	"github.com/idem-llm/idem/internal/files/hub"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/ryzen"
+	"github.com/idem-llm/idem/internal/model/ryzen"
 )
 
 func newConvert() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 func TestBenchDraftsOnlyWhenAsked(t *testing.T) {

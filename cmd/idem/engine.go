@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/disk"
 	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/engine/disk"
 	"github.com/idem-llm/idem/internal/model"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/idem-llm/idem/internal/ryzen"
+	"github.com/idem-llm/idem/internal/model/ryzen"
 )
 
 func newImport() *cobra.Command {

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/ryzen/packtest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
+	"github.com/idem-llm/idem/internal/model/ryzen/packtest"
 )
 
 func tinyPack(t *testing.T) *packtest.Pack {

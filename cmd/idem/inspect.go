@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/base/host"
 	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/host"
-	"github.com/idem-llm/idem/internal/hub"
-	"github.com/idem-llm/idem/internal/ryzen"
+	"github.com/idem-llm/idem/internal/files/hub"
+	"github.com/idem-llm/idem/internal/model/ryzen"
 )
 
 // workingRoom is a guess at what scratch and a modest context take beside weights that have not been seen.

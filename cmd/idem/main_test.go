@@ -17,9 +17,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/hub"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/script"
+	"github.com/idem-llm/idem/internal/engine/script"
+	"github.com/idem-llm/idem/internal/files/hub"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 var tiny = modeltest.Qwen35.GGUF()
@@ -78,7 +78,7 @@ func writeFile(t *testing.T, content string) string {
 func TestRunKeepsReasoningOffStdout(t *testing.T) {
 	isolate(t)
 	ctx := script.With(t.Context(), "<think>\nEasy.\n</think>\n\nFour.")
-	o := command(ctx, "", "run", tiny, "2+2?", "--chat-template", "../../internal/chat/testdata/tags.jinja")
+	o := command(ctx, "", "run", tiny, "2+2?", "--chat-template", "../../internal/text/chat/testdata/tags.jinja")
 	if want := (outcome{0, "Four.\n", "Easy.\n\n"}); o != want {
 		t.Errorf("got %+v", o)
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/mpi"
-	"github.com/idem-llm/idem/internal/verify"
+	"github.com/idem-llm/idem/internal/audit/verify"
+	"github.com/idem-llm/idem/internal/backend/shard/mpi"
 )
 
 // withMPI lets a command that loads a model run as the ranks of a job.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 func TestTheStaticBuildSaysHowToGetMPI(t *testing.T) {

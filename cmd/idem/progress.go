@@ -8,7 +8,7 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
-	"github.com/idem-llm/idem/internal/host"
+	"github.com/idem-llm/idem/internal/base/host"
 )
 
 // progress shows how far the work on one file after another has come.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idem-llm/idem/internal/hub"
+	"github.com/idem-llm/idem/internal/files/hub"
 	"github.com/idem-llm/idem/internal/model"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/idem-llm/idem/internal/client"
+	"github.com/idem-llm/idem/internal/audit/client"
 )
 
 // remoteFlags are the flags of every command that tests a running server and reports on it.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/replay"
+	"github.com/idem-llm/idem/internal/audit/replay"
 	"github.com/idem-llm/idem/server"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/idem-llm/idem/internal/client"
-	"github.com/idem-llm/idem/internal/replay"
-	"github.com/idem-llm/idem/internal/textfile"
+	"github.com/idem-llm/idem/internal/audit/client"
+	"github.com/idem-llm/idem/internal/audit/replay"
+	"github.com/idem-llm/idem/internal/base/textfile"
 )
 
 // replayProgressInterval is the least time between two lines of progress.

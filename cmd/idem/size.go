@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/idem-llm/idem/internal/host"
+	"github.com/idem-llm/idem/internal/base/host"
 )
 
 // size is a flag's number of bytes.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/idem-llm/idem/internal/textfile"
+	"github.com/idem-llm/idem/internal/base/textfile"
 )
 
 func readText(r io.Reader) (string, error) {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/audit/verify"
 	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/verify"
 )
 
 type verifyFlags struct {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 // Function reads a function tool whose schema is under schemaKey. path is where the request has it.

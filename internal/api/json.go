@@ -10,8 +10,8 @@ import (
 	"unicode"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/jsonv"
-	"github.com/idem-llm/idem/internal/textfile"
+	"github.com/idem-llm/idem/internal/base/jsonv"
+	"github.com/idem-llm/idem/internal/base/textfile"
 )
 
 // MaxValues bounds the JSON values in a body, since two bytes of it can make a value of a hundred.

@@ -1,6 +1,6 @@
 package backend
 
-import "github.com/idem-llm/idem/internal/quant"
+import "github.com/idem-llm/idem/internal/base/quant"
 
 // Attention is causal softmax attention scaled by 1/√HeadDim. Query head i reads key head i/(Heads/KVHeads).
 type Attention struct {

@@ -1,6 +1,6 @@
 package backend
 
-import "github.com/idem-llm/idem/internal/quant"
+import "github.com/idem-llm/idem/internal/base/quant"
 
 // Matrix is a weight matrix of Rows outputs and Cols inputs, as it lies in its file.
 type Matrix struct {

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/prefix"
-	"github.com/idem-llm/idem/internal/sched"
-	"github.com/idem-llm/idem/internal/state"
+	"github.com/idem-llm/idem/internal/engine/prefix"
+	"github.com/idem-llm/idem/internal/engine/sched"
+	"github.com/idem-llm/idem/internal/engine/state"
 )
 
 // minShared is the fewest tokens that are worth a snapshot at a branch, or waiting for another request.

@@ -6,7 +6,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // logprobBatch is how many tokens' alternatives share one allocation.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/sched"
+	"github.com/idem-llm/idem/internal/engine/sched"
 )
 
 func TestATurnCostsItsNewTokens(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/draft"
+	"github.com/idem-llm/idem/internal/engine/draft"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // noStutter allows the first five tokens, but none twice running. It fails if it is told of a token that

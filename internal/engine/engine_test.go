@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/model/modeltest"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 func TestFinishes(t *testing.T) {

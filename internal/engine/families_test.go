@@ -6,8 +6,8 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/sched"
+	"github.com/idem-llm/idem/internal/engine/sched"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // Each family plays on each instruction set, and is judged by cold runs on the fastest.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // panicky is a grammar that panics at one of its calls.

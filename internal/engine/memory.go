@@ -7,8 +7,8 @@ import (
 	"sort"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/disk"
-	"github.com/idem-llm/idem/internal/host"
+	"github.com/idem-llm/idem/internal/base/host"
+	"github.com/idem-llm/idem/internal/engine/disk"
 )
 
 // Defaults of Wants.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/model/modeltest"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 var seeds = flag.Int("seeds", 40, "random mixes for each fake model; the real ones get a tenth")

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 var long = flag.Bool("long", false, "also run the conversations of 68,000 and 100,000 tokens on tiny real models, which takes minutes")

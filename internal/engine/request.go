@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // Request asks for one continuation. The n choices of a prompt are n requests that differ in Choice.

@@ -19,13 +19,13 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
-	"github.com/idem-llm/idem/internal/draft"
-	"github.com/idem-llm/idem/internal/host"
+	"github.com/idem-llm/idem/internal/base/host"
+	"github.com/idem-llm/idem/internal/engine/draft"
+	"github.com/idem-llm/idem/internal/engine/sched"
+	"github.com/idem-llm/idem/internal/engine/state"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/sample"
-	"github.com/idem-llm/idem/internal/sched"
-	"github.com/idem-llm/idem/internal/state"
+	"github.com/idem-llm/idem/internal/model/modeltest"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // subject is a model on a backend.

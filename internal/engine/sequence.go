@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/prefix"
-	"github.com/idem-llm/idem/internal/sample"
-	"github.com/idem-llm/idem/internal/sched"
-	"github.com/idem-llm/idem/internal/state"
+	"github.com/idem-llm/idem/internal/engine/prefix"
+	"github.com/idem-llm/idem/internal/engine/sched"
+	"github.com/idem-llm/idem/internal/engine/state"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // turnHeader bounds the tokens that a template puts between the last message and the answer.

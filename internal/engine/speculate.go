@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/draft"
-	"github.com/idem-llm/idem/internal/prefix"
-	"github.com/idem-llm/idem/internal/sched"
-	"github.com/idem-llm/idem/internal/state"
+	"github.com/idem-llm/idem/internal/engine/draft"
+	"github.com/idem-llm/idem/internal/engine/prefix"
+	"github.com/idem-llm/idem/internal/engine/sched"
+	"github.com/idem-llm/idem/internal/engine/state"
 )
 
 const (

@@ -7,10 +7,10 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/draft"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/sample"
-	"github.com/idem-llm/idem/internal/sched"
+	"github.com/idem-llm/idem/internal/engine/draft"
+	"github.com/idem-llm/idem/internal/engine/sched"
+	"github.com/idem-llm/idem/internal/model/modeltest"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // playDrafted plays mixes with grammars, restarts, batches and scarce memory, and judges each answer

@@ -4,9 +4,9 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/disk"
-	"github.com/idem-llm/idem/internal/prefix"
-	"github.com/idem-llm/idem/internal/state"
+	"github.com/idem-llm/idem/internal/engine/disk"
+	"github.com/idem-llm/idem/internal/engine/prefix"
+	"github.com/idem-llm/idem/internal/engine/state"
 )
 
 // Stats are gauges, and counters since the start.

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/prefix"
-	"github.com/idem-llm/idem/internal/sched"
-	"github.com/idem-llm/idem/internal/state"
+	"github.com/idem-llm/idem/internal/engine/prefix"
+	"github.com/idem-llm/idem/internal/engine/sched"
+	"github.com/idem-llm/idem/internal/engine/state"
 )
 
 // lookAhead is how many tokens before a page fills room is made for the next, so that a stream does

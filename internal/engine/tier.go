@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/disk"
-	"github.com/idem-llm/idem/internal/prefix"
+	"github.com/idem-llm/idem/internal/engine/disk"
+	"github.com/idem-llm/idem/internal/engine/prefix"
 )
 
 // writer does the tree's jobs in order, on a goroutine that lives while there are any.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/disk"
+	"github.com/idem-llm/idem/internal/engine/disk"
 )
 
 func cacheFiles(dir, suffix string) []string {

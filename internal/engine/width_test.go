@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // device stands for hardware whose kernels have fixed widths. It notes the rows of each launch, and

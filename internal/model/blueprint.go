@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/idem-llm/idem/internal/weights"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/files/gguf"
+	"github.com/idem-llm/idem/internal/files/weights"
 )
 
 // Blueprint writes a GGUF from Hugging Face settings and weights that its caller finds elsewhere.

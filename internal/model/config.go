@@ -1,8 +1,8 @@
 package model
 
 import (
-	"github.com/idem-llm/idem/internal/nn"
-	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/model/nn"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // Bounds on what a file may claim. They are far above any real model, and keep products from overflowing.

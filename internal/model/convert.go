@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/base/quant"
+	"github.com/idem-llm/idem/internal/files/gguf"
 )
 
 const (

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/quant"
-	"github.com/idem-llm/idem/internal/tokenizer"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/base/quant"
+	"github.com/idem-llm/idem/internal/files/gguf"
+	"github.com/idem-llm/idem/internal/model/modeltest"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 func openGGUF(t *testing.T, path string) *gguf.File {

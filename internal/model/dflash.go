@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/nn"
-	"github.com/idem-llm/idem/internal/weights/gguf"
-	"github.com/idem-llm/idem/internal/weights/safetensors"
+	"github.com/idem-llm/idem/internal/files/gguf"
+	"github.com/idem-llm/idem/internal/files/safetensors"
+	"github.com/idem-llm/idem/internal/model/nn"
 )
 
 // dflashFamily gives a drafter's files the conventions of Qwen3's. It is no model by itself.

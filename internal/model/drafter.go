@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/nn"
+	"github.com/idem-llm/idem/internal/model/nn"
 )
 
 // DrafterKind names a sort of neural drafter.

@@ -10,7 +10,7 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 func openDrafter(t *testing.T, m *model.Model, name string) *model.Drafter {

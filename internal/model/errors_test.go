@@ -8,11 +8,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/idem-llm/idem/internal/base/quant"
+	"github.com/idem-llm/idem/internal/files/gguf"
+	"github.com/idem-llm/idem/internal/files/weights"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/quant"
-	"github.com/idem-llm/idem/internal/weights"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // wantError requires one line that has each of the parts once.

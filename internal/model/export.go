@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
-	"github.com/idem-llm/idem/internal/tokenizer"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/base/quant"
+	"github.com/idem-llm/idem/internal/files/gguf"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // export copies a GGUF's keys and tensors, those that no plan reads included, and joins a split set.

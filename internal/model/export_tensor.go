@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/nn"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
+	"github.com/idem-llm/idem/internal/model/nn"
 )
 
 // exportTensor returns a folder's tensor as a GGUF holds it, followed by its scales if it has any.

@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/nn"
-	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/model/nn"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // family is one architecture, written once for every file format.

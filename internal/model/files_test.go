@@ -13,9 +13,9 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/weights"
-	"github.com/idem-llm/idem/internal/weights/safetensors"
+	"github.com/idem-llm/idem/internal/files/safetensors"
+	"github.com/idem-llm/idem/internal/files/weights"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 func TestTextFilesAsPeopleSaveThem(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/files/safetensors"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/weights/safetensors"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // flipBit changes a weight of a copy of the Qwen3 fixture, and keeps the file's size and time of modification.

@@ -7,8 +7,8 @@ import (
 	"math"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/nn"
-	"github.com/idem-llm/idem/internal/weights/safetensors"
+	"github.com/idem-llm/idem/internal/files/safetensors"
+	"github.com/idem-llm/idem/internal/model/nn"
 )
 
 // flashNext is the hybrid mixture with several residual streams, sparse attention and an n-gram table.

@@ -11,9 +11,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/idem-llm/idem/internal/textfile"
-	"github.com/idem-llm/idem/internal/tokenizer"
-	"github.com/idem-llm/idem/internal/weights/safetensors"
+	"github.com/idem-llm/idem/internal/base/textfile"
+	"github.com/idem-llm/idem/internal/files/safetensors"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 var folderSampling = samplingKeys{"temperature", "top_k", "top_p", "min_p", "repetition_penalty"}

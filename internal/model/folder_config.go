@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/nn"
+	"github.com/idem-llm/idem/internal/model/nn"
 )
 
 // folderTraits are a family's conventions in Hugging Face folders.

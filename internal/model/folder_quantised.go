@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
-	"github.com/idem-llm/idem/internal/weights"
-	"github.com/idem-llm/idem/internal/weights/safetensors"
+	"github.com/idem-llm/idem/internal/base/quant"
+	"github.com/idem-llm/idem/internal/files/safetensors"
+	"github.com/idem-llm/idem/internal/files/weights"
 )
 
 // tile is the rows and columns of an FP8 matrix that share a scale.

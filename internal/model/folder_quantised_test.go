@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/idem-llm/idem/internal/quant"
-	"github.com/idem-llm/idem/internal/weights/safetensors"
+	"github.com/idem-llm/idem/internal/base/quant"
+	"github.com/idem-llm/idem/internal/files/safetensors"
 )
 
 // Qwen3.5-9B's in_proj_a has as many rows as tiles in a row.

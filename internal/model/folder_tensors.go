@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idem-llm/idem/internal/fmath"
-	"github.com/idem-llm/idem/internal/weights/safetensors"
+	"github.com/idem-llm/idem/internal/base/fmath"
+	"github.com/idem-llm/idem/internal/files/safetensors"
 )
 
 // folderModules are transformers' names for the modules that package nn names.

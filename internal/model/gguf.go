@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/idem-llm/idem/internal/tokenizer"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/files/gguf"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 var ggufSampling = samplingKeys{"temp", "top_k", "top_p", "min_p", "penalty_repeat"}

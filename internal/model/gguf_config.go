@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/idem-llm/idem/internal/nn"
-	"github.com/idem-llm/idem/internal/weights"
+	"github.com/idem-llm/idem/internal/files/weights"
+	"github.com/idem-llm/idem/internal/model/nn"
 )
 
 // ggufTraits are a family's conventions in GGUF files.

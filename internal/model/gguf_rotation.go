@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/nn"
+	"github.com/idem-llm/idem/internal/model/nn"
 )
 
 const (

@@ -3,7 +3,7 @@ package model
 import (
 	"strings"
 
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/files/gguf"
 )
 
 // ggufFormat implements format for GGUF as llama.cpp's converter writes it.

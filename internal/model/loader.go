@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/files/gguf"
 )
 
 // format translates between a file format's tensors and those that package nn asks for.

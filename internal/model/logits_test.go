@@ -15,9 +15,9 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
+	"github.com/idem-llm/idem/internal/base/quant"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 var update = flag.Bool("update", false, "rewrite the committed digests")

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/sample"
-	"github.com/idem-llm/idem/internal/tokenizer"
-	"github.com/idem-llm/idem/internal/weights"
+	"github.com/idem-llm/idem/internal/files/weights"
+	"github.com/idem-llm/idem/internal/text/sample"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // Options say how to open a model.

@@ -10,11 +10,11 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/base/quant"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/quant"
-	"github.com/idem-llm/idem/internal/sample"
-	"github.com/idem-llm/idem/internal/tokenizer"
+	"github.com/idem-llm/idem/internal/model/modeltest"
+	"github.com/idem-llm/idem/internal/text/sample"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 func must(t testing.TB, err error) {

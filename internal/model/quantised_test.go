@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // quantisedFixtures maps the path of each to the fixture that has its reference.

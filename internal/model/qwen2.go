@@ -1,8 +1,8 @@
 package model
 
 import (
-	"github.com/idem-llm/idem/internal/nn"
-	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/model/nn"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // qwen2 is also Qwen2.5.

@@ -1,8 +1,8 @@
 package model
 
 import (
-	"github.com/idem-llm/idem/internal/nn"
-	"github.com/idem-llm/idem/internal/sample"
+	"github.com/idem-llm/idem/internal/model/nn"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // qwen35 is the dense hybrid of attention and Gated DeltaNet, and also Qwen3.6 and Qwen3.8.

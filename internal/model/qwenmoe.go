@@ -3,7 +3,7 @@ package model
 import (
 	"errors"
 
-	"github.com/idem-llm/idem/internal/nn"
+	"github.com/idem-llm/idem/internal/model/nn"
 )
 
 var qwen3MoE = family{

@@ -3,7 +3,7 @@ package model
 import (
 	"slices"
 
-	"github.com/idem-llm/idem/internal/nn"
+	"github.com/idem-llm/idem/internal/model/nn"
 )
 
 // ripple has sliding layers, which alone have positions, and a full layer after every four.

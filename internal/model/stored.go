@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
-	"github.com/idem-llm/idem/internal/weights"
+	"github.com/idem-llm/idem/internal/base/quant"
+	"github.com/idem-llm/idem/internal/files/weights"
 )
 
 // mappedMatrix returns a stored tensor as one matrix, whose rows count through all its outer dimensions.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // TypeSummary counts a model's tensors of one type.

@@ -2,7 +2,7 @@ package model
 
 import (
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // tensor is what package nn reads under one name: a matrix, a layer's experts, the shards of a table,

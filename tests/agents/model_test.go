@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/files/gguf"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 const (

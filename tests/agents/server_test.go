@@ -17,7 +17,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/script"
+	"github.com/idem-llm/idem/internal/engine/script"
 	"github.com/idem-llm/idem/server"
 )
 

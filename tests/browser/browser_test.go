@@ -20,8 +20,8 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/modeltest"
-	"github.com/idem-llm/idem/internal/script"
+	"github.com/idem-llm/idem/internal/engine/script"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 	"github.com/idem-llm/idem/server"
 )
 

@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend/cpu"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // Each rank has another instruction set than its neighbours, and than it had when it filled the cache.

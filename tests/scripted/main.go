@@ -14,7 +14,7 @@ import (
 	"os/exec"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/script"
+	"github.com/idem-llm/idem/internal/engine/script"
 	"github.com/idem-llm/idem/server"
 )
 
@@ -28,7 +28,7 @@ func run(command []string) error {
 	if len(command) == 0 {
 		return errors.New("usage: scripted COMMAND [ARGS]")
 	}
-	template, err := os.ReadFile("internal/chat/testdata/xml.jinja")
+	template, err := os.ReadFile("internal/text/chat/testdata/xml.jinja")
 	if err != nil {
 		return err
 	}

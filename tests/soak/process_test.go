@@ -20,7 +20,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // patience is how long anything may take before it counts as a hang.

@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // ask returns a stream of at most limit tokens.

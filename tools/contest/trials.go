@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/idem-llm/idem/internal/client"
+	"github.com/idem-llm/idem/internal/audit/client"
 )
 
 // trial times what a client waits for, and prints a table row for each comparison that it makes.

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idem-llm/idem/internal/quant"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/base/quant"
+	"github.com/idem-llm/idem/internal/files/gguf"
 )
 
 // file collects the description of a model. Its weights are drawn only as they are written.

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/files/gguf"
 )
 
 func main() {

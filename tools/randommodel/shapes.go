@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // shape holds the sizes of a published model.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/idem-llm/idem/internal/tokenizer"
-	"github.com/idem-llm/idem/internal/weights/gguf"
+	"github.com/idem-llm/idem/internal/files/gguf"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // The last tokens of the vocabulary.

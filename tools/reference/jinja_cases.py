@@ -1,6 +1,6 @@
 """Records what transformers' Jinja environment makes of small templates.
 
-Usage: python tools/reference/jinja_cases.py internal/jinja/testdata/cases.json
+Usage: python tools/reference/jinja_cases.py internal/text/jinja/testdata/cases.json
 """
 
 import json

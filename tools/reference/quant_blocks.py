@@ -1,4 +1,4 @@
-"""Record what the gguf package and llama.cpp make of seeded blocks, for internal/quant.
+"""Record what the gguf package and llama.cpp make of seeded blocks, for internal/base/quant.
 
 Usage: quant_blocks.py PATH/TO/libggml-base.so
 """
@@ -16,7 +16,7 @@ from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
 from gguf.quants import dequantize, quantize
 from numpy.typing import NDArray
 
-OUTPUT = Path(__file__).resolve().parents[2] / "internal/quant/testdata/blocks.json"
+OUTPUT = Path(__file__).resolve().parents[2] / "internal/base/quant/testdata/blocks.json"
 
 # The offsets of the 16-bit floats in a block, which random bytes must leave finite.
 HALVES = {

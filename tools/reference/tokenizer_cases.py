@@ -1,11 +1,11 @@
 """Records how Hugging Face tokenizers encodes mixed texts.
 
 The committed fixtures, a small trained tokenizer of each supported kind:
-    python tools/reference/tokenizer_cases.py internal/tokenizer/testdata
+    python tools/reference/tokenizer_cases.py internal/text/tokenizer/testdata
 
 A real tokenizer:
     python tools/reference/tokenizer_cases.py /tmp/cases --tokenizer MODEL/tokenizer.json --count 5000
-    go test ./internal/tokenizer -run TestRecorded -cases /tmp/cases
+    go test ./internal/text/tokenizer -run TestRecorded -cases /tmp/cases
 """
 
 import argparse

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/client"
+	"github.com/idem-llm/idem/internal/audit/client"
 )
 
 // answer is one task's outcome. Its time runs from the first token to the last.

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/prose"
+	"github.com/idem-llm/idem/internal/audit/prose"
 )
 
 // rewritePrompt asks, in ChatML, for a file again with a class renamed. It opens the answer too, so that

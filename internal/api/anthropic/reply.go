@@ -6,7 +6,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 type message struct {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 // history gathers a request's items as messages. The pieces of one reply are merged when they are rendered.

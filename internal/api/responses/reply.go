@@ -3,7 +3,7 @@ package responses
 import (
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 const responsePrefix = "resp_"

@@ -5,7 +5,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 // Echoed are the fields of a request that its response repeats. The name has a capital so that it is

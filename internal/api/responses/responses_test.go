@@ -11,7 +11,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/jsonv"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 func TestStoreForgetsWhatWasUsedLongestAgo(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/chat"
+	"github.com/idem-llm/idem/internal/text/chat"
 )
 
 type toolList struct {

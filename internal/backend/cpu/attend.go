@@ -3,8 +3,8 @@ package cpu
 import (
 	"math"
 
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/kernel/layout"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/backend/layout"
 )
 
 type attentionScratch struct {

@@ -4,9 +4,9 @@ import (
 	"math"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/kernel/layout"
-	"github.com/idem-llm/idem/internal/mem"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/backend/layout"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // plainAttention follows backend.Attention's comments in float64, but for the rounding of what is stored.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // attentionCase is one attention op, whose inputs are looked up by token and whose output is the logits.

@@ -8,7 +8,7 @@ import (
 	"fmt"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 )
 
 const maxThreads = 1024

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // BenchmarkExperts runs 8 of 256 experts of 512 by 2048, which are far larger than the caches.

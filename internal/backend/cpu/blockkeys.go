@@ -2,7 +2,7 @@ package cpu
 
 import (
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/mem"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 // blockKeys is the state of an index. Each page has the keys of its complete blocks as float16,

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 )
 
 // compiler turns ops into stages and sizes the memory that they need.

@@ -2,8 +2,8 @@ package cpu
 
 import (
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/kernel/layout"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/backend/layout"
 )
 
 // convStage computes each row from the last few, which it keeps as rows, oldest first.

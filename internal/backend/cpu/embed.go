@@ -2,7 +2,7 @@ package cpu
 
 import (
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 func (c *compiler) embed(op backend.Embed) {

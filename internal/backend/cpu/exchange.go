@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/mem"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 func (c *compiler) gather(op backend.Gather) {

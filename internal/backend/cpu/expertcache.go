@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/mem"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 // expert is the packed form of a backend.Expert.

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/kernel/layout"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/backend/layout"
 )
 
 // grouping sorts a pass's choices by expert, so that each expert's weights are read once. A choice is

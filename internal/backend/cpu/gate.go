@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 )
 
 // gating is the arithmetic of a Gate.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/mem"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 // drafted is the draft rows of one run of the last pass.

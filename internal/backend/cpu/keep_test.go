@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // speculate runs sequences side by side with drafts that turn wrong at random, and keeps the right

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel/layout"
+	"github.com/idem-llm/idem/internal/backend/layout"
 )
 
 // kvPlane is one attention op's keys and values. In each page it has, head by head, one leaf, or a leaf

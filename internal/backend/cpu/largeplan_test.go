@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // Random plans with the ops of the large families.

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/kernel/layout"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/backend/layout"
 )
 
 // blockRows is the most rows that pass over a panel at once: their sums stay in the first-level cache

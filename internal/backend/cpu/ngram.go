@@ -5,7 +5,7 @@ import (
 	"sort"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/mem"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 // ngramLookup reads a table that stays in its files and may be far larger than memory.

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/mem"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/base/mem"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // A file is repacked in steps, and only a step or two of it is resident beside the copy.

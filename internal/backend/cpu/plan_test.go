@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 const testVocab = 75

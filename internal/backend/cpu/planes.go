@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/mem"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 // wholePlane is one op's part of every slot, in float32.

@@ -2,7 +2,7 @@ package cpu
 
 import (
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 )
 
 // ring keeps a window's keys and values in the slot: for each head, leaves that the tiles take in turn.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/fmath"
+	"github.com/idem-llm/idem/internal/base/fmath"
 )
 
 // angleTable holds each row's cosines and then its sines, for all the ops that turn by the same angles.

@@ -4,8 +4,8 @@ import (
 	"unsafe"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel/layout"
-	"github.com/idem-llm/idem/internal/mem"
+	"github.com/idem-llm/idem/internal/backend/layout"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 // Sparse attention keeps each block in a leaf of its own, so that it fetches nothing but the chosen

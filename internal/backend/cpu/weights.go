@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/mem"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/base/mem"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // packedMatrix is a matrix in the layout that products read.

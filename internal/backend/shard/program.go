@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/disk"
-	"github.com/idem-llm/idem/internal/state"
+	"github.com/idem-llm/idem/internal/engine/disk"
+	"github.com/idem-llm/idem/internal/engine/state"
 )
 
 // Program is a rank's share of a plan. On rank 0 it is a backend.Program, whose every call returns once

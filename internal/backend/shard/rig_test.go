@@ -10,9 +10,9 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
-	"github.com/idem-llm/idem/internal/disk"
+	"github.com/idem-llm/idem/internal/engine/disk"
 	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 var limits = backend.Limits{Rows: 80, Logits: 16, Context: 192, Drafts: 4, Pages: 8, Slots: 4}

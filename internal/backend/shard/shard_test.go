@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/modeltest"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 func requireEqualBits(t *testing.T, plan *backend.Plan, limits backend.Limits, rankCounts ...int) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/idem-llm/idem/internal/disk"
+	"github.com/idem-llm/idem/internal/engine/disk"
 )
 
 // tier is a disk.Tier of which each rank keeps its own part, in its own folder. An entry counts only

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/quant"
+	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 func TestOnlyExpertsInUseCount(t *testing.T) {

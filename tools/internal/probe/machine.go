@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/idem-llm/idem/internal/kernel"
-	"github.com/idem-llm/idem/internal/mem"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 const (

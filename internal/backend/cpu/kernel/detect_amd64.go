@@ -1,0 +1,27 @@
+//go:build !purego
+
+package kernel
+
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/idem-llm/idem/internal/backend/layout"
+)
+
+func detect() (sets []*Set) {
+	x := &cpu.X86
+	if !x.HasAVX2 || !x.HasFMA { // every such CPU has F16C too
+		return nil
+	}
+	sets = append(sets, &Set{"avx2", avx2Routines()})
+	if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL && x.HasAVX512VNNI {
+		wide := avx512Routines()
+		for i := range layout.Quants {
+			if layout.Quants[i].NeedsVBMI() && !x.HasAVX512VBMI { // Cascade Lake and Cooper Lake
+				wide.mulQuant[i] = sets[0].simd.mulQuant[i]
+			}
+		}
+		sets = append(sets, &Set{"avx512", wide})
+	}
+	return sets
+}

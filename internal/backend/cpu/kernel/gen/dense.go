@@ -1,0 +1,155 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/idem-llm/idem/internal/backend/layout"
+)
+
+// element is a float format of the right-hand side of a dense product.
+type element struct {
+	name string
+	size int
+	load func(machine, vec, addr)
+}
+
+func denseKernels() []kernel {
+	var kernels []kernel
+	for _, e := range []element{{"F32", 4, machine.load}, {"F16", 2, machine.loadF16}, {"BF16", 2, machine.loadBF16}} {
+		kernels = append(kernels, productKernels(e.name, func(w writer, a arguments, rows int) { floatProduct(w, a, e, rows) })...)
+	}
+	return kernels
+}
+
+// productKernels returns a function for each number of rows, which adds x·panel to out.
+func productKernels(format string, body func(w writer, a arguments, rows int)) []kernel {
+	var kernels []kernel
+	for rows := 1; rows <= layout.DenseRows; rows++ {
+		kernels = append(kernels, kernel{
+			name: fmt.Sprintf("Mul%sx%d", format, rows), field: fmt.Sprintf("mulDense[dense%s][%d]", format, rows-1),
+			params: "out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int",
+			body:   func(w writer, a arguments) { body(w, a, rows) },
+		})
+	}
+	return kernels
+}
+
+func floatProduct(w writer, a arguments, e element, rows int) {
+	t, rowBytes := newDenseTile(w, a, rows, 0), layout.DensePanel*e.size
+	t.accumulate(rowBytes, func(k int) {
+		t.step(k, func(dst vec, column int) { e.load(w.machine, dst, t.panel.at(k*rowBytes+column*e.size)) })
+		for at := 0; at < rowBytes; at += cacheLine {
+			if first := t.column * e.size; at >= first && at < first+t.width()*e.size {
+				w.stream(t.ahead.at(k*rowBytes + at))
+				w.stream(t.panel.at(layout.NearAhead + k*rowBytes + at))
+			}
+		}
+	})
+}
+
+// denseTile is the registers of a product that takes as few sweeps over the panel as they allow.
+type denseTile struct {
+	w                 writer
+	a                 arguments
+	totals            [][]vec // by row and vector
+	held              []vec
+	passing           vec
+	out, panel, ahead reg
+	inputs            []reg
+	column            int // the first of the sweep that is being written
+}
+
+// newDenseTile leaves the caller some spare vectors.
+func newDenseTile(w writer, a arguments, rows, spare int) *denseTile {
+	vectors := layout.DensePanel / w.lanes()
+	for rows*vectors+min(rows, vectors)+1+spare > w.budget() {
+		vectors /= 2
+	}
+	t := &denseTile{
+		w: w, a: a, totals: w.grid(rows, vectors), held: w.vecs(min(rows, vectors)), passing: w.vec(),
+		out: a.reg["out"], panel: a.reg["panel"], ahead: a.reg["ahead"], inputs: []reg{a.reg["x"]},
+	}
+	for range rows - 1 {
+		t.inputs = append(t.inputs, w.reg())
+	}
+	return t
+}
+
+// width is the number of columns in a sweep.
+func (t *denseTile) width() int { return len(t.totals[0]) * t.w.lanes() }
+
+func (t *denseTile) eachSweep(body func()) {
+	for t.column = 0; t.column < layout.DensePanel; t.column += t.width() {
+		if t.column > 0 {
+			for _, name := range []string{"x", "panel", "ahead", "depth"} {
+				t.w.argument(t.a.reg[name], t.a.frame[name])
+			}
+		}
+		for row := 1; row < len(t.inputs); row++ {
+			t.w.copyReg(t.inputs[row], t.inputs[row-1])
+			t.w.advanceBy(t.inputs[row], t.a.reg["xStride"])
+		}
+		body()
+	}
+}
+
+// eachTotal gives each vector of sums its place in out and its column.
+func (t *denseTile) eachTotal(access func(v vec, at addr, column int)) {
+	t.w.argument(t.out, t.a.frame["out"])
+	for _, vs := range t.totals {
+		for i, v := range vs {
+			column := t.column + i*t.w.lanes()
+			access(v, t.out.at(4*column), column)
+		}
+		t.w.advanceBy(t.out, t.a.reg["outStride"])
+	}
+}
+
+// step adds the products of input k. It asks for the weights in the order of their columns.
+func (t *denseTile) step(k int, load func(dst vec, column int)) {
+	rows, vectors := len(t.totals), len(t.totals[0])
+	weight := func(dst vec, i int) { load(dst, t.column+i*t.w.lanes()) }
+	input := func(dst vec, row int) { t.w.broadcast(dst, t.inputs[row].at(4*k)) }
+	hold, pass := weight, input
+	if rows < vectors {
+		hold, pass = input, weight
+	}
+	for i, v := range t.held {
+		hold(v, i)
+	}
+	for j := range max(rows, vectors) {
+		pass(t.passing, j)
+		for i, v := range t.held {
+			if rows < vectors {
+				t.w.fma(t.totals[i][j], v, t.passing)
+			} else {
+				t.w.fma(t.totals[j][i], v, t.passing)
+			}
+		}
+	}
+}
+
+// loop takes the inputs that count holds, some at a time.
+func (t *denseTile) loop(count reg, unroll, rowBytes int, step func(k int)) {
+	t.w.loop(count, unroll, func() {
+		for k := range unroll {
+			step(k)
+		}
+		for _, r := range t.inputs {
+			t.w.advance(r, 4*unroll)
+		}
+		t.w.advance(t.panel, unroll*rowBytes)
+		t.w.advance(t.ahead, unroll*rowBytes)
+	})
+}
+
+// accumulate writes a product whose sums start from out and run through the whole panel.
+func (t *denseTile) accumulate(rowBytes int, step func(k int)) {
+	t.eachSweep(func() {
+		t.eachTotal(func(v vec, at addr, _ int) { t.w.load(v, at) })
+		for _, unroll := range []int{2, 1} {
+			t.loop(t.a.reg["depth"], unroll, rowBytes, step)
+		}
+		t.eachTotal(func(v vec, at addr, _ int) { t.w.store(at, v) })
+	})
+}

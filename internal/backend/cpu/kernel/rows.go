@@ -1,0 +1,221 @@
+package kernel
+
+import (
+	"math"
+
+	"github.com/idem-llm/idem/internal/backend/layout"
+	"github.com/idem-llm/idem/internal/base/quant"
+)
+
+// rowRoutines are the generated functions that work along a row.
+type rowRoutines struct {
+	add, gateSiLU, gateSigmoid  func(dst, a, b *float32, n int)
+	scale                       func(dst, x *float32, n int, factor float32)
+	scaleByGain                 func(dst, x, gain *float32, n int, factor float32)
+	blend                       func(dst, x *float32, n int, keep, take float32)
+	clamp                       func(dst, x *float32, n int, low, high float32)
+	rotate                      func(low, high, cos, sin *float32, n int)
+	convolve                    func(dst, x0, x1, x2, x3, taps *float32, n int)
+	dot                         func(x, y *float32, n int) float32
+	max                         func(x *float32, n int) float32
+	expSum                      func(x *float32, n int, shift float32) float32
+	toF16                       func(dst *uint16, x *float32, n int)
+	nearButterflies             func(x, signs *float32, n int)
+	farButterflies              func(x *float32, groups, halfBytes int)
+	mulNarrowOne, mulNarrowFour func(out *float32, outStride int, x *float32, xStride int, weights *float32, stride, depth int)
+}
+
+// Add writes a + b.
+func (s *Set) Add(dst, a, b []float32) {
+	a, b = a[:len(dst)], b[:len(dst)]
+	n := s.vectorPart(len(dst))
+	if n > 0 {
+		s.simd.add(&dst[0], &a[0], &b[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] + b[i]
+	}
+}
+
+// Scale writes x·factor.
+func (s *Set) Scale(dst, x []float32, factor float32) {
+	x = x[:len(dst)]
+	n := s.vectorPart(len(dst))
+	if n > 0 {
+		s.simd.scale(&dst[0], &x[0], n, factor)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = x[i] * factor
+	}
+}
+
+// Blend writes dst·keep + x·take.
+func (s *Set) Blend(dst, x []float32, keep, take float32) {
+	x = x[:len(dst)]
+	n := s.vectorPart(len(dst))
+	if n > 0 {
+		s.simd.blend(&dst[0], &x[0], n, keep, take)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = fma(x[i], take, float32(dst[i]*keep))
+	}
+}
+
+// Clamp writes x, cut to a range. NaN stays.
+func (s *Set) Clamp(dst, x []float32, low, high float32) {
+	x = x[:len(dst)]
+	n := s.vectorPart(len(dst))
+	if n > 0 {
+		s.simd.clamp(&dst[0], &x[0], n, low, high)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = greater(low, lesser(high, x[i]))
+	}
+}
+
+// GateSiLU writes silu(gate)·x.
+func (s *Set) GateSiLU(dst, gate, x []float32) {
+	gate, x = gate[:len(dst)], x[:len(dst)]
+	n := s.vectorPart(len(dst))
+	if n > 0 {
+		s.simd.gateSiLU(&dst[0], &gate[0], &x[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = silu(gate[i]) * x[i]
+	}
+}
+
+// GateSigmoid writes sigmoid(gate)·x.
+func (s *Set) GateSigmoid(dst, gate, x []float32) {
+	gate, x = gate[:len(dst)], x[:len(dst)]
+	n := s.vectorPart(len(dst))
+	if n > 0 {
+		s.simd.gateSigmoid(&dst[0], &gate[0], &x[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = Sigmoid(gate[i]) * x[i]
+	}
+}
+
+// Rotate turns each pair (x[i], x[i+len(cos)]) in place.
+func (s *Set) Rotate(x, cos, sin []float32) {
+	low, high, sin := x[:len(cos)], x[len(cos):2*len(cos)], sin[:len(cos)]
+	n := s.vectorPart(len(cos))
+	if n > 0 {
+		s.simd.rotate(&low[0], &high[0], &cos[0], &sin[0], n)
+	}
+	for i := n; i < len(cos); i++ {
+		a, b := low[i], high[i]
+		low[i] = float32(a*cos[i]) - float32(b*sin[i])
+		high[i] = float32(b*cos[i]) + float32(a*sin[i])
+	}
+}
+
+// ToF16 narrows x, clamped to the range of float16.
+func (s *Set) ToF16(dst []uint16, x []float32) {
+	dst = dst[:len(x)]
+	n := s.vectorPart(len(x))
+	if n > 0 {
+		s.simd.toF16(&dst[0], &x[0], n)
+	}
+	for i := n; i < len(x); i++ {
+		dst[i] = quant.Float32ToF16(greater(-layout.MaxF16, lesser(layout.MaxF16, x[i])))
+	}
+}
+
+// folds reports whether the assembly can take a whole sum of n values; a sum is never split.
+func (s *Set) folds(n int) bool { return n > 0 && s.vectorPart(n) == n }
+
+// Dot is the sum of x ⊙ y.
+func (s *Set) Dot(x, y []float32) float32 {
+	y = y[:len(x)]
+	if s.folds(len(x)) {
+		return s.simd.dot(&x[0], &y[0], len(x))
+	}
+	var sums lanes
+	for i, v := range x {
+		sums[i%len(sums)] = fma(v, y[i], sums[i%len(sums)])
+	}
+	return sums.fold(plus)
+}
+
+// InverseLength is 1/√(Σx² + eps).
+func (s *Set) InverseLength(x []float32, eps float32) float32 { return 1 / sqrt(s.Dot(x, x)+eps) }
+
+// Norm writes x/√(mean(x²) + eps)·gain.
+func (s *Set) Norm(dst, x, gain []float32, eps float32) {
+	x = x[:len(gain)]
+	s.ScaleByGain(dst, x, gain, 1/sqrt(s.Dot(x, x)/float32(len(x))+eps))
+}
+
+// ScaleByGain writes x·factor·gain.
+func (s *Set) ScaleByGain(dst, x, gain []float32, factor float32) {
+	dst, x = dst[:len(gain)], x[:len(gain)]
+	n := s.vectorPart(len(x))
+	if n > 0 {
+		s.simd.scaleByGain(&dst[0], &x[0], &gain[0], n, factor)
+	}
+	for i := n; i < len(x); i++ {
+		dst[i] = float32(x[i]*factor) * gain[i]
+	}
+}
+
+// Softmax replaces each x[i] by exp(x[i] - peak), where peak is the largest, and returns their sum.
+// It overwrites the capacity of x up to the next multiple of layout.Lanes.
+func (s *Set) Softmax(x []float32) (peak, sum float32) {
+	lowest := float32(math.Inf(-1))
+	for n := len(x); n%layout.Lanes != 0; n++ { // weighs +0, which changes no sum of weights
+		x = x[:n+1]
+		x[n] = lowest
+	}
+	if s.folds(len(x)) {
+		peak = s.simd.max(&x[0], len(x))
+		return peak, s.simd.expSum(&x[0], len(x), peak)
+	}
+	var peaks, sums lanes
+	for i := range peaks {
+		peaks[i] = lowest
+	}
+	for i, v := range x {
+		peaks[i%len(peaks)] = greater(v, peaks[i%len(peaks)])
+	}
+	peak = peaks.fold(greater)
+	for i := range x {
+		x[i] = Exp(x[i] - peak)
+		sums[i%len(sums)] += x[i]
+	}
+	return peak, sums.fold(plus)
+}
+
+// PackTaps rearranges a convolution's [channel][tap] weights for Convolve.
+func PackTaps(kernel []float32, taps int) []float32 {
+	channels := len(kernel) / taps
+	packed := make([]float32, (channels+layout.Lanes-1)/layout.Lanes*layout.Lanes*taps)
+	for i, w := range kernel {
+		packed[tapIndex(i/taps, i%taps, taps)] = w
+	}
+	return packed
+}
+
+func tapIndex(channel, tap, taps int) int {
+	return (channel/layout.Lanes*taps+tap)*layout.Lanes + channel%layout.Lanes
+}
+
+// Convolve writes the SiLU of the sum of inputs, oldest first, times their taps. To start at a later
+// channel, which must be a multiple of layout.Lanes, skip len(inputs) packed values for each.
+func (s *Set) Convolve(dst []float32, inputs [][]float32, packed []float32) {
+	n := 0
+	if len(inputs) == 4 {
+		n = s.vectorPart(len(dst))
+	}
+	if n > 0 {
+		s.simd.convolve(&dst[0], &inputs[0][:n][0], &inputs[1][:n][0], &inputs[2][:n][0], &inputs[3][:n][0], &packed[:4*n][0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		var sum float32
+		for tap, x := range inputs {
+			sum = fma(x[i], packed[tapIndex(i, tap, len(inputs))], sum)
+		}
+		dst[i] = silu(sum)
+	}
+}

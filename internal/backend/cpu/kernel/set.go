@@ -1,0 +1,79 @@
+// Package kernel is the arithmetic of a pass on the CPU.
+//
+// Every output value is one fixed sequence of IEEE operations, defined by the plain Go in this
+// package. The generated assembly spreads its lanes over different outputs and repeats that
+// sequence, so all instruction sets give the same bits and may even share a row between them.
+package kernel
+
+//go:generate go run ./gen
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/idem-llm/idem/internal/backend/layout"
+)
+
+// Set is the kernels of one instruction set.
+type Set struct {
+	name string
+	simd *routines // nil for plain Go
+}
+
+// routines are the generated functions. Their strides are in bytes.
+type routines struct {
+	rowRoutines
+	quantise            func(dst *byte, dstStride int, src *float32, blocks int)
+	delta               func(state, steps, v *float32, vStride int, out *float32, outStride, keyDim, tokens int)
+	addPositive         func(dst, x *float32, n int)
+	fetch               func(from *byte, n int)
+	peakInt8, peakFloat func(products int)
+
+	mulQuant [len(layout.Quants)]func(
+		out *float32, outStride int, x *byte, xStride int, weights *byte, groups, rows int, table *byte)
+	mulDense [denseFormats][layout.DenseRows]func(
+		out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+}
+
+// names lists every instruction set, slowest first.
+var names = []string{"purego", "neon", "avx2", "avx512"}
+
+// Available returns the sets that this CPU runs, slowest first, and the names of the others.
+func Available() (sets []*Set, missing []string) {
+	sets = append([]*Set{{name: "purego"}}, detect()...)
+	missing = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return slices.ContainsFunc(sets, func(s *Set) bool { return s.name == name })
+	})
+	return sets, missing
+}
+
+// Select returns the named set; "auto" and "" give the fastest.
+func Select(name string) (*Set, error) {
+	sets, missing := Available()
+	if name == "" || name == "auto" {
+		return sets[len(sets)-1], nil
+	}
+	choices := []string{"auto"}
+	for _, s := range sets {
+		if s.name == name {
+			return s, nil
+		}
+		choices = append(choices, s.name)
+	}
+	problem := "unknown instruction set %q: choose from %s"
+	if slices.Contains(missing, name) {
+		problem = "this CPU or build lacks the instruction set %q: choose from %s"
+	}
+	return nil, fmt.Errorf(problem, name, strings.Join(choices, ", "))
+}
+
+func (s *Set) String() string { return s.name }
+
+// vectorPart is how many of a row's n values the assembly takes; plain Go does the rest.
+func (s *Set) vectorPart(n int) int {
+	if s.simd == nil {
+		return 0
+	}
+	return n &^ (layout.Lanes - 1)
+}

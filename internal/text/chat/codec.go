@@ -1,0 +1,134 @@
+package chat
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/idem-llm/idem/internal/text/grammar"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
+)
+
+// Codec joins a model's template and tokenizer. It is safe for concurrent use.
+type Codec struct {
+	template   *Template
+	tokenizer  *tokenizer.Tokenizer
+	words      int                        // in a mask
+	vocabulary func() *grammar.Vocabulary // built at first use, since most replies need no grammar
+}
+
+// NewCodec returns the codec of a model that has rows logits, and whose replies end at any of the stop tokens.
+func NewCodec(template *Template, tok *tokenizer.Tokenizer, rows int, stops []int32) *Codec {
+	think := template.format.think
+	tokens := tagsAsText{tok, []string{callOpen, callClose, think.open, think.close}}
+	vocabulary := sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(tokens, rows, stops) })
+	return &Codec{template: template, tokenizer: tok, words: (rows + 63) / 64, vocabulary: vocabulary}
+}
+
+// Warm does now the work that would otherwise fall to the first constrained request.
+func (c *Codec) Warm() { c.vocabulary() }
+
+// tagsAsText lets a grammar read a format's tags in vocabularies that make them control tokens.
+type tagsAsText struct {
+	*tokenizer.Tokenizer
+	tags []string
+}
+
+func (t tagsAsText) IsControl(id int32) bool {
+	return t.Tokenizer.IsControl(id) && !slices.Contains(t.tags, string(t.Bytes(id)))
+}
+
+// Turn is a request made ready for the engine. It is safe for concurrent use, so the several replies to
+// one request can share it.
+type Turn struct {
+	*Prompt
+	Tokens []int32
+	Hints  []Hint // in order of position
+
+	reply      replyRules
+	start      constraint // before the first token
+	unthinking unthinking // likewise; it has no guard unless Prompt.shunThinking is set
+	unenforced unenforcedList
+}
+
+// replyRules is what both the parser and the constraint must know about a reply.
+type replyRules struct {
+	format   format
+	thinking thinkingState
+	tools    []offeredTool // those that may be called
+	// jsonAnswer is set when text must be JSON, in which a call's tag is only part of a string.
+	jsonAnswer bool
+}
+
+// Prepare renders and tokenises a request and checks that its constraints can be enforced. The tokens
+// depend on nothing but the request and, for templates that print it, the date. Its error is always
+// a *RequestError.
+func (c *Codec) Prepare(req *Request) (*Turn, error) {
+	prompt, err := c.template.Render(req)
+	if err != nil {
+		return nil, err
+	}
+	turn := &Turn{
+		Prompt: prompt,
+		Tokens: c.tokenizer.Encode(prompt.Text, tokenizer.Options{Special: true, Plain: prompt.Plain}),
+		reply: replyRules{
+			format:     c.template.format,
+			thinking:   prompt.thinking,
+			tools:      callable(prompt.tools, req.ToolChoice),
+			jsonAnswer: req.Response.Kind != ResponseText,
+		},
+	}
+	turn.Hints = c.hints(turn.Tokens, prompt.rewritable)
+	if err := c.constrain(turn, req); err != nil {
+		return nil, err
+	}
+	return turn, nil
+}
+
+// Hint marks a place where a later prompt may part from this one, and so a good place for a snapshot.
+type Hint struct {
+	Position int  // the number of tokens before the place
+	Strong   bool // it is likely to; otherwise this is only a boundary between messages
+}
+
+// hints finds the turns by the control tokens that open them, so it needs no further render.
+func (c *Codec) hints(tokens []int32, rewritable int) []Hint {
+	f := c.template.format
+	var hints []Hint
+	var replies []int // indices of hints
+	seenUser := false
+	for i, token := range tokens {
+		if !c.tokenizer.IsControl(token) {
+			continue
+		}
+		// The place is before a header's last token, which is white space that may merge with what follows.
+		if n := c.spells(tokens[i:], f.assistantHeader); n > 0 {
+			replies = append(replies, len(hints))
+			hints = append(hints, Hint{Position: i + n - 1})
+		} else if n := c.spells(tokens[i:], f.userHeader); n > 0 {
+			hints = append(hints, Hint{Position: i + n - 1, Strong: !seenUser})
+			seenUser = true
+		}
+	}
+	if last := len(replies) - 1; last >= 0 {
+		hints[replies[last]].Strong = true
+		if f.dropsReasoning {
+			hints[replies[max(last-rewritable, 0)]].Strong = true
+		}
+	}
+	return slices.DeleteFunc(hints, func(h Hint) bool { return h.Position == 0 })
+}
+
+// spells returns how many tokens it takes to cover header, or 0 if they start with something else.
+func (c *Codec) spells(tokens []int32, header string) int {
+	for i, token := range tokens {
+		piece := c.tokenizer.Bytes(token)
+		n := min(len(piece), len(header))
+		if header == "" || string(piece[:n]) != header[:n] {
+			break
+		}
+		if header = header[n:]; header == "" {
+			return i + 1
+		}
+	}
+	return 0
+}

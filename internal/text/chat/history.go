@@ -1,0 +1,223 @@
+package chat
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/idem-llm/idem/internal/base/jsonv"
+)
+
+// billingHeader starts a line that Claude Code changes on every request, which would void the cache.
+const billingHeader = "x-anthropic-billing-header:"
+
+// message is a Message as a template sees it.
+type message struct {
+	role      Role
+	text      string
+	name      string
+	reasoning string
+	calls     []ToolCall
+	callID    string
+}
+
+// normalise rewrites a history into one that templates accept and whose rendering stays the same as it grows.
+func (p *Prompt) normalise(history []Message, oneCallPerTurn bool) ([]message, error) {
+	newest := unansweredUser(history)
+	var joined joiner
+	for i, m := range history {
+		role, parts := m.Role, m.Content
+		switch role {
+		case System, Developer:
+			role, parts = System, dropBillingHeader(parts)
+			if len(parts) == 0 && len(m.Content) > 0 {
+				continue
+			}
+		case User, Assistant, ToolResult:
+		default:
+			return nil, refuse("messages", "message %d has the unknown role %q", i, m.Role)
+		}
+		text, err := p.flatten(parts, i == newest)
+		if err != nil {
+			return nil, err
+		}
+		joined.add(message{role, text, m.Name, m.Reasoning, m.ToolCalls, m.ToolCallID})
+	}
+	messages := joined.messages
+	if len(messages) == 0 {
+		return nil, refuse("messages", "the request has no messages")
+	}
+	if oneCallPerTurn {
+		return splitCalls(messages), nil
+	}
+	return messages, nil
+}
+
+// unansweredUser returns the index of the last user message if no later turn builds on it, or else -1.
+func unansweredUser(history []Message) int {
+	for i, m := range slices.Backward(history) {
+		switch {
+		case m.Role == User:
+			return i
+		case m.Role == Assistant && i < len(history)-1:
+			return -1
+		}
+	}
+	return -1
+}
+
+func dropBillingHeader(parts []Part) []Part {
+	kept := make([]Part, 0, len(parts))
+	for _, part := range parts {
+		if strings.HasPrefix(part.Text, billingHeader) {
+			_, rest, _ := strings.Cut(part.Text, "\n")
+			if part.Text = strings.TrimLeft(rest, "\n"); part.Text == "" {
+				continue
+			}
+		}
+		kept = append(kept, part)
+	}
+	return kept
+}
+
+// flatten joins content into text. Media is refused only where the user can still take it back: a refusal
+// in an older message would fail every later turn.
+func (p *Prompt) flatten(parts []Part, newest bool) (string, error) {
+	texts := make([]string, len(parts))
+	for i, part := range parts {
+		switch {
+		case part.Media == "":
+			texts[i] = part.Text
+		case newest:
+			return "", refuse("messages", "this model reads text only; remove the %s from the last user message", part.Media)
+		default:
+			texts[i] = "[" + part.Media + " left out: this model reads text only]"
+			p.notef("%s content in the history was left out: the model reads text only", part.Media)
+		}
+	}
+	return strings.Join(texts, "\n"), nil
+}
+
+// joiner collects messages, and joins the neighbours that make one turn.
+type joiner struct {
+	messages        []message
+	text, reasoning strings.Builder // of the last message, once another has joined it
+}
+
+func (j *joiner) add(m message) {
+	if len(j.messages) > 0 {
+		switch last := &j.messages[len(j.messages)-1]; {
+		case m.role == System && last.role == System:
+			last.text = joinParagraphs(&j.text, last.text, m.text)
+			return
+		case m.role == System:
+			// Many templates raise on it, and moving it to the front would void the cache.
+			m.role = User
+		case m.role == Assistant && last.role == Assistant && sameTurn(*last, m):
+			last.text = joinParagraphs(&j.text, last.text, m.text)
+			last.reasoning = joinParagraphs(&j.reasoning, last.reasoning, m.reasoning)
+			last.calls = append(last.calls, m.calls...)
+			return
+		}
+	}
+	m.calls = slices.Clip(m.calls) // they are the request's
+	*j = joiner{messages: append(j.messages, m)}
+}
+
+// sameTurn reports whether two adjacent assistant messages are pieces of one reply: they are, unless the
+// first is a finished answer and the second starts another.
+func sameTurn(first, second message) bool {
+	return first.text == "" || len(first.calls) > 0 || second.text == "" && second.reasoning == ""
+}
+
+// joinParagraphs takes a builder that holds a or nothing, so that a long run is not copied at each step.
+func joinParagraphs(joined *strings.Builder, a, b string) string {
+	if joined.Len() == 0 {
+		joined.WriteString(a)
+	}
+	if a != "" && b != "" {
+		joined.WriteString("\n\n")
+	}
+	joined.WriteString(b)
+	return joined.String()
+}
+
+// splitCalls turns parallel calls into a turn for each, followed by its result.
+func splitCalls(messages []message) []message {
+	var out []message
+	for len(messages) > 0 {
+		m := messages[0]
+		messages = messages[1:]
+		if len(m.calls) < 2 {
+			out = append(out, m)
+			continue
+		}
+		count, unused := 0, map[string][]int{}
+		for ; count < len(messages) && messages[count].role == ToolResult; count++ {
+			id := messages[count].callID
+			unused[id] = append(unused[id], count)
+		}
+		placed := make([]bool, count)
+		for _, call := range m.calls {
+			m.calls = []ToolCall{call}
+			out = append(out, m)
+			m.text, m.reasoning = "", ""
+			if results := unused[call.ID]; len(results) > 0 {
+				out, placed[results[0]], unused[call.ID] = append(out, messages[results[0]]), true, results[1:]
+			}
+		}
+		for i, result := range messages[:count] {
+			if !placed[i] {
+				out = append(out, result)
+			}
+		}
+		messages = messages[count:]
+	}
+	return out
+}
+
+func (m message) json() jsonv.Value {
+	members := []jsonv.Member{stringMember("role", string(m.role)), stringMember("content", m.text)}
+	optional := func(key, value string) {
+		if value != "" {
+			members = append(members, stringMember(key, value))
+		}
+	}
+	optional("reasoning_content", m.reasoning)
+	optional("thinking", m.reasoning) // transformers offers both names
+	optional("tool_call_id", m.callID)
+	optional("name", m.name)
+	if len(m.calls) > 0 {
+		members = append(members, jsonv.Member{Key: "tool_calls", Value: arrayOf(m.calls, callJSON)})
+	}
+	return jsonv.NewObject(members...)
+}
+
+func callJSON(call ToolCall) jsonv.Value {
+	function := jsonv.NewObject(
+		stringMember("name", offeredName(call.Namespace, call.Name)),
+		jsonv.Member{Key: "arguments", Value: argumentsJSON(call)},
+	)
+	return jsonv.NewObject(stringMember("id", call.ID), stringMember("type", "function"), jsonv.Member{Key: "function", Value: function})
+}
+
+// argumentsJSON always returns an object: one broken call in a history must not fail every later request.
+func argumentsJSON(call ToolCall) jsonv.Value {
+	if call.Custom {
+		return jsonv.NewObject(stringMember(customKey, call.Arguments))
+	}
+	v, err := jsonv.Parse(call.Arguments)
+	switch {
+	case err != nil: // most often cut by the output limit
+		var scan jsonScanner
+		v, _ = jsonv.Parse(call.Arguments[:scan.advance(call.Arguments)] + scan.closers())
+	case v.Kind() == jsonv.String: // encoded twice
+		v, _ = jsonv.Parse(v.Str())
+	}
+	switch {
+	case v.Kind() == jsonv.Object:
+		return v
+	case v.Kind() == jsonv.Null || strings.TrimSpace(call.Arguments) == "":
+		return jsonv.NewObject()
+	}
+	return jsonv.NewObject(stringMember("arguments", call.Arguments))
+}

@@ -1,0 +1,165 @@
+package chat
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/idem-llm/idem/internal/base/jsonv"
+)
+
+const publicTemplates = "../../../../shared/data/chat-templates"
+
+func readPublic(t testing.TB, path ...string) string {
+	t.Helper()
+	if _, err := os.Stat(publicTemplates); errors.Is(err, fs.ErrNotExist) {
+		t.Skipf("%s is absent", publicTemplates)
+	}
+	return string(must(os.ReadFile(filepath.Join(publicTemplates, filepath.Join(path...)))))
+}
+
+// requestOf reads a conversation of the public data.
+func requestOf(context jsonv.Value) *Request {
+	req := &Request{NoGenerationPrompt: !context.Get("add_generation_prompt").Bool()}
+	if v := context.Get("enable_thinking"); !v.IsZero() {
+		req.TemplateArgs = jsonv.NewObject(jsonv.Member{Key: "enable_thinking", Value: v})
+	}
+	for _, tool := range context.Get("tools").Items() {
+		f := tool.Get("function")
+		req.Tools = append(req.Tools, Tool{Name: f.Get("name").Str(), Description: f.Get("description").Str(), Parameters: f.Get("parameters")})
+	}
+	for _, m := range context.Get("messages").Items() {
+		message := say(Role(m.Get("role").Str()), m.Get("content").Str())
+		message.Name, message.ToolCallID, message.Reasoning = m.Get("name").Str(), m.Get("tool_call_id").Str(), m.Get("reasoning_content").Str()
+		for _, call := range m.Get("tool_calls").Items() {
+			f := call.Get("function")
+			message.ToolCalls = append(message.ToolCalls, ToolCall{ID: call.Get("id").Str(), Name: f.Get("name").Str(), Arguments: f.Get("arguments").String()})
+		}
+		req.Messages = append(req.Messages, message)
+	}
+	return req
+}
+
+func TestRequestsRenderAsInTransformers(t *testing.T) {
+	conversations, expected := parseJSON(readPublic(t, "conversations.json")), parseJSON(readPublic(t, "expected.json"))
+	now := must(time.Parse("2006-01-02T15:04:05", expected.Get("now").Str()))
+	count := 0
+	for _, entry := range expected.Get("templates").Items() {
+		file := entry.Get("file").Str()
+		template := must(NewTemplate(readPublic(t, "templates", file), Options{BOS: "<s>", EOS: "</s>", Now: func() time.Time { return now }}))
+		for _, want := range entry.Get("outputs").Members() {
+			count++
+			if got, err := template.Render(requestOf(conversations.Get(want.Key))); err != nil || got.Text != want.Value.Str() {
+				t.Errorf("%s, %s: %v\n got %+v\nwant %q", file, want.Key, err, got, want.Value.Str())
+			}
+		}
+	}
+	if count != 320 {
+		t.Errorf("compared %d renderings, want 320", count)
+	}
+}
+
+// TestRealFormats has each template spell a call, which the constraint must admit and the parser read back.
+func TestRealFormats(t *testing.T) {
+	for file, want := range map[string]callSyntax{
+		"Qwen-Qwen2.5-7B-Instruct": jsonInTags, "Qwen-Qwen3-0.6B": jsonInTags, "Qwen3-Instruct-2507": jsonInTags,
+		"Qwen-QwQ-32B": jsonInTags, "NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use": jsonInTags,
+		"Qwen3.5-4B": xmlParameters, "Qwen3.6": xmlParameters, "Qwen3.8": xmlParameters,
+		"NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": xmlParameters,
+		"meta-llama-Llama-3.1-8B-Instruct":    bareJSON, "meta-llama-Llama-3.2-3B-Instruct": bareJSON,
+	} {
+		t.Run(file, func(t *testing.T) {
+			codec := codecOf(readPublic(t, "templates", file+".jinja"), testTokenizer)
+			if f := codec.template.format; f.calls != want || f.toolNote != "" {
+				t.Fatalf("detected %+v", f)
+			}
+			tools := []Tool{{Name: "edit", Parameters: parseJSON(`{"type": "object", "properties": {
+				"text": {"type": "string"}, "line": {"type": "integer"}, "at": {"type": "array"}}}`)}}
+			calls := edits(`{"text": " 007\n", "line": 7, "at": [1.5, "é"]}`)
+			history := prepare(t, codec, Request{Tools: tools, Messages: []Message{say(User, "hi"), calling(calls...)}, NoGenerationPrompt: true})
+			spelled := history.Text[strings.LastIndex(history.Text, map[bool]string{true: nameKey, false: callOpen}[want == bareJSON]):]
+			spelled, _, _ = strings.Cut(spelled, "<|")
+
+			turn := prepare(t, codec, Request{Tools: tools, Thinking: Thinking{Mode: ThinkingOff}})
+			events, _ := parsePieces(turn, false, spelled)
+			if got := Fold(events); !reflect.DeepEqual(got, Reply{Calls: calls}) || !admits(turn, spelled) {
+				t.Errorf("%q gave %#v; admitted: %t", spelled, got, admits(turn, spelled))
+			}
+			if strings.HasPrefix(file, "Qwen3") || file == "Qwen-Qwen3-0.6B" {
+				checkHints(t, codec)
+			}
+		})
+	}
+}
+
+func TestTemplatesWithoutAKnownSyntaxSaySo(t *testing.T) {
+	for file, want := range map[string]string{"HuggingFaceTB-SmolLM2": "does not show tools", "Kimi-K2-Instruct": "not supported"} {
+		turn := prepare(t, codecOf(readPublic(t, "templates", file+".jinja"), testTokenizer), Request{Tools: testTools})
+		if !strings.Contains(strings.Join(turn.Notes, ""), want) {
+			t.Errorf("%s: notes %q", file, turn.Notes)
+		}
+	}
+}
+
+// agentRequest is a history of 100 messages and 30 tools, about 30,000 tokens in a real vocabulary.
+func agentRequest() *Request {
+	prose := func(bytes int) string { return strings.Repeat("the quick brown fox ", bytes/20) }
+	req := &Request{Messages: []Message{say(System, prose(10000)), say(User, prose(400))}}
+	for i := range 30 {
+		req.Tools = append(req.Tools, Tool{Name: fmt.Sprint("edit", i), Description: prose(600), Parameters: testTools[0].Parameters})
+	}
+	for range 49 {
+		step := Message{Role: Assistant, Reasoning: prose(300), ToolCalls: edits(`{"text": "` + prose(200) + `", "line": 3}`)}
+		req.Messages = append(req.Messages, step, say(ToolResult, prose(1100)))
+	}
+	return req
+}
+
+func BenchmarkRender(b *testing.B) {
+	for _, file := range []string{"Qwen3.8", "Qwen-Qwen3-0.6B", "meta-llama-Llama-3.2-3B-Instruct"} {
+		b.Run(file, func(b *testing.B) {
+			template, req := must(NewTemplate(readPublic(b, "templates", file+".jinja"), Options{})), agentRequest()
+			b.SetBytes(int64(len(must(template.Render(req)).Text)))
+			for b.Loop() {
+				must(template.Render(req))
+			}
+		})
+	}
+}
+
+// BenchmarkConstrainedReply is a whole request with nothing cached: 30 tools, 248,000 tokens, and a mask
+// for each token of a short reply with one call.
+func BenchmarkConstrainedReply(b *testing.B) {
+	const letters = `abcdefghijklmnopqrstuvwxyzabcdefghijklmnopqrstuvwxyzĠĠĠĠABCDEFGHIJKLMNOPQRSTUVWXYZ_.,:("`
+	alphabet, random := []rune(letters), rand.New(rand.NewPCG(1, 2))
+	seen := map[string]bool{}
+	var words []string
+	for len(words) < 248_000 {
+		word := make([]rune, 2+random.IntN(8))
+		for i := range word {
+			word[i] = alphabet[random.IntN(len(alphabet))]
+		}
+		if !seen[string(word)] {
+			seen[string(word)], words = true, append(words, string(word))
+		}
+	}
+	codec := codecOf(testTemplate("xml"), newTokenizer(words...))
+	reply := encode("I should edit.\n" + thought + xmlCall("edit7", "text", "func main() {\n\tprintln(\"hi\")\n}", "line", "12"))
+	req := Request{Tools: agentRequest().Tools}
+	for b.Loop() {
+		c := prepare(b, codec, req).NewConstraint()
+		for _, token := range reply {
+			if !allows(c, token) || c.Accept(token) != nil {
+				b.Fatalf("token %d is refused", token)
+			}
+		}
+	}
+	b.ReportMetric(float64(len(reply)), "tokens")
+}

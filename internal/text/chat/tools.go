@@ -1,0 +1,104 @@
+package chat
+
+import (
+	"slices"
+
+	"github.com/idem-llm/idem/internal/base/jsonv"
+)
+
+// customKey is the one parameter through which a custom tool's free text passes, since templates know
+// only functions.
+const customKey = "input"
+
+var (
+	noParameters     = objectSchema()
+	customParameters = objectSchema(jsonv.Member{Key: customKey, Value: jsonv.NewObject(stringMember("type", "string"))})
+)
+
+// objectSchema returns the schema of an object with exactly these properties.
+func objectSchema(properties ...jsonv.Member) jsonv.Value {
+	members := []jsonv.Member{stringMember("type", "object"), {Key: "properties", Value: jsonv.NewObject(properties...)}}
+	if len(properties) > 0 {
+		required := arrayOf(properties, func(m jsonv.Member) jsonv.Value { return jsonv.NewString(m.Key) })
+		members = append(members, jsonv.Member{Key: "required", Value: required})
+	}
+	return jsonv.NewObject(members...)
+}
+
+// offeredTool is a Tool as the model knows it.
+type offeredTool struct {
+	*Tool
+	name   string
+	schema jsonv.Value
+}
+
+func offeredName(namespace, name string) string {
+	if namespace == "" {
+		return name
+	}
+	return namespace + "__" + name
+}
+
+// offer checks the request's tools and its choice among them.
+func (p *Prompt) offer(req *Request, f format) error {
+	seen := make(map[string]bool, len(req.Tools))
+	for i := range req.Tools {
+		tool := &req.Tools[i]
+		offered := offeredTool{tool, offeredName(tool.Namespace, tool.Name), tool.Parameters}
+		switch kind := tool.Parameters.Kind(); {
+		case tool.Name == "" || !isSpellable(offered.name):
+			return refuse("tools", "tool %d has the name %q, which a call cannot spell", i, offered.name)
+		case seen[offered.name]:
+			p.notef("tool %q is defined twice; the first definition is used", offered.name)
+			continue
+		case tool.Custom:
+			offered.schema = customParameters
+		case kind == jsonv.Absent || kind == jsonv.Null:
+			offered.schema = noParameters
+		case kind != jsonv.Object:
+			return refuse("tools", "the parameters of tool %q must be a JSON Schema object, found %s", offered.name, kind)
+		}
+		seen[offered.name] = true
+		p.tools = append(p.tools, offered)
+	}
+	switch choice := req.ToolChoice; {
+	case choice.Mode == ChoiceRequired && len(p.tools) == 0:
+		return refuse("tool_choice", "tool_choice requires a call, but the request has no tools")
+	case choice.Mode == ChoiceNamed && len(callable(p.tools, choice)) == 0:
+		return refuse("tool_choice", "tool_choice names %q, which is not among the tools", offeredName(choice.Namespace, choice.Name))
+	case len(p.tools) > 0 && f.toolNote != "":
+		p.notef("%s", f.toolNote)
+	}
+	return nil
+}
+
+// isSpellable reports whether a name can stand unescaped in a JSON string and in a tag.
+func isSpellable(name string) bool {
+	return len(name) <= MaxName && !slices.ContainsFunc([]byte(name), func(c byte) bool {
+		return c < ' ' || c == '"' || c == '\\' || c == '<' || c == '>'
+	})
+}
+
+// callable returns the tools that the reply may call.
+func callable(tools []offeredTool, choice ToolChoice) []offeredTool {
+	switch choice.Mode {
+	case ChoiceNone:
+		return nil
+	case ChoiceNamed:
+		name := offeredName(choice.Namespace, choice.Name)
+		return slices.DeleteFunc(slices.Clone(tools), func(t offeredTool) bool { return t.name != name })
+	}
+	return tools
+}
+
+func (t offeredTool) json() jsonv.Value {
+	if !t.Definition.IsZero() {
+		return t.Definition
+	}
+	function := jsonv.NewObject(
+		stringMember("name", t.name),
+		stringMember("description", t.Description),
+		jsonv.Member{Key: "parameters", Value: t.schema},
+	)
+	return jsonv.NewObject(stringMember("type", "function"), jsonv.Member{Key: "function", Value: function})
+}
