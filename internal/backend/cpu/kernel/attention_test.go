@@ -45,7 +45,7 @@ func TestQ8ScalesAreClampedAndKeepNaN(t *testing.T) {
 			_, scale := records.Block(b)
 			scales[b] = quant.F16ToFloat32(scale)
 		}
-		equalBits(t, scales, []float32{layout.MaxF16, float32(math.NaN()), 0})
+		equalBitsOrNaN(t, scales, []float32{layout.MaxF16, float32(math.NaN()), 0})
 	}
 }
 

@@ -3,6 +3,7 @@ package kernel
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/idem-llm/idem/internal/base/quant"
@@ -13,24 +14,41 @@ var plain = &Set{name: "purego"}
 // sameOnEverySet runs compute, from the same seed, on each instruction set, and wants the twin's bits.
 func sameOnEverySet(t *testing.T, compute func(s *Set, r *rand.Rand) []float32) {
 	t.Helper()
+	onEverySet(t, equalBits, compute)
+}
+
+func onEverySet(t *testing.T, equal func(t *testing.T, got, want []float32), compute func(s *Set, r *rand.Rand) []float32) {
+	t.Helper()
 	sets, missing := Available()
 	want := compute(plain, rand.New(rand.NewPCG(1, 2)))
 	for _, s := range sets[1:] {
-		t.Run(s.name, func(t *testing.T) { equalBits(t, compute(s, rand.New(rand.NewPCG(1, 2))), want) })
+		t.Run(s.name, func(t *testing.T) { equal(t, compute(s, rand.New(rand.NewPCG(1, 2))), want) })
 	}
 	for _, name := range missing {
 		t.Run(name, func(t *testing.T) { t.Skip("this CPU lacks", name) })
 	}
 }
 
+// equalBits fails on NaN, or two broken kernels would agree.
 func equalBits(t *testing.T, got, want []float32) {
+	t.Helper()
+	if i := slices.IndexFunc(want, isNaN); i >= 0 {
+		t.Fatalf("value %d of %d is NaN", i, len(want))
+	}
+	equalBitsOrNaN(t, got, want)
+}
+
+func isNaN(x float32) bool { return math.IsNaN(float64(x)) }
+
+// equalBitsOrNaN is for inputs that are not finite. Machines differ in the payload of a NaN.
+func equalBitsOrNaN(t *testing.T, got, want []float32) {
 	t.Helper()
 	if len(got) != len(want) || len(got) == 0 {
 		t.Fatalf("%d values, want %d", len(got), len(want))
 	}
 	for i, w := range want {
 		g := got[i]
-		if math.Float32bits(g) != math.Float32bits(w) && !(math.IsNaN(float64(g)) && math.IsNaN(float64(w))) {
+		if math.Float32bits(g) != math.Float32bits(w) && (!isNaN(g) || !isNaN(w)) {
 			t.Fatalf("value %d of %d is %g, want %g", i, len(want), g, w)
 		}
 	}

@@ -55,7 +55,7 @@ func TestProductsAreCloseToFloat64(t *testing.T) {
 				want += float64(w) * float64(x[k])
 				size += math.Abs(float64(w) * float64(x[k]))
 			}
-			if math.Abs(float64(out.Data[i])-want) > 1e-6*size {
+			if !(math.Abs(float64(out.Data[i])-want) <= 1e-6*size) {
 				t.Fatalf("%s channel %d is %g, want %g", typ, i, out.Data[i], want)
 			}
 		}

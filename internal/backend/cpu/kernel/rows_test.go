@@ -43,17 +43,20 @@ func TestRowKernelsAgree(t *testing.T) {
 	}
 	for name, run := range kernels {
 		t.Run(name, func(t *testing.T) {
-			sameOnEverySet(t, func(s *Set, r *rand.Rand) (all []float32) {
-				for _, n := range []int{2, 16, 24, 32, 64, 100, 512} {
-					for _, special := range [][]float32{nil, edges[:len(edges)-3], edges} {
+			with := func(special []float32) func(*Set, *rand.Rand) []float32 {
+				return func(s *Set, r *rand.Rand) (all []float32) {
+					for _, n := range []int{2, 16, 24, 32, 64, 100, 512} {
 						dst, a, b := normal(r, n, 1), normal(r, n, 8), normal(r, n, 1)
 						copy(a, special)
 						run(s, dst, a, b)
 						all = append(all, dst...)
 					}
+					return all
 				}
-				return all
-			})
+			}
+			sameOnEverySet(t, with(nil))
+			sameOnEverySet(t, with(edges[:len(edges)-3]))
+			onEverySet(t, equalBitsOrNaN, with(edges))
 		})
 	}
 }
@@ -80,7 +83,7 @@ func TestDeltaAgreesWhereverItIsCut(t *testing.T) {
 
 func TestExpIsAccurate(t *testing.T) {
 	for x := float32(layout.ExpFloor); x < layout.ExpCeiling; x += 0.0137 {
-		if got, want := float64(Exp(x)), math.Exp(float64(x)); math.Abs(got/want-1) > 3e-7 {
+		if got, want := float64(Exp(x)), math.Exp(float64(x)); !(math.Abs(got/want-1) <= 3e-7) {
 			t.Fatalf("Exp(%g) = %g, want %g", x, got, want)
 		}
 	}
