@@ -16,8 +16,8 @@ func TestAcceptanceIsReported(t *testing.T) {
 	drafted, accepted := at(reply, "timings.draft_n"), at(reply, "timings.draft_n_accepted")
 	metrics := s.send("/metrics", "").body
 	if fmt.Sprint(accepted) == "0" || drafted == accepted ||
-		!strings.Contains(metrics, fmt.Sprintf("\nidem_draft_tokens_total %v\n", drafted)) ||
-		!strings.Contains(metrics, fmt.Sprintf("\nidem_draft_tokens_accepted_total %v\n", accepted)) {
+		!strings.Contains(metrics, fmt.Sprintf("\nidem_draft_tokens_total{model=\"qwen35\"} %v\n", drafted)) ||
+		!strings.Contains(metrics, fmt.Sprintf("\nidem_draft_tokens_accepted_total{model=\"qwen35\"} %v\n", accepted)) {
 		t.Errorf("%v of %v accepted, and the metrics are\n%s", accepted, drafted, metrics)
 	}
 	if log := s.awaitLog("drafted="); !strings.Contains(log, fmt.Sprintf("drafted=%v accepted=%v ", drafted, accepted)) {

@@ -136,7 +136,7 @@ func (c *call) relay(stream progress, encoder api.Encoder, out *api.EventWriter)
 // record adds a reply's costs to the metrics and to the request's log line.
 func (s *Server) record(c *call, reply *idem.Reply, seed int64) {
 	u := reply.Usage
-	s.metrics.observe(u)
+	s.metrics.observe(c.model, u)
 	c.logged = append(c.logged,
 		"prompt", u.PromptTokens, "cached", u.CachedTokens, "computed", u.ComputedTokens, "miss", u.CacheMiss,
 		"generated", u.GeneratedTokens, "drafted", u.DraftedTokens, "accepted", u.AcceptedTokens,

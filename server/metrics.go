@@ -3,6 +3,7 @@ package server
 import (
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -12,34 +13,37 @@ import (
 )
 
 type metrics struct {
-	registry              *prometheus.Registry
 	handler               http.Handler
 	requests              *prometheus.CounterVec
-	firstToken, nextToken prometheus.Histogram
+	firstToken, nextToken *prometheus.HistogramVec
 }
 
-func newMetrics() *metrics {
+var byModel = []string{"model"}
+
+// label names a model in the metrics, which take only UTF-8, though a file's name may be any bytes.
+func label(model *loadedModel) string { return strings.ToValidUTF8(model.Info().Name, "\uFFFD") }
+
+// newMetrics reports on the model that loaded returns at each scrape, if there is one.
+func newMetrics(loaded func() *loadedModel) *metrics {
 	m := &metrics{
-		registry: prometheus.NewRegistry(),
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "idem_http_requests_total", Help: "Requests that have ended.",
 		}, []string{"route", "status"}),
-		firstToken: prometheus.NewHistogram(prometheus.HistogramOpts{
+		firstToken: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "idem_first_token_seconds", Help: "Time from a request's submission to its first token.",
 			Buckets: prometheus.ExponentialBuckets(0.01, 2, 17),
-		}),
-		nextToken: prometheus.NewHistogram(prometheus.HistogramOpts{
+		}, byModel),
+		nextToken: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "idem_next_token_seconds", Help: "Mean time between the tokens of a request.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 12),
-		}),
+		}, byModel),
 	}
-	m.registry.MustRegister(m.requests, m.firstToken, m.nextToken,
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m.requests, m.firstToken, m.nextToken, engineCollector(loaded),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m.handler = promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{DisableCompression: true})
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true})
 	return m
 }
-
-func (m *metrics) watch(model *idem.Model) { m.registry.MustRegister(engineCollector{model}) }
 
 func (m *metrics) serve(c *call) error {
 	c.limitWrite()
@@ -51,30 +55,35 @@ func (m *metrics) countRequest(path string, status int) {
 	m.requests.WithLabelValues(path, strconv.Itoa(status)).Inc()
 }
 
-func (m *metrics) observe(u idem.Usage) {
+func (m *metrics) observe(model *loadedModel, u idem.Usage) {
 	if u.GeneratedTokens > 0 {
-		m.firstToken.Observe((u.QueueTime + u.PromptTime).Seconds())
+		m.firstToken.WithLabelValues(label(model)).Observe((u.QueueTime + u.PromptTime).Seconds())
 	}
 	if u.GeneratedTokens > 1 {
-		m.nextToken.Observe(u.GenerateTime.Seconds() / float64(u.GeneratedTokens-1))
+		m.nextToken.WithLabelValues(label(model)).Observe(u.GenerateTime.Seconds() / float64(u.GeneratedTokens-1))
 	}
 }
 
 // engineCollector reads the engine's figures once for each scrape.
-type engineCollector struct{ model *idem.Model }
+type engineCollector func() *loadedModel
 
-func (e engineCollector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(e, out) }
+// Describe names nothing, since there may be no model yet.
+func (engineCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (e engineCollector) Collect(out chan<- prometheus.Metric) {
+func (loaded engineCollector) Collect(out chan<- prometheus.Metric) {
+	model := loaded()
+	if model == nil {
+		return
+	}
 	add := func(kind prometheus.ValueType, name, help string, value float64) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("idem_"+name, help, nil, nil), kind, value)
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("idem_"+name, help, byModel, nil), kind, value, label(model))
 	}
 	gauge := func(name, help string, value int64) { add(prometheus.GaugeValue, name, help, float64(value)) }
 	counter := func(name, help string, value int64) {
 		add(prometheus.CounterValue, name+"_total", help, float64(value))
 	}
 
-	s := e.model.Stats()
+	s := model.Stats()
 	gauge("sequences_running", "Sequences being computed.", int64(s.Running))
 	gauge("sequences_waiting", "Sequences in the queue.", int64(s.Waiting))
 	counter("sequences", "Sequences that have ended.", s.Requests)
@@ -97,7 +106,7 @@ func (e engineCollector) Collect(out chan<- prometheus.Metric) {
 	counter("pass_rows", "Rows in all passes.", s.Rows)
 	add(prometheus.CounterValue, "pass_seconds_total", "Time spent in passes.", s.PassTime.Seconds())
 
-	gauge("memory_budget_bytes", "The memory plan's total.", e.model.Info().Memory.Budget)
+	gauge("memory_budget_bytes", "The memory plan's total.", model.Info().Memory.Budget)
 	gauge("state_bytes", "State in use, running or cached.", s.StateBytes)
 	gauge("state_budget_bytes", "State allowed now.", s.StateBudget)
 	counter("snapshots", "Snapshots taken.", s.Snapshots)

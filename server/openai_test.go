@@ -205,7 +205,7 @@ func TestCacheFieldsAndLog(t *testing.T) {
 		t.Errorf("the log is\n%s", log)
 	}
 	metrics := s.send("/metrics", "").body
-	for _, line := range []string{"idem_sequences_total 7", `idem_http_requests_total{route="/v1/chat/completions",status="400"} 1`} {
+	for _, line := range []string{`idem_sequences_total{model="qwen35"} 7`, `idem_http_requests_total{route="/v1/chat/completions",status="400"} 1`} {
 		if !strings.Contains(metrics, line+"\n") {
 			t.Errorf("/metrics lacks %s", line)
 		}

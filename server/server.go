@@ -70,7 +70,8 @@ func newServer(opts Options, limits timeouts) *Server {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
-	s := &Server{opts: opts, mux: http.NewServeMux(), metrics: newMetrics(), timeouts: limits}
+	s := &Server{opts: opts, mux: http.NewServeMux(), timeouts: limits}
+	s.metrics = newMetrics(s.loaded.Load)
 	s.http = &http.Server{
 		Handler: s, ReadHeaderTimeout: s.timeouts.header, IdleTimeout: s.timeouts.idle, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
@@ -106,9 +107,9 @@ func (s *Server) routes() []route {
 	}
 }
 
-// SetModel makes the server ready. Call it once. The model stays the caller's to close.
+// SetModel makes the server ready. A later call sends new requests to another model, while those in progress
+// end on theirs. Each model stays the caller's to close.
 func (s *Server) SetModel(model *idem.Model) {
-	s.metrics.watch(model)
 	s.loaded.Store(&loadedModel{model, time.Now()})
 	go model.WarmGrammars()
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 func TestUnavailableWhileLoading(t *testing.T) {
@@ -23,6 +24,20 @@ func TestUnavailableWhileLoading(t *testing.T) {
 	}
 	s.SetModel(s.model)
 	expect(t, s.ask("/health", ""), map[string]any{"status": "ok"})
+}
+
+func TestASecondModelTakesOverAndHasItsOwnMetrics(t *testing.T) {
+	s := newSite(t, Options{}, idem.Options{})
+	s.ask(completionPath, short)
+	second, err := idem.Load(t.Context(), modeltest.Llama.GGUF(), idem.Options{Threads: 1, CacheDisk: -1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer second.Close()
+	s.SetModel(second)
+	expect(t, s.ask(completionPath, short), fields{"model": "llama", "system_fingerprint": second.Info().Fingerprint})
+	expectText(t, s.send("/metrics", "").body, `idem_sequences_total{model="llama"} 1`,
+		`idem_first_token_seconds_count{model="llama"} 1`, `idem_first_token_seconds_count{model="qwen35"} 1`)
 }
 
 func TestAPIKey(t *testing.T) {

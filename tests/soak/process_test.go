@@ -185,6 +185,7 @@ func (p *process) metrics() map[string]float64 {
 	values := map[string]float64{}
 	for line := range strings.Lines(string(p.get("/metrics"))) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		name, _, _ = strings.Cut(name, `{model=`)
 		values[name], _ = strconv.ParseFloat(value, 64) // comments give 0
 	}
 	return values
