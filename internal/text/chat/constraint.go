@@ -30,11 +30,15 @@ func (t *Turn) NewConstraint() Constraint {
 	return result
 }
 
+// GrammarBytes is the memory that the turn's constraints may come to hold, for all its replies together.
+func (t *Turn) GrammarBytes() int64 { return t.start.bytes }
+
 // constraint is a grammar, and a thinking budget, which counts tokens where a grammar sees only bytes.
 type constraint struct {
 	matcher   *grammar.Matcher
 	tokenizer *tokenizer.Tokenizer
-	words     int // in a mask
+	words     int   // in a mask
+	bytes     int64 // of the grammars
 
 	format   format
 	thinking thinkingState // thinkingOver from the start if there is no budget
@@ -66,7 +70,7 @@ func (c *Codec) constrain(turn *Turn, req *Request) error {
 	if err != nil {
 		return refuse("response_format", "%v", err)
 	}
-	turn.start = constraint{matcher: g.Matcher(), tokenizer: c.tokenizer, words: c.words, format: turn.reply.format}
+	turn.start = constraint{matcher: g.Matcher(), tokenizer: c.tokenizer, words: c.words, bytes: g.Bytes(), format: turn.reply.format}
 	if budgeted {
 		turn.start.thinking, turn.start.budget = turn.thinking, req.Thinking.Budget
 		closing := "\n" + turn.reply.format.think.close

@@ -98,23 +98,6 @@ type Thinking struct {
 	Budget int    // most reasoning tokens; 0 is no limit
 }
 
-// ResponseKind is the shape that an answer must have.
-type ResponseKind uint8
-
-// The kinds of ResponseFormat.
-const (
-	ResponseText ResponseKind = iota
-	ResponseJSONObject
-	ResponseJSONSchema
-)
-
-// ResponseFormat constrains the answer, but not the reasoning before it.
-type ResponseFormat struct {
-	Kind   ResponseKind
-	Schema jsonv.Value // for ResponseJSONSchema
-	Strict bool        // refuse a schema that cannot be enforced in full
-}
-
 // Request is a conversation and the rules for its next turn. Its zero values are the defaults.
 type Request struct {
 	Messages   []Message

@@ -74,24 +74,6 @@ func (t *Turn) answerRule(req *Request) (answer grammar.Rule, free bool, err err
 	return grammar.Sequence(grammar.Repeat(textThenCall, 0, most), grammar.TextWithout(opening)), true, nil
 }
 
-func (t *Turn) responseRule(format ResponseFormat) (grammar.Rule, error) {
-	rule := grammar.Object()
-	if format.Kind == ResponseJSONSchema {
-		var warnings []string
-		var err error
-		if rule, warnings, err = grammar.Schema(format.Schema, grammar.Options{Strict: format.Strict}); err != nil {
-			return nil, refuse("response_format", "the strict response format is refused: %v", err)
-		}
-		for _, warning := range warnings {
-			t.notef("response format: %s", warning)
-		}
-	}
-	if t.prefix != "" {
-		rule = grammar.Sequence(grammar.Space(), rule)
-	}
-	return rule, nil
-}
-
 // callBody returns the grammar of a call to any callable tool, from after the text that opens it.
 func (t *Turn) callBody() (grammar.Rule, error) {
 	lit, space := grammar.Literal, grammar.Space()

@@ -78,7 +78,7 @@ func newFormat(pattern string, maxLength int32) format {
 // builtinPattern compiles one of this package's own patterns on first use.
 func builtinPattern(pattern string) func() *dfa {
 	return sync.OnceValue(func() *dfa {
-		return must(compileRegular(&budget{maxWork}, `^(`+pattern+`)$`))
+		return must(compileRegular(&budget{maxWork}, pattern, true))
 	})
 }
 

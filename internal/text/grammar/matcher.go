@@ -30,6 +30,9 @@ func New(rule Rule, vocab *Vocabulary) (*Grammar, error) {
 	return &Grammar{vocab: vocab, start: a.states[start], limit: cacheBytes, cache: a}, nil
 }
 
+// Bytes is the memory that the grammar may come to hold, however many matchers it has.
+func (g *Grammar) Bytes() int64 { return int64(g.limit) }
+
 // Matcher follows one output through a grammar.
 type Matcher struct {
 	grammar *Grammar

@@ -3,6 +3,7 @@ package grammar
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"regexp/syntax"
 	"slices"
 	"strings"
@@ -14,24 +15,45 @@ const (
 	maxPatternInstructions = 1 << 14
 )
 
-// compilePattern returns the texts in which an ECMAScript pattern finds a match.
-// Lookaheads are supported straight after a leading ^, where they are
-// conditions on the whole text.
-func compilePattern(work *budget, pattern string) (*dfa, error) {
-	if strings.HasPrefix(pattern, "^(?=") || strings.HasPrefix(pattern, "^(?!") {
-		if end, alternation := scanGroups(pattern); end > 0 && !alternation {
-			condition, err := compileRegular(work, "^(?:"+pattern[4:end]+")")
-			if err != nil {
-				return nil, err
-			}
-			rest, err := compilePattern(work, "^"+pattern[end+1:])
-			if err != nil {
-				return nil, err
-			}
-			return rest.restrict(work, condition, pattern[3] == '=')
-		}
+// Regex matches the texts that an ECMAScript pattern matches from start to end. Nothing may follow it.
+func Regex(pattern string) (Rule, error) {
+	work := &budget{maxWork}
+	d, err := compileMatching(work, pattern, true)
+	if err != nil {
+		return nil, err
 	}
-	return compileRegular(work, pattern)
+	if d.isEmpty() {
+		return nil, errors.New("it matches no text")
+	}
+	return newCharacters(work, d, anyCount, false, true)
+}
+
+// compilePattern returns the texts in which an ECMAScript pattern finds a match.
+func compilePattern(work *budget, pattern string) (*dfa, error) {
+	return compileMatching(work, pattern, false)
+}
+
+// compileMatching is compilePattern, where the match may have to be the whole text. Lookaheads are
+// supported at the start of an anchored pattern, where they are conditions on the whole text.
+func compileMatching(work *budget, pattern string, whole bool) (*dfa, error) {
+	if len(pattern) > maxPatternLength {
+		return nil, fmt.Errorf("it is longer than %d bytes", maxPatternLength)
+	}
+	body, anchored := strings.CutPrefix(pattern, "^")
+	end, alternation := scanGroups(body)
+	looksAhead := strings.HasPrefix(body, "(?=") || strings.HasPrefix(body, "(?!")
+	if !looksAhead || !anchored && !whole || end == 0 || alternation {
+		return compileRegular(work, pattern, whole)
+	}
+	condition, err := compileRegular(work, "^(?:"+body[3:end]+")", false)
+	if err != nil {
+		return nil, err
+	}
+	rest, err := compileMatching(work, "^"+body[end+1:], whole)
+	if err != nil {
+		return nil, err
+	}
+	return rest.restrict(work, condition, body[2] == '=')
 }
 
 // scanGroups returns where the first group closes, and whether a | stands outside all groups.
@@ -103,10 +125,13 @@ func toGoSyntax(pattern string) string {
 	return out.String()
 }
 
-func compileRegular(work *budget, pattern string) (*dfa, error) {
+func compileRegular(work *budget, pattern string, whole bool) (*dfa, error) {
 	parsed, err := syntax.Parse(toGoSyntax(pattern), syntax.Perl)
 	if err != nil {
 		return nil, errors.New("it is malformed, or uses a back reference, a lookaround or a count above 1000")
+	}
+	if whole {
+		parsed = &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{{Op: syntax.OpBeginText}, parsed, {Op: syntax.OpEndText}}}
 	}
 	prog, err := syntax.Compile(parsed.Simplify())
 	if err != nil || !work.spend(len(prog.Inst)) || len(prog.Inst) > maxPatternInstructions {
