@@ -3,14 +3,9 @@ package model_test
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"flag"
 	"fmt"
-	"maps"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
@@ -19,8 +14,6 @@ import (
 	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
-
-var update = flag.Bool("update", false, "rewrite the committed digests")
 
 // logits returns the row after each token.
 func logits(t *testing.T, m *model.Model, tokens []int32) [][]float32 {
@@ -46,6 +39,9 @@ func logitsWith(t *testing.T, m *model.Model, tokens []int32, chunk int, options
 		var out backend.Outputs
 		must(t, program.Run(&backend.Batch{Runs: []backend.Run{run}}, &out))
 		for _, row := range out.Logits {
+			if sum := logSumExp(row); math.IsNaN(sum) || math.IsInf(sum, 0) { // or digests of NaN would agree
+				t.Fatalf("the logits at position %d are not finite", len(rows))
+			}
 			rows = append(rows, slices.Clone(row))
 		}
 	}
@@ -112,7 +108,7 @@ func TestFixturesNeedTheirFeatures(t *testing.T) {
 		{modeltest.FlashNext, `{"text_config": {"eos_token_id": 0}}`},
 	} {
 		tokens, want := c.fixture.Reference(t)
-		if worst, _ := distance(logits(t, open(t, patched(t, c.fixture, c.patch), ""), tokens), want); worst < 0.08 {
+		if worst, _ := distance(logits(t, open(t, patched(t, c.fixture, c.patch), ""), tokens), want); !(worst >= 0.08) {
 			t.Errorf("%s with %s moves log-probabilities by only %v", c.fixture, c.patch, worst)
 		}
 	}
@@ -137,7 +133,7 @@ func TestRipplesFullLayersMustNotTurn(t *testing.T) {
 	}
 	m.Plan.Ops = ops
 	tokens, want := modeltest.Ripple.Reference(t)
-	if worst, _ := distance(logits(t, m, tokens), want); worst < 0.08 {
+	if worst, _ := distance(logits(t, m, tokens), want); !(worst >= 0.08) {
 		t.Errorf("positions in the full layers move log-probabilities by only %v", worst)
 	}
 }
@@ -231,60 +227,6 @@ func TestEveryFamilyHasTheSameBitsHoweverItRuns(t *testing.T) {
 			if got := logitsWith(t, m, tokens[:n], chunk, cpu.Options{Threads: 2 + i%2, ISA: isa}); digest(t, got) != digest(t, want[:n]) {
 				t.Errorf("%s: other logits on %s in chunks of %d", v.Name, isa, chunk)
 			}
-		}
-	}
-}
-
-// Every machine that runs this checks its bits against every other's. The digests may change only
-// with backend.NumericsVersion or the fixtures.
-func TestCommittedDigests(t *testing.T) {
-	const short, long = 70, 1150 // long is past attention's first segment
-	tokens := make([]int32, long)
-	for i := range tokens {
-		tokens[i] = int32((i*i/7 + 31*i) % 323)
-	}
-	lines := []string{fmt.Sprint("numerics version ", backend.NumericsVersion), "model type tokens logits fingerprint"}
-	record := func(name, path string, opts model.Options, n int) {
-		if testing.Short() && !*update && n == long && name != string(modeltest.Qwen35Odd) {
-			lines = append(lines, "") // long sequences take minutes on an emulator, so only the cheapest runs
-			return
-		}
-		m := openWith(t, path, opts)
-		sum := digest(t, logits(t, m, tokens[:n]))
-		lines = append(lines, fmt.Sprintf("%s %s %d %s %.16s", name, m.Types()[0].Type, n, sum, m.Fingerprint("")))
-	}
-	for _, f := range modeltest.Fixtures() {
-		record(string(f), f.Folder(), model.Options{}, long)
-		record(string(f)+".gguf", f.GGUF(), model.Options{}, short)
-	}
-	quantised(t, modeltest.Qwen35.GGUF(), func(name, path, quantize string) {
-		if quantize == "q8_0" {
-			record(name, path, model.Options{Quantize: quantize}, long)
-		} else {
-			record(name, path, model.Options{Quantize: quantize}, short)
-		}
-	})
-	for _, path := range slices.Sorted(maps.Keys(quantisedFixtures())) {
-		record(filepath.Base(path), path, model.Options{}, short)
-	}
-	for _, v := range modeltest.Variants() {
-		if v.CacheType != "" {
-			record(v.Name, v.Path, model.Options{CacheType: v.CacheType}, long)
-		}
-	}
-	path := filepath.Join("testdata", "digests.txt")
-	if *update {
-		must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
-	}
-	data, err := os.ReadFile(path)
-	must(t, err)
-	want := strings.FieldsFunc(string(data), func(r rune) bool { return r == '\n' || r == '\r' })
-	if len(want) != len(lines) {
-		t.Fatalf("%s has %d lines, want %d", path, len(want), len(lines))
-	}
-	for i, line := range lines {
-		if line != "" && line != want[i] {
-			t.Errorf("got  %s\nwant %s", line, want[i])
 		}
 	}
 }

@@ -51,7 +51,7 @@ func TestBonsaiNeedsEachRotation(t *testing.T) {
 		"the signs":     {keys + "sign_mode": "identity"},
 		"the grouping":  {keys + "gdn_v_grouped": nil},
 	} {
-		if worst, _ := distance(logits(t, dequantize(open(t, editedGGUF(t, modeltest.Bonsai, e), "")), tokens), want); worst < 0.7 {
+		if worst, _ := distance(logits(t, dequantize(open(t, editedGGUF(t, modeltest.Bonsai, e), "")), tokens), want); !(worst >= 0.7) {
 			t.Errorf("skipping %s moves log-probabilities by only %v", fault, worst)
 		}
 	}
