@@ -29,6 +29,7 @@ type config struct {
 	mlp       nn.MLP
 	// Only some families have the rest.
 	mixture nn.Mixture
+	streams *nn.Streams
 	delta   nn.GatedDelta
 	full    []bool    // whether each layer has full attention, and neither a window nor the delta rule
 	clamps  []float32 // of each layer's MLP

@@ -61,7 +61,8 @@ const (
 )
 
 func readFolderFlashNext(c *config, f fields) {
-	c.decoder.Streams = &nn.Streams{Count: f.or(4).whole("hc_count", 2, maxStreams), Rank: f.or(320).count("hc_lowrank", maxWidth)}
+	c.streams = &nn.Streams{Count: f.or(4).whole("hc_count", 2, maxStreams), Rank: f.or(320).count("hc_lowrank", maxWidth)}
+	c.decoder.Residual = c.streams
 	f.or(1).count("indexer_kv_heads", 1)
 	c.readIndex(f, "indexer_n_heads", "indexer_head_dim", "indexer_budget", f.whole("indexer_compress_ratio", 2, backend.PageTokens))
 	g := c.readNGramLayer(f, "ple_layer_ids", 1)
@@ -138,7 +139,8 @@ func checkHashes(g *nn.NGrams) error {
 func readGGUFFlashNext(c *config, f fields, _ []string) {
 	const ratios = "attention.compress_ratios"
 	c.delta.Gate = backend.Sigmoid
-	c.decoder.Streams = &nn.Streams{Count: f.whole("hyper_connection.count", 2, maxStreams), Rank: f.count("hyper_connection.low_rank", maxWidth)}
+	c.streams = &nn.Streams{Count: f.whole("hyper_connection.count", 2, maxStreams), Rank: f.count("hyper_connection.low_rank", maxWidth)}
+	c.decoder.Residual = c.streams
 	block := 0
 	for i, entry := range f.eachLayer(ratios, f.count("block_count", maxLayers))[:c.decoder.Layers] {
 		if c.full[i] && block == 0 {
@@ -180,16 +182,16 @@ func (c *config) readNGramLayer(f fields, key string, first int) *nn.NGrams {
 		f.fail(key, "lists %d layers, but only one n-gram table is supported", len(layers))
 	}
 	if len(layers) > 0 {
-		c.decoder.Streams.NGrams = &nn.NGrams{Layer: layers[0].whole(key, first, first+c.decoder.Layers-1) - first}
+		c.streams.NGrams = &nn.NGrams{Layer: layers[0].whole(key, first, first+c.decoder.Layers-1) - first}
 	}
-	return c.decoder.Streams.NGrams
+	return c.streams.NGrams
 }
 
 func writeFlashNext(c *config, w keyWriter, blocks int) error {
 	if c.delta.Gate != backend.Sigmoid {
 		return errors.New("a GGUF of a flash-next model cannot hold an output_gate_type other than sigmoid")
 	}
-	s, index := c.decoder.Streams, c.attention.Index
+	s, index := c.streams, c.attention.Index
 	w.set("hyper_connection.count", s.Count)
 	w.set("hyper_connection.low_rank", s.Rank)
 	w.set("attention.indexer.head_count", index.Heads)

@@ -75,7 +75,7 @@ func newFolderFormat(c *config, file *safetensors.File, t tile) (f folderFormat,
 	if slices.ContainsFunc(file.Names(), func(name string) bool { return strings.HasPrefix(name, multimodal) }) {
 		f.prefix = multimodal
 	}
-	if s := c.decoder.Streams; s != nil && s.NGrams != nil {
+	if s := c.streams; s != nil && s.NGrams != nil {
 		err = f.readHashes(s.NGrams)
 	}
 	return f, cmp.Or(err, f.checkTiedHead())
@@ -103,7 +103,7 @@ func (f folderFormat) storedName(name string) string {
 		return folderHead
 	}
 	layer, rest, inLayer := cutLayer(name)
-	if rest == mtpProjection && f.config.decoder.Streams != nil {
+	if rest == mtpProjection && f.config.streams != nil {
 		return mtpHiddenHalf
 	}
 	if stored, ok := folderMTP[rest]; ok {
@@ -115,7 +115,7 @@ func (f folderFormat) storedName(name string) string {
 		stored = cmp.Or(own[module], folderModules[module], module) + rest[len(module):]
 	}
 	if module == ngramTable {
-		layer, inLayer = f.config.decoder.Streams.NGrams.Layer, true
+		layer, inLayer = f.config.streams.NGrams.Layer, true
 	}
 	if inLayer && layer == f.config.decoder.Layers {
 		return "mtp.layers.0." + stored

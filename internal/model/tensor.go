@@ -38,7 +38,7 @@ func (c *config) joined(module string) (whole string, before, after int) {
 		{"attn_qkv_gate", "attn_qkv", "attn_gate", 2*d.KeyHeads*d.KeyDim + values, values},
 		{"ssm_beta_alpha", "ssm_beta", "ssm_alpha", d.ValueHeads, d.ValueHeads},
 	}
-	if s, i := c.decoder.Streams, c.attention.Index; s != nil {
+	if s, i := c.streams, c.attention.Index; s != nil {
 		pairs = append(pairs,
 			pair{"hc_attn_down_inject", "hc_attn_down", "hc_attn_inject", s.Rank, s.Count},
 			pair{"hc_ffn_down_inject", "hc_ffn_down", "hc_ffn_inject", s.Rank, s.Count},

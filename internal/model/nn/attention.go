@@ -43,44 +43,44 @@ func (a Attention) Apply(b Builder, x backend.Value) backend.Value {
 		blend = b.blendWithOrigin(x)
 	}
 	if a.Gate == GateInQueries {
-		queriesAndGates = b.matrix("attn_q", 2*width, b.width(x))
-		op.Q = b.multiply(b.alternateRuns(queriesAndGates, a.HeadDim, 0), nil, x)
+		queriesAndGates = b.Matrix("attn_q", 2*width, b.Width(x))
+		op.Q = b.Multiply(b.alternateRuns(queriesAndGates, a.HeadDim, 0), nil, x)
 	} else {
-		op.Q = b.affine("attn_q", width, a.QKVBias, x)
+		op.Q = b.Affine("attn_q", width, a.QKVBias, x)
 	}
-	op.K = b.affine("attn_k", kvWidth, a.QKVBias, x)
+	op.K = b.Affine("attn_k", kvWidth, a.QKVBias, x)
 	if !a.ValueResidual {
-		op.V = b.affine("attn_v", kvWidth, a.QKVBias, x)
+		op.V = b.Affine("attn_v", kvWidth, a.QKVBias, x)
 	}
 	switch a.Gate {
 	case GateInQueries:
-		gate = b.multiply(b.alternateRuns(queriesAndGates, a.HeadDim, 1), nil, x)
+		gate = b.Multiply(b.alternateRuns(queriesAndGates, a.HeadDim, 1), nil, x)
 	case GateApart:
-		gate = b.linear("attn_gate", width, x)
+		gate = b.Linear("attn_gate", width, x)
 	}
 	if a.Index != nil {
 		op.Index = a.Index.apply(b, a.Rope, x)
 	}
 	if a.ValueResidual {
-		op.V = b.affine("attn_v", kvWidth, a.QKVBias, blend)
+		op.V = b.Affine("attn_v", kvWidth, a.QKVBias, blend)
 	}
 	if a.QKNorm {
-		op.Q, op.K = b.norm("attn_q_norm", a.HeadDim, op.Q), b.norm("attn_k_norm", a.HeadDim, op.K)
+		op.Q, op.K = b.Norm("attn_q_norm", a.HeadDim, op.Q), b.Norm("attn_k_norm", a.HeadDim, op.K)
 	}
-	op.Q, op.K = b.rotary(a.Rope, a.HeadDim, op.Q), b.rotary(a.Rope, a.HeadDim, op.K)
-	op.Out, op.Plane = b.newValue(width), b.plane()
-	out := b.emit(op)
+	op.Q, op.K = b.Rotary(a.Rope, a.HeadDim, op.Q), b.Rotary(a.Rope, a.HeadDim, op.K)
+	op.Out, op.Plane = b.NewValue(width), b.Plane()
+	out := b.Emit(op)
 	if a.Gate != NoGate {
-		out = b.gate(backend.Sigmoid, gate, out)
+		out = b.Gate(backend.Sigmoid, gate, out)
 	}
-	return b.affine("attn_output", b.width(x), a.OutBias, out)
+	return b.Affine("attn_output", b.Width(x), a.OutBias, out)
 }
 
 func (i *Index) apply(b Builder, rope Rope, x backend.Value) *backend.Index {
-	q, k := b.linear("indexer.q_proj", i.Heads*i.HeadDim, x), b.linear("indexer.k_proj", i.HeadDim, x)
+	q, k := b.Linear("indexer.q_proj", i.Heads*i.HeadDim, x), b.Linear("indexer.k_proj", i.HeadDim, x)
 	return &backend.Index{
-		Q: b.rotary(rope, i.HeadDim, b.norm("indexer.q_norm", i.HeadDim, q)), K: k, Block: i.Block, Top: i.Top,
-		KeyGain: b.floats("indexer.k_norm.weight", i.HeadDim), Eps: b.eps, Freqs: rope.frequencies(), Scale: rope.scale(),
+		Q: b.Rotary(rope, i.HeadDim, b.Norm("indexer.q_norm", i.HeadDim, q)), K: k, Block: i.Block, Top: i.Top,
+		KeyGain: b.Floats("indexer.k_norm.weight", i.HeadDim), Eps: b.eps, Freqs: rope.frequencies(), Scale: rope.scale(),
 	}
 }
 
@@ -89,25 +89,26 @@ func (i *Index) check(b Builder, width int) {
 	outer := b.writing
 	b.writing = newWriting(b.storage)
 	b.err = outer.err
-	i.apply(b, Rope{}, b.newValue(width))
+	i.apply(b, Rope{}, b.NewValue(width))
 	outer.err = b.err
 }
 
-func (b Builder) rotary(rope Rope, headDim int, x backend.Value) backend.Value {
+// Rotary turns each head of x by its position.
+func (b Builder) Rotary(rope Rope, headDim int, x backend.Value) backend.Value {
 	if rope.Dim == 0 {
 		return x
 	}
-	return b.emit(backend.Rotary{In: x, Out: b.newValue(b.width(x)), HeadDim: headDim, Freqs: rope.frequencies(), Scale: rope.scale()})
+	return b.Emit(backend.Rotary{In: x, Out: b.NewValue(b.Width(x)), HeadDim: headDim, Freqs: rope.frequencies(), Scale: rope.scale()})
 }
 
 // blendWithOrigin is s·x + (1−s)·origin, where s is the sigmoid of the layer's one parameter.
 func (b Builder) blendWithOrigin(x backend.Value) backend.Value {
-	lambda := b.floats("attn_vres_lambda.weight", 1)
+	lambda := b.Floats("attn_vres_lambda.weight", 1)
 	if b.err != nil {
 		return x
 	}
 	s := 1 / (1 + fmath.Exp(-float64(lambda[0])))
-	return b.add(b.scale(float32(s), x), b.scale(float32(1-s), b.origin))
+	return b.Add(b.Scale(float32(s), x), b.Scale(float32(1-s), b.origin))
 }
 
 // alternateRuns returns every second run of size rows of m, from run first on.

@@ -56,8 +56,8 @@ func newSource(w Weights, eps float32, rotation *Rotation) *source {
 	return &source{w, eps, rotation, map[string]*backend.Matrix{}, map[string][]*backend.Matrix{}, map[string][]float32{}}
 }
 
-// plane names the next plane.
-func (b Builder) plane() backend.Plane {
+// Plane names the next plane.
+func (b Builder) Plane() backend.Plane {
 	if !b.sharing {
 		return 0
 	}
@@ -65,28 +65,32 @@ func (b Builder) plane() backend.Plane {
 	return b.planes
 }
 
-// layer returns a builder of the same plan that reads layer i's tensors.
-func (b Builder) layer(i int) Builder {
+// Layer returns a builder of the same plan that reads layer i's tensors.
+func (b Builder) Layer(i int) Builder {
 	b.prefix = fmt.Sprintf("blk.%d.", i)
 	return b
 }
 
-func (b Builder) width(v backend.Value) int { return b.plan.Widths[v] }
+// Width returns the number of columns of v.
+func (b Builder) Width(v backend.Value) int { return b.plan.Widths[v] }
 
-func (b Builder) newValue(width int) backend.Value {
+// NewValue returns a value for an op to write.
+func (b Builder) NewValue(width int) backend.Value {
 	b.plan.Widths = append(b.plan.Widths, width)
 	return backend.Value(len(b.plan.Widths) - 1)
 }
 
-// emit appends op and returns its result.
-func (b Builder) emit(op backend.Op) backend.Value {
+// Emit appends op and returns its result.
+func (b Builder) Emit(op backend.Op) backend.Value {
 	b.plan.Ops = append(b.plan.Ops, op)
 	_, out := op.Operands()
 	return out
 }
 
-func (b Builder) matrix(name string, rows, cols int) *backend.Matrix {
-	if name = b.prefix + name + ".weight"; b.err == nil && b.matrices[name] == nil {
+// Matrix reads name.weight.
+func (b Builder) Matrix(name string, rows, cols int) *backend.Matrix {
+	name = b.prefix + name + ".weight"
+	if b.err == nil && b.matrices[name] == nil {
 		b.matrices[name], b.err = b.weights.Matrix(name, rows, cols)
 	}
 	if b.err != nil {
@@ -95,62 +99,74 @@ func (b Builder) matrix(name string, rows, cols int) *backend.Matrix {
 	return b.matrices[name]
 }
 
-func (b Builder) stack(name string, count, rows, cols int) []*backend.Matrix {
-	if name = b.prefix + name + ".weight"; b.err == nil && b.stacks[name] == nil {
+// Stack reads name.weight as count matrices.
+func (b Builder) Stack(name string, count, rows, cols int) []*backend.Matrix {
+	name = b.prefix + name + ".weight"
+	if b.err == nil && b.stacks[name] == nil {
 		b.stacks[name], b.err = b.weights.Stack(name, count, rows, cols)
 	}
 	return b.stacks[name]
 }
 
-func (b Builder) floats(name string, shape ...int) []float32 {
-	if name = b.prefix + name; b.err == nil && b.small[name] == nil {
+// Floats reads a small tensor. After an error it returns nil.
+func (b Builder) Floats(name string, shape ...int) []float32 {
+	name = b.prefix + name
+	if b.err == nil && b.small[name] == nil {
 		b.small[name], b.err = b.weights.Floats(name, shape...)
 	}
 	return b.small[name]
 }
 
-func (b Builder) multiply(m *backend.Matrix, bias []float32, x backend.Value) backend.Value {
-	return b.emit(backend.Linear{In: b.rotation.apply(b, m, x), Out: b.newValue(m.Rows), Weight: m, Bias: bias})
+// Multiply is the product of m and x, plus bias unless that is nil.
+func (b Builder) Multiply(m *backend.Matrix, bias []float32, x backend.Value) backend.Value {
+	return b.Emit(backend.Linear{In: b.rotation.apply(b, m, x), Out: b.NewValue(m.Rows), Weight: m, Bias: bias})
 }
 
-func (b Builder) linear(name string, rows int, x backend.Value) backend.Value {
-	return b.affine(name, rows, false, x)
+// Linear multiplies x by name.weight.
+func (b Builder) Linear(name string, rows int, x backend.Value) backend.Value {
+	return b.Affine(name, rows, false, x)
 }
 
-func (b Builder) affine(name string, rows int, hasBias bool, x backend.Value) backend.Value {
-	m := b.matrix(name, rows, b.width(x))
+// Affine is Linear, plus name.bias if it has one.
+func (b Builder) Affine(name string, rows int, hasBias bool, x backend.Value) backend.Value {
+	m := b.Matrix(name, rows, b.Width(x))
 	var bias []float32
 	if hasBias {
-		bias = b.floats(name+".bias", rows)
+		bias = b.Floats(name+".bias", rows)
 	}
-	return b.multiply(m, bias, x)
+	return b.Multiply(m, bias, x)
 }
 
-// norm normalises each run of size columns.
-func (b Builder) norm(name string, size int, x backend.Value) backend.Value {
-	return b.emit(backend.Norm{In: x, Out: b.newValue(b.width(x)), Gain: b.floats(name+".weight", size), Eps: b.eps})
+// Norm normalises each run of size columns.
+func (b Builder) Norm(name string, size int, x backend.Value) backend.Value {
+	return b.Emit(backend.Norm{In: x, Out: b.NewValue(b.Width(x)), Gain: b.Floats(name+".weight", size), Eps: b.eps})
 }
 
-func (b Builder) gate(f backend.Activation, gate, x backend.Value) backend.Value {
-	return b.emit(backend.Gate{Gate: gate, In: x, Out: b.newValue(b.width(x)), Activation: f})
+// Gate is f(gate)·x.
+func (b Builder) Gate(f backend.Activation, gate, x backend.Value) backend.Value {
+	return b.Emit(backend.Gate{Gate: gate, In: x, Out: b.NewValue(b.Width(x)), Activation: f})
 }
 
-func (b Builder) scale(factor float32, x backend.Value) backend.Value {
-	return b.emit(backend.Scale{In: x, Out: b.newValue(b.width(x)), Factor: factor})
+// Scale is factor·x.
+func (b Builder) Scale(factor float32, x backend.Value) backend.Value {
+	return b.Emit(backend.Scale{In: x, Out: b.NewValue(b.Width(x)), Factor: factor})
 }
 
-func (b Builder) pick(x backend.Value) backend.Value {
-	return b.emit(backend.Pick{In: x, Out: b.newValue(b.width(x))})
+// Pick keeps the rows that want logits.
+func (b Builder) Pick(x backend.Value) backend.Value {
+	return b.Emit(backend.Pick{In: x, Out: b.NewValue(b.Width(x))})
 }
 
-func (b Builder) concat(parts ...backend.Value) backend.Value {
+// Concat puts values side by side.
+func (b Builder) Concat(parts ...backend.Value) backend.Value {
 	width := 0
 	for _, part := range parts {
-		width += b.width(part)
+		width += b.Width(part)
 	}
-	return b.emit(backend.Concat{In: parts, Out: b.newValue(width)})
+	return b.Emit(backend.Concat{In: parts, Out: b.NewValue(width)})
 }
 
-func (b Builder) add(x, y backend.Value) backend.Value {
-	return b.emit(backend.Add{A: x, B: y, Out: b.newValue(b.width(x))})
+// Add is x+y.
+func (b Builder) Add(x, y backend.Value) backend.Value {
+	return b.Emit(backend.Add{A: x, B: y, Out: b.NewValue(b.Width(x))})
 }

@@ -18,7 +18,7 @@ type Decoder struct {
 	Tied                 bool            // the embedding table is also the head
 	Storage              backend.Storage // of all keys and values, a drafter's too
 	EmbeddingScale       float32         // 0 stands for 1
-	Streams              *Streams        // or nil for one plain residual
+	Residual             Residual        // or nil for a norm before each block
 	Rotation             *Rotation       // or nil
 }
 
@@ -36,27 +36,27 @@ func (d Decoder) Plan(w Weights, layers Layers, drafter Drafter) (*backend.Plan,
 	return &b.plan, nil
 }
 
-// residual is how a stack's blocks read and write the value that passes from layer to layer.
-type residual interface {
-	// enter returns what layer i starts from.
-	enter(b Builder, i int, x backend.Value) backend.Value
-	// branch adds a block's output to x. Its tensors' names have site in them: "attn" or "ffn".
-	branch(b Builder, site string, block Block, x backend.Value) backend.Value
-	// leave returns the head's input.
-	leave(b Builder, x backend.Value) backend.Value
+// Residual is how a stack's blocks read and write the value that passes from layer to layer.
+type Residual interface {
+	// Enter returns what layer i starts from.
+	Enter(b Builder, i int, x backend.Value) backend.Value
+	// Branch adds a block's output to x. Its tensors' names have site in them: "attn" or "ffn".
+	Branch(b Builder, site string, block Block, x backend.Value) backend.Value
+	// Leave returns the head's input.
+	Leave(b Builder, x backend.Value) backend.Value
 }
 
 // preNorm is the plain residual, which each block reads through a norm.
 type preNorm struct{}
 
-func (preNorm) enter(_ Builder, _ int, x backend.Value) backend.Value { return x }
+func (preNorm) Enter(_ Builder, _ int, x backend.Value) backend.Value { return x }
 
-func (preNorm) branch(b Builder, site string, block Block, x backend.Value) backend.Value {
-	return b.add(x, block.Apply(b, b.norm(site+"_norm", b.width(x), x)))
+func (preNorm) Branch(b Builder, site string, block Block, x backend.Value) backend.Value {
+	return b.Add(x, block.Apply(b, b.Norm(site+"_norm", b.Width(x), x)))
 }
 
-func (preNorm) leave(b Builder, x backend.Value) backend.Value {
-	return b.norm("output_norm", b.width(x), x)
+func (preNorm) Leave(b Builder, x backend.Value) backend.Value {
+	return b.Norm("output_norm", b.Width(x), x)
 }
 
 // trunk is a decoder that has been written.
@@ -69,29 +69,31 @@ type trunk struct {
 
 // write emits the decoder. With everyRow, only the head is left to the rows that want logits.
 func (d Decoder) write(b Builder, layers Layers, everyRow bool) *trunk {
-	var r residual = preNorm{}
-	if d.Streams != nil {
-		r = d.Streams
+	r := d.Residual
+	if r == nil {
+		r = preNorm{}
 	}
-	t := &trunk{Decoder: d, table: b.matrix("token_embd", d.Vocab, d.Width)}
+	t := &trunk{Decoder: d, table: b.Matrix("token_embd", d.Vocab, d.Width)}
 	t.embedded = t.embed(b)
 	x := t.embedded
 	if d.EmbeddingScale != 0 {
-		x = b.scale(d.EmbeddingScale, x)
+		x = b.Scale(d.EmbeddingScale, x)
 	}
 	b.origin = x
 	for i := 0; i < d.Layers && b.err == nil; i++ {
 		mixer, ffn := layers(i)
-		l := b.layer(i)
-		x = l.residuals(r, r.enter(l, i, x), mixer, ffn, i == d.Layers-1 && !everyRow)
+		l := b.Layer(i)
+		x = l.residuals(r, r.Enter(l, i, x), mixer, ffn, i == d.Layers-1 && !everyRow)
 		t.outputs = append(t.outputs, x)
 	}
-	t.normed = r.leave(b, x)
-	if x = t.normed; everyRow {
-		x = b.pick(x)
+	t.normed = r.Leave(b, x)
+	x = t.normed
+	if everyRow {
+		x = b.Pick(x)
 	}
-	if t.head = t.table; !d.Tied {
-		t.head = b.matrix("output", d.Vocab, d.Width)
+	t.head = t.table
+	if !d.Tied {
+		t.head = b.Matrix("output", d.Vocab, d.Width)
 	}
 	t.logits = t.project(b, x)
 	return t
@@ -99,21 +101,22 @@ func (d Decoder) write(b Builder, layers Layers, everyRow bool) *trunk {
 
 // embed looks up the tokens' rows, unscaled.
 func (t *trunk) embed(b Builder) backend.Value {
-	return t.Rotation.undo(b, t.table, b.emit(backend.Embed{Out: b.newValue(t.Width), Table: t.table}))
+	return t.Rotation.undo(b, t.table, b.Emit(backend.Embed{Out: b.NewValue(t.Width), Table: t.table}))
 }
 
 // project multiplies by the head, which is the trunk's own whichever source b reads.
 func (t *trunk) project(b Builder, x backend.Value) backend.Value {
-	return b.emit(backend.Linear{In: t.Rotation.apply(b, t.head, x), Out: b.newValue(t.head.Rows), Weight: t.head})
+	return b.Emit(backend.Linear{In: t.Rotation.apply(b, t.head, x), Out: b.NewValue(t.head.Rows), Weight: t.head})
 }
 
 // residuals emits one layer. After the last mixer no op lets one row see another, so with pick the
 // rest runs only for rows that want logits.
-func (b Builder) residuals(r residual, x backend.Value, mixer, ffn Block, pick bool) backend.Value {
-	if x = r.branch(b, "attn", mixer, x); pick {
-		x = b.pick(x)
+func (b Builder) residuals(r Residual, x backend.Value, mixer, ffn Block, pick bool) backend.Value {
+	x = r.Branch(b, "attn", mixer, x)
+	if pick {
+		x = b.Pick(x)
 	}
-	return r.branch(b, "ffn", ffn, x)
+	return r.Branch(b, "ffn", ffn, x)
 }
 
 // Normed is a block whose output is normalised.
@@ -124,5 +127,5 @@ type Normed struct {
 
 // Apply implements Block.
 func (n Normed) Apply(b Builder, x backend.Value) backend.Value {
-	return b.norm(n.Norm, b.width(x), n.Block.Apply(b, x))
+	return b.Norm(n.Norm, b.Width(x), n.Block.Apply(b, x))
 }

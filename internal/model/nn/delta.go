@@ -14,18 +14,18 @@ type GatedDelta struct {
 func (d GatedDelta) Apply(b Builder, x backend.Value) backend.Value {
 	width := d.ValueHeads * d.ValueDim
 	channels := 2*d.KeyHeads*d.KeyDim + width
-	qkv := b.linear("attn_qkv", channels, x)
-	gate := b.linear("attn_gate", width, x)
-	alpha := b.linear("ssm_alpha", d.ValueHeads, x)
-	beta := b.linear("ssm_beta", d.ValueHeads, x)
-	qkv = b.emit(backend.Conv{
-		In: qkv, Out: b.newValue(channels), Taps: d.Taps, Kernel: b.floats("ssm_conv1d.weight", channels, d.Taps), Plane: b.plane(),
+	qkv := b.Linear("attn_qkv", channels, x)
+	gate := b.Linear("attn_gate", width, x)
+	alpha := b.Linear("ssm_alpha", d.ValueHeads, x)
+	beta := b.Linear("ssm_beta", d.ValueHeads, x)
+	qkv = b.Emit(backend.Conv{
+		In: qkv, Out: b.NewValue(channels), Taps: d.Taps, Kernel: b.Floats("ssm_conv1d.weight", channels, d.Taps), Plane: b.Plane(),
 	})
-	out := b.emit(backend.Delta{
-		QKV: qkv, Alpha: alpha, Beta: beta, Out: b.newValue(width),
+	out := b.Emit(backend.Delta{
+		QKV: qkv, Alpha: alpha, Beta: beta, Out: b.NewValue(width),
 		KeyHeads: d.KeyHeads, ValueHeads: d.ValueHeads, KeyDim: d.KeyDim, ValueDim: d.ValueDim, Tiled: d.Tiled,
-		Decay: b.floats("ssm_a", d.ValueHeads), AlphaBias: b.floats("ssm_dt.bias", d.ValueHeads), Plane: b.plane(),
+		Decay: b.Floats("ssm_a", d.ValueHeads), AlphaBias: b.Floats("ssm_dt.bias", d.ValueHeads), Plane: b.Plane(),
 	})
-	out = b.gate(d.Gate, gate, b.norm("ssm_norm", d.ValueDim, out))
-	return b.linear("ssm_out", b.width(x), out)
+	out = b.Gate(d.Gate, gate, b.Norm("ssm_norm", d.ValueDim, out))
+	return b.Linear("ssm_out", b.Width(x), out)
 }

@@ -29,20 +29,21 @@ func (d DFlash) context(b Builder, t *trunk) {
 	for i, layer := range d.Taps {
 		streams[i] = t.outputs[layer]
 	}
-	x := b.norm("enc.output_norm", t.Width, b.linear("fc", t.Width, b.concat(streams...)))
+	x := b.Norm("enc.output_norm", t.Width, b.Linear("fc", t.Width, b.Concat(streams...)))
 	for i := 0; i < len(d.Attention) && b.err == nil; i++ {
-		d.Attention[i].Apply(b.layer(i), x)
+		d.Attention[i].Apply(b.Layer(i), x)
 	}
 }
 
 func (d DFlash) propose(b Builder, t *trunk) (logits, hidden backend.Value) {
-	x := b.scale(d.EmbeddingScale, t.embed(b))
+	x := b.Scale(d.EmbeddingScale, t.embed(b))
 	for i := 0; i < len(d.Attention) && b.err == nil; i++ {
-		x = b.layer(i).residuals(preNorm{}, x, d.filter("attn", d.Attention[i]), d.filter("ffn", d.MLP), false)
+		x = b.Layer(i).residuals(preNorm{}, x, d.filter("attn", d.Attention[i]), d.filter("ffn", d.MLP), false)
 	}
-	x = b.norm("output_norm", t.Width, b.pick(x))
-	if hidden = backend.None; d.SelectorRank > 0 {
-		hidden = b.linear("selector_hidden", d.SelectorRank, x)
+	x = b.Norm("output_norm", t.Width, b.Pick(x))
+	hidden = backend.None
+	if d.SelectorRank > 0 {
+		hidden = b.Linear("selector_hidden", d.SelectorRank, x)
 	}
 	return t.project(b, x), hidden
 }
@@ -62,13 +63,13 @@ type filtered struct {
 }
 
 func (f filtered) Apply(b Builder, x backend.Value) backend.Value {
-	width := b.width(x)
+	width := b.Width(x)
 	perSide := f.taps * width / f.group
-	corrections := b.linear(f.name+"_conv_proj", 2*perSide, x)
-	base := b.floats(f.name+"_conv_base", 2, f.taps, width)
+	corrections := b.Linear(f.name+"_conv_proj", 2*perSide, x)
+	base := b.Floats(f.name+"_conv_base", 2, f.taps, width)
 	side := func(n int, in backend.Value) backend.Value {
-		return b.emit(backend.DynamicConv{
-			In: in, Corrections: corrections, Out: b.newValue(width),
+		return b.Emit(backend.DynamicConv{
+			In: in, Corrections: corrections, Out: b.NewValue(width),
 			Taps: f.taps, Group: f.group, Base: base[n*len(base)/2:][:len(base)/2], Offset: n * perSide,
 		})
 	}

@@ -12,10 +12,10 @@ type MLP struct {
 func (m MLP) Apply(b Builder, x backend.Value) backend.Value { return m.apply(b, "", x) }
 
 func (m MLP) apply(b Builder, suffix string, x backend.Value) backend.Value {
-	gate := b.linear("ffn_gate"+suffix, m.Hidden, x)
-	up := b.linear("ffn_up"+suffix, m.Hidden, x)
-	hidden := b.emit(backend.Gate{Gate: gate, In: up, Out: b.newValue(b.width(up)), Activation: backend.SiLU, Clamp: m.Clamp})
-	return b.linear("ffn_down"+suffix, b.width(x), hidden)
+	gate := b.Linear("ffn_gate"+suffix, m.Hidden, x)
+	up := b.Linear("ffn_up"+suffix, m.Hidden, x)
+	hidden := b.Emit(backend.Gate{Gate: gate, In: up, Out: b.NewValue(b.Width(up)), Activation: backend.SiLU, Clamp: m.Clamp})
+	return b.Linear("ffn_down"+suffix, b.Width(x), hidden)
 }
 
 // Mixture is a feed-forward block that runs each row through the Top best of its experts.
@@ -28,19 +28,19 @@ type Mixture struct {
 
 // Apply implements Block.
 func (m Mixture) Apply(b Builder, x backend.Value) backend.Value {
-	scores := b.linear("ffn_gate_inp", m.Experts, x)
+	scores := b.Linear("ffn_gate_inp", m.Experts, x)
 	if m.Shared == 0 {
 		return m.route(b, scores, x)
 	}
-	gate := b.linear("ffn_gate_inp_shexp", 1, x)
+	gate := b.Linear("ffn_gate_inp_shexp", 1, x)
 	shared := MLP{Hidden: m.Shared}.apply(b, "_shexp", x)
-	return b.add(m.route(b, scores, x), b.gate(backend.Sigmoid, gate, shared))
+	return b.Add(m.route(b, scores, x), b.Gate(backend.Sigmoid, gate, shared))
 }
 
 func (m Mixture) route(b Builder, scores, x backend.Value) backend.Value {
-	width := b.width(x)
-	gates, ups := b.stack("ffn_gate_exps", m.Experts, m.Hidden, width), b.stack("ffn_up_exps", m.Experts, m.Hidden, width)
-	downs := b.stack("ffn_down_exps", m.Experts, width, m.Hidden)
+	width := b.Width(x)
+	gates, ups := b.Stack("ffn_gate_exps", m.Experts, m.Hidden, width), b.Stack("ffn_up_exps", m.Experts, m.Hidden, width)
+	downs := b.Stack("ffn_down_exps", m.Experts, width, m.Hidden)
 	if b.err != nil {
 		return x
 	}
@@ -48,7 +48,7 @@ func (m Mixture) route(b Builder, scores, x backend.Value) backend.Value {
 	for i := range experts {
 		experts[i] = backend.Expert{Gate: gates[i], Up: ups[i], Down: downs[i]}
 	}
-	routes := b.emit(backend.Route{In: scores, Out: b.newValue(2 * m.Top), Top: m.Top, Normalise: m.Normalise})
-	results := b.emit(backend.Experts{In: x, Routes: routes, Out: b.newValue(m.Top * width), Experts: experts})
-	return b.emit(backend.Mix{In: results, Routes: routes, Out: b.newValue(width)})
+	routes := b.Emit(backend.Route{In: scores, Out: b.NewValue(2 * m.Top), Top: m.Top, Normalise: m.Normalise})
+	results := b.Emit(backend.Experts{In: x, Routes: routes, Out: b.NewValue(m.Top * width), Experts: experts})
+	return b.Emit(backend.Mix{In: results, Routes: routes, Out: b.NewValue(width)})
 }

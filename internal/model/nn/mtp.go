@@ -20,29 +20,34 @@ func (MTP) readsLastLayer(Decoder) bool { return true }
 
 func (m MTP) context(b Builder, t *trunk) {
 	output := t.normed
-	if t.Streams != nil {
+	if t.streams() != nil {
 		output = t.outputs[t.Layers-1]
 	}
-	m.layer(b, t, t.embedded, b.emit(backend.Shift{In: output, Out: b.newValue(t.mtpWidth()), Plane: b.plane()}))
+	m.layer(b, t, t.embedded, b.Emit(backend.Shift{In: output, Out: b.NewValue(t.mtpWidth()), Plane: b.Plane()}))
 }
 
 func (m MTP) propose(b Builder, t *trunk) (logits, hidden backend.Value) {
-	normed, hidden := m.layer(b, t, t.embed(b), b.emit(backend.Recall{Out: b.newValue(t.mtpWidth()), Plane: b.plane()}))
+	normed, hidden := m.layer(b, t, t.embed(b), b.Emit(backend.Recall{Out: b.NewValue(t.mtpWidth()), Plane: b.Plane()}))
 	return t.project(b, normed), hidden
 }
 
+func (t *trunk) streams() *Streams {
+	s, _ := t.Residual.(*Streams)
+	return s
+}
+
 func (t *trunk) mtpWidth() int {
-	if t.Streams != nil {
-		return t.Streams.Count * t.Width
+	if s := t.streams(); s != nil {
+		return s.Count * t.Width
 	}
 	return t.Width
 }
 
 // layer returns the head's input, and what stands for the target's output in a further draft.
 func (m MTP) layer(b Builder, t *trunk, token, earlier backend.Value) (normed, hidden backend.Value) {
-	l, s := b.layer(t.Layers), t.Streams
-	token = l.norm("nextn.enorm", t.Width, token)
-	join := func(x backend.Value) backend.Value { return l.linear("nextn.eh_proj", t.Width, l.concat(token, x)) }
+	l, s := b.Layer(t.Layers), t.streams()
+	token = l.Norm("nextn.enorm", t.Width, token)
+	join := func(x backend.Value) backend.Value { return l.Linear("nextn.eh_proj", t.Width, l.Concat(token, x)) }
 	m.Attention.Mask.First = 1
 	if index := m.Attention.Index; index != nil {
 		// The head's rows lie one position late, which would cut other blocks, so it sees every position instead.
@@ -50,16 +55,16 @@ func (m MTP) layer(b Builder, t *trunk, token, earlier backend.Value) (normed, h
 		index.check(l, t.Width)
 	}
 	if s == nil {
-		x := l.residuals(preNorm{}, join(l.norm("nextn.hnorm", t.Width, earlier)), m.Attention, m.FFN, true)
-		x = l.norm("nextn.shared_head_norm", t.Width, x)
+		x := l.residuals(preNorm{}, join(l.Norm("nextn.hnorm", t.Width, earlier)), m.Attention, m.FFN, true)
+		x = l.Norm("nextn.shared_head_norm", t.Width, x)
 		return x, x
 	}
 	earlier = s.norm(l, "nextn.hnorm", earlier)
 	streams := make([]backend.Value, s.Count)
 	for i := range streams {
 		columns := backend.Spans{{From: i * t.Width, To: (i + 1) * t.Width}}
-		streams[i] = join(l.emit(backend.Select{In: earlier, Out: l.newValue(t.Width), Columns: columns}))
+		streams[i] = join(l.Emit(backend.Select{In: earlier, Out: l.NewValue(t.Width), Columns: columns}))
 	}
-	x := l.residuals(s, l.concat(streams...), m.Attention, m.FFN, true)
+	x := l.residuals(s, l.Concat(streams...), m.Attention, m.FFN, true)
 	return s.collapse(l, "nextn.hc_head", x), x
 }

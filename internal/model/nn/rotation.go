@@ -35,7 +35,7 @@ func (r *Rotation) apply(b Builder, m *backend.Matrix, x backend.Value) backend.
 		if key.grouped {
 			op.Columns = r.Grouped
 		}
-		b.turned[key] = b.emit(op)
+		b.turned[key] = b.Emit(op)
 	}
 	return b.turned[key]
 }
@@ -47,7 +47,7 @@ func (r *Rotation) undo(b Builder, table *backend.Matrix, x backend.Value) backe
 	}
 	op := r.transform(b, table, x)
 	op.SignsLast = true
-	return b.emit(op)
+	return b.Emit(op)
 }
 
 func (r *Rotation) transform(b Builder, m *backend.Matrix, x backend.Value) backend.Hadamard {
@@ -57,5 +57,5 @@ func (r *Rotation) transform(b Builder, m *backend.Matrix, x backend.Value) back
 	} else if r.Signs != nil && signs == nil {
 		b.err = cmp.Or(b.err, fmt.Errorf("tensor %s has rows of %d, for which the Hadamard rotation has no signs", m.Name, m.Cols))
 	}
-	return backend.Hadamard{In: x, Out: b.newValue(m.Cols), Block: r.Block, Signs: signs}
+	return backend.Hadamard{In: x, Out: b.NewValue(m.Cols), Block: r.Block, Signs: signs}
 }

@@ -13,54 +13,57 @@ type Streams struct {
 	NGrams      *NGrams // or nil
 }
 
-func (s *Streams) enter(b Builder, layer int, x backend.Value) backend.Value {
+// Enter implements Residual.
+func (s *Streams) Enter(b Builder, layer int, x backend.Value) backend.Value {
 	if layer == 0 {
 		x = s.spread(b, x)
 	}
 	if s.NGrams != nil && layer == s.NGrams.Layer {
-		x = b.add(x, s.NGrams.apply(b, s, x))
+		x = b.Add(x, s.NGrams.apply(b, s, x))
 	}
 	return x
 }
 
-func (s *Streams) branch(b Builder, site string, block Block, x backend.Value) backend.Value {
+// Branch implements Residual.
+func (s *Streams) Branch(b Builder, site string, block Block, x backend.Value) backend.Value {
 	name := "hc_" + site
 	y := s.norm(b, name+"_norm", x)
-	low, weights := b.linear(name+"_down", s.Rank, y), b.linear(name+"_inject", s.Count, y)
-	doubled := b.scale(2, block.Apply(b, s.mix(b, name, low, y)))
-	return b.add(x, b.gate(backend.Sigmoid, s.shrink(b, weights), s.spread(b, doubled)))
+	low, weights := b.Linear(name+"_down", s.Rank, y), b.Linear(name+"_inject", s.Count, y)
+	doubled := b.Scale(2, block.Apply(b, s.mix(b, name, low, y)))
+	return b.Add(x, b.Gate(backend.Sigmoid, s.shrink(b, weights), s.spread(b, doubled)))
 }
 
-func (s *Streams) leave(b Builder, x backend.Value) backend.Value {
+// Leave implements Residual.
+func (s *Streams) Leave(b Builder, x backend.Value) backend.Value {
 	return s.collapse(b, "output_hc", x)
 }
 
 // collapse mixes the streams for a head.
 func (s *Streams) collapse(b Builder, name string, x backend.Value) backend.Value {
 	y := s.norm(b, name+"_norm", x)
-	return s.mix(b, name, b.linear(name+"_down", s.Rank, y), y)
+	return s.mix(b, name, b.Linear(name+"_down", s.Rank, y), y)
 }
 
 // mix takes the mean of the normalised streams y, gated by what their projection low expands to.
 func (s *Streams) mix(b Builder, name string, low, y backend.Value) backend.Value {
-	low = b.emit(backend.Activate{In: s.shrink(b, low), Out: b.newValue(s.Rank)})
-	gated := b.gate(backend.Sigmoid, b.linear(name+"_up", b.width(y), low), y)
-	return b.emit(backend.Mean{In: gated, Out: b.newValue(b.width(y) / s.Count)})
+	low = b.Emit(backend.Activate{In: s.shrink(b, low), Out: b.NewValue(s.Rank)})
+	gated := b.Gate(backend.Sigmoid, b.Linear(name+"_up", b.Width(y), low), y)
+	return b.Emit(backend.Mean{In: gated, Out: b.NewValue(b.Width(y) / s.Count)})
 }
 
 func (s *Streams) shrink(b Builder, x backend.Value) backend.Value {
-	return b.scale(1/float32(s.Count), x)
+	return b.Scale(1/float32(s.Count), x)
 }
 
 // spread gives each stream a copy of x.
 func (s *Streams) spread(b Builder, x backend.Value) backend.Value {
-	return b.concat(slices.Repeat([]backend.Value{x}, s.Count)...)
+	return b.Concat(slices.Repeat([]backend.Value{x}, s.Count)...)
 }
 
 // norm normalises each stream alone.
 func (s *Streams) norm(b Builder, name string, x backend.Value) backend.Value {
-	width := b.width(x)
-	return b.emit(backend.Norm{In: x, Out: b.newValue(width), Gain: b.floats(name+".weight", width), Streams: s.Count, Eps: b.eps})
+	width := b.Width(x)
+	return b.Emit(backend.Norm{In: x, Out: b.NewValue(width), Gain: b.Floats(name+".weight", width), Streams: s.Count, Eps: b.eps})
 }
 
 // NGrams adds to the streams what a table holds for the last few tokens.
@@ -74,7 +77,7 @@ type NGrams struct {
 }
 
 func (g *NGrams) apply(b Builder, s *Streams, x backend.Value) backend.Value {
-	width, rows := b.width(x), int64(0)
+	width, rows := b.Width(x), int64(0)
 	for head, size := range g.Sizes {
 		rows = max(rows, g.Offsets[head]+size)
 	}
@@ -82,14 +85,14 @@ func (g *NGrams) apply(b Builder, s *Streams, x backend.Value) backend.Value {
 	if b.err == nil {
 		table, b.err = b.weights.Table("per_layer_token_embd.weight", int(rows), g.HeadDim)
 	}
-	found := b.emit(backend.NGram{
-		Out: b.newValue(len(g.Sizes) * g.HeadDim), Table: table, Multipliers: g.Multipliers, Sizes: g.Sizes, Offsets: g.Offsets, End: g.End,
+	found := b.Emit(backend.NGram{
+		Out: b.NewValue(len(g.Sizes) * g.HeadDim), Table: table, Multipliers: g.Multipliers, Sizes: g.Sizes, Offsets: g.Offsets, End: g.End,
 	})
-	key, value := b.linear("ple_key", width, found), b.linear("ple_value", width/s.Count, found)
-	fit := b.emit(backend.Affinity{A: s.norm(b, "ple_norm_key", key), B: s.norm(b, "ple_norm_query", x), Out: b.newValue(s.Count)})
-	gated := b.gate(backend.Sigmoid, fit, s.spread(b, value))
-	return b.add(gated, b.emit(backend.Conv{
-		In: s.norm(b, "ple_norm_conv", gated), Out: b.newValue(width),
-		Taps: g.Taps, Skip: len(g.Multipliers) - 1, Kernel: b.floats("ple_conv1d.weight", width, g.Taps),
+	key, value := b.Linear("ple_key", width, found), b.Linear("ple_value", width/s.Count, found)
+	fit := b.Emit(backend.Affinity{A: s.norm(b, "ple_norm_key", key), B: s.norm(b, "ple_norm_query", x), Out: b.NewValue(s.Count)})
+	gated := b.Gate(backend.Sigmoid, fit, s.spread(b, value))
+	return b.Add(gated, b.Emit(backend.Conv{
+		In: s.norm(b, "ple_norm_conv", gated), Out: b.NewValue(width),
+		Taps: g.Taps, Skip: len(g.Multipliers) - 1, Kernel: b.Floats("ple_conv1d.weight", width, g.Taps),
 	}))
 }
