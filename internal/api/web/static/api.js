@@ -1,5 +1,5 @@
 // The page's calls to its server.
-import { byId } from "./dom.js";
+import { byId, control } from "./dom.js";
 
 const keyName = "idem-api-key";
 let asking = null;
@@ -7,14 +7,14 @@ let asking = null;
 // Requests that are refused together share one question.
 function askForKey() {
   asking ??= new Promise((resolve) => {
-    const dialog = byId("login");
+    const dialog = /** @type {HTMLDialogElement} */ (byId("login"));
     byId("login-hint").textContent = sessionStorage.getItem(keyName)
       ? "That key was refused."
       : "It is kept until you close this tab.";
-    byId("key").value = "";
+    control("key").value = "";
     dialog.addEventListener("close", () => {
-      const entered = byId("key").checkValidity();
-      if (entered) sessionStorage.setItem(keyName, byId("key").value);
+      const entered = control("key").checkValidity();
+      if (entered) sessionStorage.setItem(keyName, control("key").value);
       asking = null;
       resolve(entered);
     }, { once: true });

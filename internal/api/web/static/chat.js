@@ -1,7 +1,7 @@
 // The chat view: the history, the composer and its settings.
 import { AnswerView } from "./answer.js";
 import { complete } from "./api.js";
-import { byId, element } from "./dom.js";
+import { byId, control, element } from "./dom.js";
 
 // Someone who has scrolled further up than this, in pixels, is reading and is left alone.
 const followDistance = 80;
@@ -10,9 +10,9 @@ let history = [];
 let running = null;
 
 function request(messages) {
-  const number = (id) => (byId(id).value === "" ? undefined : byId(id).valueAsNumber);
-  const system = byId("system").value.trim();
-  const thinking = byId("thinking").value;
+  const number = (id) => (control(id).value === "" ? undefined : control(id).valueAsNumber);
+  const system = control("system").value.trim();
+  const thinking = control("thinking").value;
   return {
     messages: system ? [{ role: "system", content: system }, ...messages] : messages,
     temperature: number("temperature"),
@@ -60,7 +60,7 @@ async function send(content) {
   } catch (error) {
     const stopped = error.name === "AbortError";
     following(() => view.end(latest, stopped ? "Stopped." : error.message, stopped ? "cut" : "failed"));
-    if (!stopped && !byId("prompt").value.trim()) byId("prompt").value = content;
+    if (!stopped && !control("prompt").value.trim()) control("prompt").value = content;
   }
   if (latest.text || latest.reasoning) {
     turns.push(question, { role: "assistant", content: latest.text, reasoning_content: latest.reasoning });
@@ -74,8 +74,8 @@ function showSettings(shown) {
 }
 
 export function startChat() {
-  const prompt = byId("prompt");
-  const composer = byId("composer");
+  const prompt = control("prompt");
+  const composer = /** @type {HTMLFormElement} */ (byId("composer"));
   composer.addEventListener("submit", (event) => {
     event.preventDefault();
     const content = prompt.value.trim();

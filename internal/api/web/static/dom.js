@@ -1,6 +1,7 @@
 // Every node on the page is made here, from names and text. Nothing is ever parsed as HTML.
 
 export const byId = (id) => document.getElementById(id);
+export const control = (id) => /** @type {HTMLInputElement} */ (byId(id));
 
 export function element(tag, className = "", ...children) {
   const node = document.createElement(tag);
