@@ -116,10 +116,8 @@ func (p *prepared) use(path string, names ...string) error {
 	p.memory, err = engine.PlanMemory(p.executor(), p.plan(), engine.Wants{
 		Memory: p.opts.Memory, Reserve: reserveBytes + reserveBytesPerToken*int64(p.files.Vocab),
 		Context: cmp.Or(p.opts.Context, p.files.Context), Chunk: p.opts.Chunk, Parallel: p.opts.Parallel, Drafts: len(names) > 0,
+		CacheDisk: p.opts.CacheDisk,
 	})
-	if err == nil {
-		p.memory.ReserveIndex(p.opts.CacheDisk)
-	}
 	return err
 }
 

@@ -63,7 +63,7 @@ func (p *prepared) info(fingerprint string) Info {
 		},
 		ISA: p.backend.ISA(), Threads: p.backend.Threads(), Capacity: memory.Parallel + cmp.Or(p.opts.Queue, engine.DefaultQueue),
 		Memory: MemoryPlan{
-			Budget: memory.Budget, Weights: memory.Footprint.Weights, Scratch: memory.Footprint.Scratch,
+			Budget: memory.Budget, Weights: memory.Footprint.Host.Weights, Scratch: memory.Footprint.Host.Scratch,
 			Runtime: memory.Reserve, State: memory.State,
 			PerToken: memory.Footprint.Page / backend.PageTokens, PerSnapshot: memory.Footprint.Slot,
 			summary: memory.String(),

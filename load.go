@@ -192,7 +192,7 @@ func (p *prepared) start() (*Model, error) {
 	if err != nil {
 		return nil, errors.Join(err, program.Close())
 	}
-	m.info.BatchWidth = m.engine.Width().String()
+	m.info.BatchWidth = p.memory.Width()
 	m.close = sync.OnceValue(func() error {
 		m.engine.Close()
 		return errors.Join(program.Close(), p.close())

@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/idem-llm/idem"
-	"github.com/idem-llm/idem/internal/engine"
 	"github.com/idem-llm/idem/internal/engine/disk"
 	"github.com/idem-llm/idem/internal/model"
 )
@@ -36,7 +35,7 @@ type engineFlags struct {
 func (f *engineFlags) register(flags *pflag.FlagSet, parallel int, draft string) {
 	flags.IntVar(&f.opts.Threads, "threads", 0, "compute threads (default: one for each physical core)")
 	flags.StringVar(&f.opts.ISA, "isa", "auto", "instruction set: auto, purego, avx2, avx512 or neon")
-	flags.IntVar(&f.opts.Chunk, "chunk", engine.DefaultChunk, "most prompt tokens in one pass")
+	flags.IntVar(&f.opts.Chunk, "chunk", 0, "most prompt tokens in one pass (default: 256 on a CPU)")
 	flags.IntVar(&f.opts.Context, "context", 0, "most tokens in one sequence (default: the model's, cut to what memory holds)")
 	flags.IntVar(&f.opts.Parallel, "parallel", parallel, "most sequences in one pass")
 	flags.StringVar(&f.opts.Draft, "draft", draft, "what guesses tokens ahead: auto, none, ngram, mtp or a `MODEL`; answers stay the same")

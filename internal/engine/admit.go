@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -16,7 +17,7 @@ const minShared = 16
 // admit starts waiting requests in order. One that waits for another's work lets later ones pass;
 // one that waits for memory does not, or it might never get it.
 func (e *Engine) admit() {
-	for i := 0; i < len(e.waiting) && len(e.running) < min(e.opts.Memory.Parallel, e.width.Rows); {
+	for i := 0; i < len(e.waiting) && len(e.running) < min(e.opts.Memory.Parallel, e.opts.Memory.Limits.Rows); {
 		s := e.waiting[i]
 		if l := s.leader; l != nil && l.running && l.pos < s.leaderUntil && l.awaited >= s.leaderUntil {
 			i++
@@ -31,10 +32,15 @@ func (e *Engine) admit() {
 				continue
 			}
 		}
-		if !e.house(s, &m) {
+		allocated, err := e.allocate(s, &m)
+		if !allocated && err == nil {
 			return
 		}
 		e.waiting = slices.Delete(e.waiting, i, i+1)
+		if err != nil {
+			e.end(s, FinishError, err)
+			continue
+		}
 		e.running = insertByAge(e.running, s)
 		e.begin(s, &m)
 	}
@@ -70,18 +76,18 @@ func (e *Engine) follow(s *sequence, resume int) bool {
 
 // beingRead reports whether a running sequence is reading the first page that parts lack in memory.
 func (e *Engine) beingRead(parts []prefix.Part) bool {
-	i := slices.IndexFunc(parts, func(p prefix.Part) bool { return p.OnDisk && p.Ref.Kind == state.Page })
+	i := slices.IndexFunc(parts, func(p prefix.Part) bool { return p.OnDisk && p.Ref.Kind == backend.Page })
 	return i >= 0 && slices.ContainsFunc(e.running, func(other *sequence) bool {
 		return other.reads != nil && other.reads[0].Entry.Key() == parts[i].Entry.Key()
 	})
 }
 
-// house gives a sequence its pages and slot, or reports that there is no room yet. All pages of the
+// allocate gives a sequence its pages and slot, or reports that there is no room yet. All pages of the
 // prompt are taken now, so that prompts cannot hold each other up halfway.
-func (e *Engine) house(s *sequence, m *prefix.Match) bool {
-	need := state.Amount{state.Page: pagesFor(len(s.tokens))}
+func (e *Engine) allocate(s *sequence, m *prefix.Match) (bool, error) {
+	need := state.Amount{backend.Page: pagesFor(len(s.tokens))}
 	if e.pool.HasSlots() {
-		need[state.Slot] = 1
+		need[backend.Slot] = 1
 	}
 	shared := func(i int) bool { return i < m.Resume/backend.PageTokens && !m.Parts[i].OnDisk }
 	for i, p := range m.Parts {
@@ -89,20 +95,20 @@ func (e *Engine) house(s *sequence, m *prefix.Match) bool {
 			e.pool.Share(p.Ref.Kind, p.Ref.N) // or making room might evict it
 		}
 		if shared(i) {
-			need[state.Page]--
+			need[backend.Page]--
 		}
 	}
 	if len(e.running) > 0 {
 		// Without a margin the next page or snapshot of anyone would preempt the newcomer.
-		need = need.Plus(state.Amount{state.Page: len(e.running) + 1, state.Slot: need[state.Slot]})
+		need = need.Plus(state.Amount{backend.Page: len(e.running) + 1, backend.Slot: need[backend.Slot]})
 	}
-	if e.makeRoom(need, len(e.running) == 0) != prefix.Made {
+	if room, err := e.makeRoom(need, len(e.running) == 0); room != prefix.Made {
 		for _, p := range m.Parts {
 			if !p.OnDisk {
 				e.pool.Drop(p.Ref.Kind, p.Ref.N)
 			}
 		}
-		return false
+		return false, err
 	}
 
 	s.running, s.pos, s.lastSnapshot = true, m.Resume, m.Resume
@@ -111,15 +117,15 @@ func (e *Engine) house(s *sequence, m *prefix.Match) bool {
 		if shared(i) {
 			s.pages[i] = m.Parts[i].Ref.N
 		} else {
-			s.pages[i] = e.pool.Take(state.Page)
+			s.pages[i] = e.pool.Take(backend.Page)
 		}
 	}
 	if e.pool.HasSlots() {
-		s.slot = e.pool.Take(state.Slot)
+		s.slot = e.pool.Take(backend.Slot)
 	}
 	for i, p := range m.Parts {
 		own := s.slot
-		if p.Ref.Kind == state.Page {
+		if p.Ref.Kind == backend.Page {
 			own = s.pages[i]
 		}
 		if p.OnDisk {
@@ -129,20 +135,40 @@ func (e *Engine) house(s *sequence, m *prefix.Match) bool {
 			s.copies = append(s.copies, pendingCopy{p.Ref.Kind, backend.Copy{From: p.Ref.N, To: own}})
 		}
 	}
-	return true
+	return true, nil
 }
 
-// makeRoom evicts for an amount. A sequence that is alone may exceed a budget that has shrunk, up to
-// the plan's, in which it always fits: the alternative is to serve nobody.
-func (e *Engine) makeRoom(need state.Amount, alone bool) prefix.Room {
+// makeRoom evicts for an amount. A sequence that is alone may exceed a budget that has shrunk, up to the
+// plan's: the alternative is to serve nobody. It gets an error if the backend refuses even that.
+func (e *Engine) makeRoom(need state.Amount, alone bool) (prefix.Room, error) {
 	room := e.tree.MakeRoom(need)
-	if room == prefix.None && alone {
-		e.pool.SetBudget(min(e.opts.Memory.State, max(e.pool.Budget(), e.pool.Size(e.pool.Used().Plus(need)))))
-		if room = e.tree.MakeRoom(need); room == prefix.None {
-			return prefix.Pending // only writes to disk can be holding the rest
-		}
+	if room != prefix.None || !alone {
+		return room, nil
 	}
-	return room
+	room = e.overdraw(need)
+	if room == prefix.None && e.pool.Refusal() != nil {
+		// What is free may be in pieces too small, which only an empty cache rules out.
+		e.pool.SetBudget(state.Bytes{})
+		e.tree.Shrink()
+		room = e.overdraw(need)
+	}
+	switch counts := e.tree.Counts(); {
+	case room != prefix.None:
+		return room, nil
+	case e.pool.Refusal() == nil || counts.WritesBegun > counts.WritesEnded:
+		return prefix.Pending, nil // only writes can be holding the rest
+	default:
+		return room, fmt.Errorf("%s has no memory for this request's state; stop what else uses it, or lower --context or --device-memory: %w",
+			e.opts.Memory.Capabilities.Device, e.pool.Refusal())
+	}
+}
+
+func (e *Engine) overdraw(need state.Amount) prefix.Room {
+	planned, now, wanted := e.opts.Memory.stateBudget(), e.pool.Budget(), e.pool.Bytes(e.pool.Used().Plus(need))
+	e.pool.SetBudget(state.Bytes{
+		Host: min(planned.Host, max(now.Host, wanted.Host)), Device: min(planned.Device, max(now.Device, wanted.Device)),
+	})
+	return e.tree.MakeRoom(need)
 }
 
 // begin records a sequence's start, plans its snapshots and starts its reads.
@@ -180,7 +206,7 @@ func restored(m *prefix.Match) int {
 	tokens := 0
 	for i, p := range m.Parts {
 		switch {
-		case p.OnDisk && p.Ref.Kind == state.Slot:
+		case p.OnDisk && p.Ref.Kind == backend.Slot:
 			return m.Resume
 		case p.OnDisk:
 			tokens += min(backend.PageTokens, m.Resume-i*backend.PageTokens)

@@ -43,7 +43,7 @@ func (o oracle) Propose(wants []draft.Want) error {
 	for i := range wants {
 		w := &wants[i]
 		for pos := len(w.Tokens) - 1; pos < len(w.Tokens)+w.Depth; pos++ {
-			o.target.Page(w.Pages[pos/backend.PageTokens])[pos%backend.PageTokens*8]++
+			alter(o.target, pageRef(w.Pages[pos/backend.PageTokens]), func(page []byte) { page[pos%backend.PageTokens*8]++ })
 		}
 		run := backend.Run{Tokens: w.Tokens, Logits: 1}
 		for w.Draft = w.Draft[:0]; len(w.Draft) < w.Depth; {

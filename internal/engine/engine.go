@@ -53,7 +53,6 @@ type Engine struct {
 	opts    Options
 	machine machine
 	program backend.Program
-	width   backend.Width
 	writer  *writer // nil without a disk tier
 
 	wake, stopped    chan struct{}
@@ -89,7 +88,7 @@ func New(program backend.Program, opts Options) (*Engine, error) {
 
 func start(program backend.Program, opts Options, m machine) (*Engine, error) {
 	plan := opts.Memory
-	if program.Limits() != plan.Limits || plan.Chunk < 1 || plan.Parallel < 1 || plan.State < plan.sequenceBytes() {
+	if program.Limits() != plan.Limits || plan.Chunk < 1 || plan.Parallel < 1 || plan.hostSpare() < 0 || plan.deviceSpare() < 0 {
 		return nil, errors.New("engine: the program was not compiled for this memory plan")
 	}
 	if opts.Vocab < 1 || opts.Queue < 0 || opts.CacheDisk < 0 {
@@ -97,19 +96,15 @@ func start(program backend.Program, opts Options, m machine) (*Engine, error) {
 	}
 	opts.Queue = cmp.Or(opts.Queue, DefaultQueue)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	width, err := backend.WidthOf(program)
-	if err != nil {
-		return nil, err
-	}
-	if width.Rows < plan.Limits.Rows {
-		opts.Log.Info("passes are cut to the backend's batch width", "width", width.Rows, "source", width.Source)
+	if plan.Limits.Rows == plan.Capabilities.Width {
+		opts.Log.Info("passes are cut to the backend's batch width", "width", plan.Limits.Rows, "device", plan.Capabilities.Device)
 	}
 	e := &Engine{
-		opts: opts, machine: m, program: program, width: width, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
-		pool: state.NewPool(program, plan.State), sampler: sample.New(opts.Vocab),
+		opts: opts, machine: m, program: program, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
+		pool: state.NewPool(program, plan.stateBudget()), sampler: sample.New(opts.Vocab),
 		speculator: speculator{
 			Drafting: opts.Drafting,
-			policy:   sched.Drafting{Costs: sched.NewCosts(), Serial: opts.Drafting.Serial, Always: opts.Drafting.Always},
+			policy:   sched.Drafting{Costs: sched.NewCosts(plan.Capabilities.Knee), Serial: opts.Drafting.Serial, Always: opts.Drafting.Always},
 		},
 	}
 	hasDisk := opts.CacheDir != "" && opts.CacheDisk > 0

@@ -114,7 +114,7 @@ func TestAFaultyRequestFailsAlone(t *testing.T) {
 		"non-finite logits": func(p backend.Program, run *backend.Run, row []float32) {
 			row[5] = float32(math.NaN())
 			for _, page := range run.Pages[5:] {
-				clear(p.Page(page)) // what it has published is bad too
+				alter(p, pageRef(page), func(b []byte) { clear(b) }) // what it has published is bad too
 			}
 		},
 	}
@@ -192,7 +192,7 @@ func TestMemoryPlan(t *testing.T) {
 		m := must(plan(memory))
 		expect(t, "context", m.Limits.Context, context)
 		expect(t, "says it was cut", strings.Contains(m.String(), "cut from 1000"), context < 1000)
-		expect(t, "sum", m.State+1600, m.Budget)
+		expect(t, "sum", m.State+m.Reserve+1500, m.Budget)
 		expect(t, "has headroom", m.Headroom > 0, memory == 0)
 	}
 	if _, err := plan(fixed + fakePage - 1); err == nil || !strings.Contains(err.Error(), "raise --memory to 1MiB or more, or use a quantisation with at most 999 B") {
@@ -205,13 +205,13 @@ func TestExpertsThatDoNotFitStayInTheirFiles(t *testing.T) {
 	wants := Wants{Memory: plenty, Context: 200}
 	all := must(PlanMemory(s.backend, s.plan, wants))
 	expect(t, "bound with room for all", all.Limits.Experts, 0)
-	least := all.Budget - all.State + all.sequenceBytes()
+	least := all.Budget - all.State - all.Reserve + all.sequenceBytes(all.Footprint.Host)
 
-	wants.Memory = least - all.Footprint.Experts/2
+	wants.Memory = least - all.Footprint.Host.Experts/2
 	some := must(PlanMemory(s.backend, s.plan, wants))
-	held := some.Footprint.Experts
+	held := some.Footprint.Host.Experts
 	expect(t, "context", some.Limits.Context, 200)
-	expect(t, "a part is held", held > all.Footprint.Experts/5 && held < all.Footprint.Experts/2, true)
+	expect(t, "a part is held", held > all.Footprint.Host.Experts/5 && held < all.Footprint.Host.Experts/2, true)
 	expect(t, "says so", strings.Contains(some.String(), "of experts are held at a time"), true)
 	newRig(t, s, setup{context: 200, memory: wants.Memory}).ask(text(1, 100))
 }

@@ -12,6 +12,7 @@ import (
 
 const (
 	fakeVocab = 97
+	fakeChunk = 256
 	fakePage  = 8 * backend.PageTokens
 	fakeSlot  = 2 * fakePage
 )
@@ -21,7 +22,11 @@ const (
 type fakeBackend struct{ slot int64 }
 
 func (b fakeBackend) Measure(*backend.Plan, backend.Limits) (backend.Footprint, error) {
-	return backend.Footprint{Weights: 1000, Scratch: 500, Page: fakePage, Slot: b.slot}, nil
+	return backend.Footprint{Host: backend.Memory{Weights: 1000, Scratch: 500, Page: fakePage, Slot: b.slot}, Page: fakePage, Slot: b.slot}, nil
+}
+
+func (fakeBackend) Capabilities(*backend.Plan) backend.Capabilities {
+	return backend.Capabilities{Device: "fake", Knee: 8, Saturation: 64, Chunk: fakeChunk}
 }
 
 func (b fakeBackend) Compile(plan *backend.Plan, limits backend.Limits) (backend.Program, error) {
@@ -68,8 +73,20 @@ func (p *fakeProgram) Page(n int) []byte            { return p.touch(p.pages, n,
 func (p *fakeProgram) Slot(n int) []byte {
 	return p.touch(p.slots, n, p.limits.Slots, p.footprint.Slot)
 }
-func (p *fakeProgram) ReleasePage(n int) { p.release(p.pages, n) }
-func (p *fakeProgram) ReleaseSlot(n int) { p.release(p.slots, n) }
+
+func (p *fakeProgram) bytes(ref backend.Ref) []byte {
+	if ref.Kind == backend.Page {
+		return p.Page(ref.N)
+	}
+	return p.Slot(ref.N)
+}
+
+func (p *fakeProgram) Reserve(ref backend.Ref) error { p.bytes(ref); return nil }
+func (p *fakeProgram) Release(ref backend.Ref) {
+	p.release([...]map[int][]byte{p.pages, p.slots}[ref.Kind], ref.N)
+}
+func (p *fakeProgram) ReadState(ref backend.Ref, f func([]byte) error) error  { return f(p.bytes(ref)) }
+func (p *fakeProgram) WriteState(ref backend.Ref, f func([]byte) error) error { return f(p.bytes(ref)) }
 
 func (p *fakeProgram) touch(all map[int][]byte, n, limit int, size int64) []byte {
 	p.mu.Lock()
@@ -206,3 +223,13 @@ type wrapped struct {
 }
 
 func (w wrapped) Run(b *backend.Batch, out *backend.Outputs) error { return w.run(w.Program, b, out) }
+
+func pageRef(n int) backend.Ref { return backend.Ref{Kind: backend.Page, N: n} }
+func slotRef(n int) backend.Ref { return backend.Ref{Kind: backend.Slot, N: n} }
+
+// alter changes a page or slot of any program.
+func alter(p backend.Program, ref backend.Ref, change func([]byte)) {
+	content := must(backend.StateBytes(p, ref))
+	change(content)
+	must(0, p.WriteState(ref, func(state []byte) error { copy(state, content); return nil }))
+}

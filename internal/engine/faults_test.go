@@ -79,8 +79,9 @@ func spoilOnce(after func()) func(backend.Program, *backend.Batch, *backend.Outp
 		err := p.Run(b, out)
 		for _, run := range b.Runs {
 			if after != nil && run.Start > 100 && len(run.Tokens) > 1 {
-				if nan(p.Page(run.Pages[0])); p.Footprint().Slot > 0 {
-					nan(p.Slot(run.Slot))
+				alter(p, pageRef(run.Pages[0]), nan)
+				if p.Footprint().Slot > 0 {
+					alter(p, slotRef(run.Slot), nan)
 				}
 				after()
 				after = nil

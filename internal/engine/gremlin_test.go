@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/engine/state"
 )
 
 var errGremlin = errors.New("a gremlin struck")
@@ -96,7 +97,8 @@ func (g *gremlin) meddle() {
 			r.requeue(s)
 		}
 	case 3:
-		r.pool.SetBudget(g.Int64N(r.pool.Resident() + 1)) // until the next housekeeping
+		now := r.pool.Resident()
+		r.pool.SetBudget(state.Bytes{Host: g.Int64N(now.Host + 1), Device: g.Int64N(now.Device + 1)}) // until the next housekeeping
 	case 4:
 		if dir := r.opts.CacheDir; dir != "" {
 			if files := slices.Concat(cacheFiles(dir, ".page"), cacheFiles(dir, ".snap")); len(files) > 0 {

@@ -5,17 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"sort"
+	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/base/host"
 	"github.com/idem-llm/idem/internal/engine/disk"
+	"github.com/idem-llm/idem/internal/engine/state"
 )
 
-// Defaults of Wants.
-const (
-	DefaultChunk    = 256
-	DefaultParallel = 8
-)
+// DefaultParallel is the default of Wants.Parallel.
+const DefaultParallel = 8
 
 const (
 	// maxStates bounds the numbers of pages and slots, whose tables would outweigh a tiny model's state.
@@ -30,37 +29,43 @@ const (
 
 // Wants are the user's wishes. A zero field takes its default, but Context is required.
 type Wants struct {
-	Memory   int64 // the budget for everything; by default what the host or cgroup has, less headroom
-	Reserve  int64 // the part of it that the caller needs: tokenizer, Go heap and so on
-	Context  int   // cut to what fits
-	Chunk    int   // most prompt rows in one pass
-	Parallel int   // most sequences in one pass
-	Drafts   bool  // leaves room in a pass for draft rows
+	Memory    int64 // the host's budget for everything; by default what the host or cgroup has, less headroom
+	Reserve   int64 // the part of it that the caller needs: tokenizer, Go heap and so on
+	Context   int   // cut to what fits
+	Chunk     int   // most prompt rows in one pass; by default the backend's choice
+	Parallel  int   // most sequences in one pass
+	Drafts    bool  // leaves room in a pass for draft rows
+	CacheDisk int64 // Options.CacheDisk, whose index takes memory
 }
 
-// MemoryPlan divides one budget. Sizes are in bytes.
+// MemoryPlan divides the host's budget and the device's. Sizes are in bytes.
 type MemoryPlan struct {
-	Limits    backend.Limits // to compile with
-	Footprint backend.Footprint
-	Budget    int64 // Footprint.Weights + Footprint.Scratch + Reserve + State
+	Limits       backend.Limits // to compile with
+	Footprint    backend.Footprint
+	Capabilities backend.Capabilities
+
+	Budget    int64 // the host's weights and scratch + Reserve + State + HostCache
 	Headroom  int64 // what a default budget leaves to other programs; 0 if the user gave one
 	Reserve   int64
-	State     int64 // shared by pages and slots, running or cached
-	// AllExperts is what the experts would take if they were all repacked, where they do not fit; else 0.
+	State     int64 // shared by the host's parts of pages and slots, running or cached
+	HostCache int64 // for state that has left the device
+	// DeviceState is what the device's weights and scratch leave of Footprint.DeviceBudget.
+	DeviceState int64
+	// AllExperts is what the host's experts would take if they were all repacked, where they do not fit; else 0.
 	AllExperts int64
 
 	Chunk, Parallel int
 	WantedContext   int // Limits.Context is less if it was cut
 }
 
-// PlanMemory sizes a program for a budget, or says why the model does not fit.
+// PlanMemory sizes a program for the budgets, or says why the model does not fit.
 func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, error) {
 	if w.Memory < 0 || w.Chunk < 0 || w.Parallel < 0 || w.Context < 2 {
 		return MemoryPlan{}, errors.New("--memory, --chunk and --parallel must be positive, and --context at least 2")
 	}
-	m := MemoryPlan{
-		Budget: w.Memory, Reserve: w.Reserve, WantedContext: w.Context,
-		Chunk: cmp.Or(w.Chunk, DefaultChunk), Parallel: cmp.Or(w.Parallel, DefaultParallel),
+	m := MemoryPlan{Capabilities: b.Capabilities(plan), Budget: w.Memory, Reserve: w.Reserve, WantedContext: w.Context}
+	if missing := m.Capabilities.Missing; len(missing) > 0 {
+		return MemoryPlan{}, fmt.Errorf("%s cannot run this model, since it lacks %s", m.Capabilities.Device, strings.Join(missing, ", "))
 	}
 	if m.Budget == 0 {
 		var err error
@@ -68,70 +73,137 @@ func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, err
 			return MemoryPlan{}, err
 		}
 	}
+	m.sizePass(w)
+	if err := m.fitContext(b, plan); err != nil {
+		return MemoryPlan{}, err
+	}
+	m.reserveIndex(w.CacheDisk)
+	m.setAsideHostCache()
+	m.Limits.Pages, m.Limits.Slots = m.mostStates()
+	return m, nil
+}
 
+func (m *MemoryPlan) sizePass(w Wants) {
+	m.Chunk, m.Parallel = cmp.Or(w.Chunk, m.Capabilities.Chunk), cmp.Or(w.Parallel, DefaultParallel)
 	drafts := 0
 	if w.Drafts {
 		drafts = max(draftRows, m.Parallel)
 	}
+	rows := m.Chunk + m.Parallel + drafts
+	if width := m.Capabilities.Width; width > 0 {
+		rows = min(rows, width)
+	}
+	m.Limits = backend.Limits{Rows: rows, Logits: min(m.Parallel+drafts, rows), Drafts: min(drafts, rows-1)}
+}
 
-	m.Limits = backend.Limits{Rows: m.Chunk + m.Parallel + drafts, Logits: m.Parallel + drafts, Drafts: drafts}
-
-	// Scratch may grow with the context, so each candidate is measured.
-	var err error
+// fitContext finds the longest context that both memories hold. Scratch and a device's placement may depend
+// on the context, so each candidate is measured.
+func (m *MemoryPlan) fitContext(b backend.Backend, plan *backend.Plan) (err error) {
 	fits := func(context int) bool {
 		m.Limits.Context = context
-		footprint, failure := b.Measure(plan, m.Limits)
+		f, failure := b.Measure(plan, m.Limits)
 		err = cmp.Or(err, failure)
-		m.Footprint, m.State = footprint, m.Budget-m.Reserve-footprint.Weights-footprint.Scratch
-		return err == nil && m.sequenceBytes() <= m.State
+		m.Footprint = f
+		m.State, m.DeviceState = m.Budget-m.Reserve-f.Host.Weights-f.Host.Scratch, f.DeviceBudget-f.Device.Weights-f.Device.Scratch
+		return err == nil && m.hostSpare() >= 0 && m.deviceSpare() >= 0
 	}
-	if useful := min(w.Context, usefulContext); !fits(useful) && m.Footprint.Experts > 0 {
-		m.AllExperts, m.Limits.Experts = m.Footprint.Experts, 1 // which the backend raises to the least that it can work with
-		if fits(useful) {
-			m.Limits.Experts = m.Footprint.Experts + (m.State-m.sequenceBytes())/4*3
+	useful := min(m.WantedContext, usefulContext)
+	if !fits(useful) && m.hostSpare() < 0 && m.Footprint.Host.Experts > 0 {
+		m.AllExperts, m.Limits.Experts = m.Footprint.Host.Experts, 1 // which the backend raises to the least that it can work with
+		fits(useful)
+		if m.hostSpare() >= 0 {
+			m.Limits.Experts = m.Footprint.Host.Experts + m.hostSpare()/4*3
 		}
 	}
-	if !fits(min(w.Context, (maxStates-1)*backend.PageTokens)) {
-		pages := sort.Search(pagesFor(m.Limits.Context), func(i int) bool { return !fits((i + 1) * backend.PageTokens) })
-		if !fits(min(w.Context, max(pages, 1)*backend.PageTokens)) && err == nil {
-			err = m.tooSmall()
-		}
+	if fits(min(m.WantedContext, (maxStates-1)*backend.PageTokens)) {
+		return nil
 	}
-	if err != nil {
-		return MemoryPlan{}, err
-	}
-	m.countStates()
-	return m, nil
-}
-
-func (m *MemoryPlan) countStates() {
-	m.Limits.Pages = int(min(m.State/max(m.Footprint.Page, 1), maxStates))
-	if m.Footprint.Slot > 0 {
-		m.Limits.Slots = int(min(m.State/m.Footprint.Slot, maxStates))
+	pages := sort.Search(pagesFor(m.Limits.Context), func(i int) bool { return !fits((i + 1) * backend.PageTokens) })
+	switch {
+	case fits(min(m.WantedContext, max(pages, 1)*backend.PageTokens)) || err != nil:
+		return err
+	case m.deviceSpare() < 0:
+		return m.deviceTooSmall()
+	default:
+		return m.hostTooSmall()
 	}
 }
 
-// ReserveIndex moves from State to Reserve what the index of a full cache takes, with diskBytes on disk.
+// sequenceBytes is what the longest sequence needs of a memory, with the cached page that it may start by copying.
+func (m *MemoryPlan) sequenceBytes(in backend.Memory) int64 {
+	return int64(pagesFor(m.Limits.Context)+1)*in.Page + sequenceSlots*in.Slot
+}
+
+// hostSpare and deviceSpare are what the longest sequence leaves of each memory's state.
+func (m *MemoryPlan) hostSpare() int64   { return m.State - m.sequenceBytes(m.Footprint.Host) }
+func (m *MemoryPlan) deviceSpare() int64 { return m.DeviceState - m.sequenceBytes(m.Footprint.Device) }
+
+func (m *MemoryPlan) stateBudget() state.Bytes {
+	return state.Bytes{Host: m.State, Device: m.DeviceState}
+}
+
+// mostStates counts the pages that would fill the first memory to run out, and the same for slots.
+func (m *MemoryPlan) mostStates() (pages, slots int) {
+	most := func(onHost, onDevice int64) int {
+		n := int64(maxStates)
+		if onHost > 0 {
+			n = min(n, m.State/onHost)
+		}
+		if onDevice > 0 {
+			n = min(n, m.DeviceState/onDevice)
+		}
+		return int(n)
+	}
+	f := &m.Footprint
+	if f.Slot > 0 {
+		slots = most(f.Host.Slot, f.Device.Slot)
+	}
+	return most(f.Host.Page, f.Device.Page), slots
+}
+
+// reserveIndex moves from State to Reserve what the index of a full cache takes, with diskBytes on disk.
 // Pages that are hardly larger than their entries would leave no state, so it takes at most an eighth of what is spare.
-func (m *MemoryPlan) ReserveIndex(diskBytes int64) {
-	entries := int64(m.Limits.Pages) + min(diskBytes/max(m.Footprint.Page, 1), disk.MaxFiles)
-	index := min(entries*indexEntryBytes, (m.State-m.sequenceBytes())/8)
+func (m *MemoryPlan) reserveIndex(diskBytes int64) {
+	page := max(m.Footprint.Page, 1)
+	entries := min((m.State+m.DeviceState)/page, maxStates) + min(diskBytes/page, disk.MaxFiles)
+	index := min(entries*indexEntryBytes, m.hostSpare()/8)
 	m.Reserve, m.State = m.Reserve+index, m.State-index
-	m.countStates()
 }
 
-// tooSmall says what would fit, for a plan that has no room for its shortest sequence.
-func (m MemoryPlan) tooSmall() error {
-	lack, weights := m.sequenceBytes()-m.State, m.Footprint.Weights
-	remedy := fmt.Sprintf("raise --memory to %dMiB or more", (m.Budget+lack+1<<20-1)>>20)
-	if lack < m.Footprint.Scratch && m.Footprint.Scratch > weights {
+// setAsideHostCache leaves in State what goes with a full device. That is at most half of what is spare, so
+// that state of which little lies on the device still has somewhere to go.
+func (m *MemoryPlan) setAsideHostCache() {
+	f := &m.Footprint
+	if f.Device.Page+f.Device.Slot == 0 {
+		return
+	}
+	pages, slots := m.mostStates()
+	least := m.sequenceBytes(f.Host)
+	kept := min(max(int64(pages)*f.Host.Page, int64(slots)*f.Host.Slot, least), least+m.hostSpare()/2)
+	m.State, m.HostCache = kept, m.State-kept
+}
+
+// hostTooSmall says what would fit, for a plan that has no room for its shortest sequence.
+func (m *MemoryPlan) hostTooSmall() error {
+	return tooSmall("", "--memory", m.Budget, -m.hostSpare(), m.Footprint.Host)
+}
+
+func (m *MemoryPlan) deviceTooSmall() error {
+	err := tooSmall(" on "+m.Capabilities.Device, "--device-memory", m.Footprint.DeviceBudget, -m.deviceSpare(), m.Footprint.Device)
+	return fmt.Errorf("%w, or give --device cpu", err)
+}
+
+func tooSmall(where, flag string, budget, lack int64, taken backend.Memory) error {
+	weights := taken.Weights
+	remedy := fmt.Sprintf("raise %s to %dMiB or more", flag, (budget+lack+1<<20-1)>>20)
+	if lack < taken.Scratch && taken.Scratch > weights {
 		remedy += ", or lower --chunk or --parallel"
 	} else if lack < weights {
 		remedy += fmt.Sprintf(", or use a quantisation with at most %s of weights (%d%% of these)",
 			host.Size(weights-lack), 100*(weights-lack)/weights)
 	}
-	return fmt.Errorf("the model needs at least %s (%s of weights), but the memory budget is %s; %s",
-		host.Size(m.Budget+lack), host.Size(weights), host.Size(m.Budget), remedy)
+	return fmt.Errorf("the model needs at least %s%s (%s of weights), but the memory budget is %s; %s",
+		host.Size(budget+lack), where, host.Size(weights), host.Size(budget), remedy)
 }
 
 // DefaultBudget divides the host's or its cgroup's memory into the budget and what is left to other programs.
@@ -147,23 +219,39 @@ func DefaultBudget() (budget, left int64, err error) {
 // headroom is a quarter of the memory, since the user's compiler shares it, and at most 8 GiB.
 func headroom(total int64) int64 { return min(total/4, 8<<30) }
 
-// sequenceBytes is what the longest sequence needs, with the cached page that it may start by copying.
-func (m MemoryPlan) sequenceBytes() int64 {
-	return int64(pagesFor(m.Limits.Context)+1)*m.Footprint.Page + sequenceSlots*m.Footprint.Slot
+// Width words the most rows in one pass, and where that number comes from.
+func (m MemoryPlan) Width() string {
+	source := "the memory plan"
+	if m.Limits.Rows == m.Capabilities.Width {
+		source = "the widest pass on " + m.Capabilities.Device
+	}
+	return fmt.Sprintf("%d rows (%s)", m.Limits.Rows, source)
 }
 
 // String words the plan in one line.
 func (m MemoryPlan) String() string {
-	s := fmt.Sprintf("%s = %s weights + %s scratch + %s runtime + %s state", host.Size(m.Budget),
-		host.Size(m.Footprint.Weights), host.Size(m.Footprint.Scratch), host.Size(m.Reserve), host.Size(m.State))
-	s += fmt.Sprintf(" (%s per %d tokens", host.Size(m.Footprint.Page), backend.PageTokens)
-	if m.Footprint.Slot > 0 {
-		s += fmt.Sprintf(", %s per snapshot", host.Size(m.Footprint.Slot))
+	f := &m.Footprint
+	var s string
+	if f.DeviceBudget > 0 {
+		s = fmt.Sprintf("%s: %s = %s weights + %s scratch + %s state; host: ", m.Capabilities.Device, host.Size(f.DeviceBudget),
+			host.Size(f.Device.Weights), host.Size(f.Device.Scratch), host.Size(m.DeviceState))
+	}
+	s += fmt.Sprintf("%s = %s weights + %s scratch + %s runtime + %s state", host.Size(m.Budget),
+		host.Size(f.Host.Weights), host.Size(f.Host.Scratch), host.Size(m.Reserve), host.Size(m.State))
+	if m.HostCache > 0 {
+		s += fmt.Sprintf(" + %s cache", host.Size(m.HostCache))
+	}
+	s += fmt.Sprintf(" (%s per %d tokens", host.Size(f.Page), backend.PageTokens)
+	if f.Slot > 0 {
+		s += fmt.Sprintf(", %s per snapshot", host.Size(f.Slot))
 	}
 	s += ")"
+	if f.Placement != "" {
+		s += "; " + f.Placement
+	}
 	if m.AllExperts > 0 {
 		s += fmt.Sprintf("; %s of the %s of experts are held at a time, and the rest is read from the files as needed",
-			host.Size(m.Footprint.Experts), host.Size(m.AllExperts))
+			host.Size(f.Host.Experts), host.Size(m.AllExperts))
 	}
 	if m.Headroom > 0 {
 		s += fmt.Sprintf("; %s left to other programs", host.Size(m.Headroom))

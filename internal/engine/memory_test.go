@@ -15,18 +15,16 @@ func TestTheIndexOfAFullCacheIsInThePlan(t *testing.T) {
 		{sequence + 8000, 2 << 30, 1000},
 		{sequence, 2 << 30, 0},
 	} {
-		m := MemoryPlan{State: c.state, Footprint: backend.Footprint{Page: page}, Limits: backend.Limits{Context: 2 * backend.PageTokens}}
-		m.countStates()
-		m.ReserveIndex(c.disk)
+		m := MemoryPlan{State: c.state, Footprint: backend.Footprint{Page: page, Host: backend.Memory{Page: page}}, Limits: backend.Limits{Context: 2 * backend.PageTokens}}
+		m.reserveIndex(c.disk)
 		expect(t, "reserved", m.Reserve, c.want)
 		expect(t, "left for state", m.State, c.state-c.want)
-		expect(t, "pages", int64(m.Limits.Pages), m.State/page)
 	}
 }
 
 func TestTooMuchScratchNamesItsFlags(t *testing.T) {
-	m := MemoryPlan{Budget: 500, State: -600, Footprint: backend.Footprint{Weights: 100, Scratch: 1000}}
-	if err := m.tooSmall(); !strings.Contains(err.Error(), "lower --chunk or --parallel") {
+	m := MemoryPlan{Budget: 500, State: -600, Footprint: backend.Footprint{Host: backend.Memory{Weights: 100, Scratch: 1000}}}
+	if err := m.hostTooSmall(); !strings.Contains(err.Error(), "lower --chunk or --parallel") {
 		t.Error(err)
 	}
 }

@@ -236,9 +236,8 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 	faults := map[string]func(backend.Program, *backend.Batch){
 		"truncated recurrent plane": func(p backend.Program, b *backend.Batch) {
 			for _, c := range b.SlotCopies {
-				from := p.Slot(c.From)
-				clear(p.Slot(c.To))
-				copy(p.Slot(c.To), from[:len(from)*3/4])
+				from := must(backend.StateBytes(p, slotRef(c.From)))
+				alter(p, slotRef(c.To), func(to []byte) { clear(to[copy(to, from[:len(from)*3/4]):]) })
 			}
 			b.SlotCopies = nil
 		},

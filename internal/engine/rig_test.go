@@ -22,7 +22,6 @@ import (
 	"github.com/idem-llm/idem/internal/base/host"
 	"github.com/idem-llm/idem/internal/engine/draft"
 	"github.com/idem-llm/idem/internal/engine/sched"
-	"github.com/idem-llm/idem/internal/engine/state"
 	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/model/modeltest"
 	"github.com/idem-llm/idem/internal/text/sample"
@@ -132,10 +131,13 @@ func newRig(t testing.TB, s subject, c setup) *rig {
 	compiled := cmp.Or(s.drafted, s.plan)
 	tested := cmp.Or(s.tested, s.backend)
 	plan := must(PlanMemory(tested, compiled, wants))
-	f := plan.Footprint
-	stateBytes := int64(cmp.Or(c.pages, 4096))*f.Page + int64(cmp.Or(c.slots, 256))*f.Slot
-	wants.Memory = cmp.Or(c.memory, f.Weights+f.Scratch+max(stateBytes, plan.sequenceBytes()))
-	if plan = must(PlanMemory(tested, compiled, wants)); c.fixedSlots {
+	if c.memory > 0 {
+		wants.Memory = c.memory
+		plan = must(PlanMemory(tested, compiled, wants))
+	} else {
+		plan.holdOnly(cmp.Or(c.pages, 4096), cmp.Or(c.slots, 256))
+	}
+	if c.fixedSlots {
 		plan.Limits.Slots = c.slots
 	}
 
@@ -169,9 +171,18 @@ func newRig(t testing.TB, s subject, c setup) *rig {
 	return r
 }
 
+// holdOnly cuts the budgets for state to so many pages and slots, or to what one sequence needs.
+func (m *MemoryPlan) holdOnly(pages, slots int) {
+	size := func(in backend.Memory) int64 {
+		return max(int64(pages)*in.Page+int64(slots)*in.Slot, m.sequenceBytes(in))
+	}
+	m.State, m.DeviceState, m.HostCache = size(m.Footprint.Host), size(m.Footprint.Device), 0
+	m.Limits.Pages, m.Limits.Slots = m.mostStates()
+}
+
 // systemMemory is called by the loop.
 func (r *rig) systemMemory() (host.Memory, error) {
-	return host.Memory{Total: plenty, Available: lowWater(plenty) + r.room.Load() - r.pool.Resident()}, nil
+	return host.Memory{Total: plenty, Available: lowWater(plenty) + r.room.Load() - r.pool.Resident().Host}, nil
 }
 
 // longest returns the tokens of the longest cached sequence.
@@ -195,13 +206,13 @@ func (r *rig) audit(e *Engine) {
 	held, err := e.tree.Audit()
 	for _, s := range e.running {
 		for _, page := range s.pages {
-			held = append(held, state.Ref{Kind: state.Page, N: page})
+			held = append(held, backend.Ref{Kind: backend.Page, N: page})
 		}
 		if e.pool.HasSlots() {
-			held = append(held, state.Ref{Kind: state.Slot, N: s.slot})
+			held = append(held, backend.Ref{Kind: backend.Slot, N: s.slot})
 		}
 		for _, c := range s.copies {
-			held = append(held, state.Ref{Kind: c.kind, N: c.From})
+			held = append(held, backend.Ref{Kind: c.kind, N: c.From})
 		}
 	}
 	if e.writer != nil {
@@ -302,6 +313,10 @@ func (s subject) judge(a answer) error {
 	pages := make([]int, limits.Pages)
 	for i := range pages {
 		pages[i] = i
+		must(0, program.Reserve(pageRef(i)))
+	}
+	if program.Footprint().Slot > 0 {
+		must(0, program.Reserve(slotRef(0)))
 	}
 	r := a.request
 	sampler, sequence, digest := sample.New(s.vocab), sample.NewSequence(r.Sampling, r.Seed, r.Choice, r.Prompt), sha256.New()

@@ -11,7 +11,6 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/engine/prefix"
 	"github.com/idem-llm/idem/internal/engine/sched"
-	"github.com/idem-llm/idem/internal/engine/state"
 	"github.com/idem-llm/idem/internal/text/sample"
 )
 
@@ -65,7 +64,7 @@ type tenancy struct {
 }
 
 type pendingCopy struct {
-	kind state.Kind
+	kind backend.Kind
 	backend.Copy
 }
 
@@ -156,7 +155,7 @@ func (e *Engine) publish(s *sequence) {
 
 func (e *Engine) dropTaken(s *sequence) {
 	for _, snapshot := range s.taken {
-		e.pool.Drop(state.Slot, snapshot.Slot)
+		e.pool.Drop(backend.Slot, snapshot.Slot)
 	}
 	s.taken = s.taken[:0]
 }
@@ -197,10 +196,10 @@ func (e *Engine) vacate(s *sequence) {
 		s.cursor.Leave(time.Now())
 	}
 	for _, page := range s.pages {
-		e.pool.Drop(state.Page, page)
+		e.pool.Drop(backend.Page, page)
 	}
 	if e.pool.HasSlots() {
-		e.pool.Drop(state.Slot, s.slot)
+		e.pool.Drop(backend.Slot, s.slot)
 	}
 	s.tenancy = tenancy{}
 	e.running = slices.DeleteFunc(e.running, func(other *sequence) bool { return other == s })

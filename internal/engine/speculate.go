@@ -71,7 +71,7 @@ func (e *Engine) speculate() {
 			x.offers, x.bidders = append(x.offers, e.offer(s, most)), append(x.bidders, i)
 		}
 	}
-	x.policy.Choose(x.offers, x.timing.Firm, min(e.opts.Memory.Limits.Drafts, e.width.Rows-x.timing.Firm))
+	x.policy.Choose(x.offers, x.timing.Firm, min(e.opts.Memory.Limits.Drafts, e.opts.Memory.Limits.Rows-x.timing.Firm))
 	for i, run := range x.bidders {
 		x.offers[i].Depth = e.reach(p.members[run], x.offers[i].Depth)
 	}
@@ -142,8 +142,8 @@ func allows(mask []uint64, token int32) bool {
 // reach takes the pages for some draft rows, and returns how many have one. Nobody waits or is preempted
 // for a draft.
 func (e *Engine) reach(s *sequence, depth int) int {
-	for len(s.pages) < pagesFor(len(s.tokens)+depth) && e.tree.MakeRoom(state.Amount{state.Page: 1}) == prefix.Made {
-		s.pages = append(s.pages, e.pool.Take(state.Page))
+	for len(s.pages) < pagesFor(len(s.tokens)+depth) && e.tree.MakeRoom(state.Amount{backend.Page: 1}) == prefix.Made {
+		s.pages = append(s.pages, e.pool.Take(backend.Page))
 	}
 	return min(depth, len(s.pages)*backend.PageTokens-len(s.tokens))
 }

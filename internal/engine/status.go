@@ -13,7 +13,7 @@ import (
 type Stats struct {
 	Running, Waiting                       int   // requests now
 	Pages, Slots                           int   // in use now, running or cached
-	StateBytes, StateResident, StateBudget int64 // in use; with freed state kept for reuse; allowed now
+	StateBytes, StateResident, StateBudget int64 // of both memories: in use; with freed state kept for reuse; allowed now
 
 	Requests, Rejected, Cancelled, Failed int64
 	// CachedTokens and ComputedTokens split prompts. RestoredTokens are the cached ones read from disk.
@@ -55,15 +55,13 @@ func (e *Engine) Tree() []TreeNode {
 	}
 }
 
-// Width returns the most rows in one pass.
-func (e *Engine) Width() backend.Width { return e.width }
-
 // report publishes the figures, and only then ends streams, so that a caller finds its own request counted.
 func (e *Engine) report() {
 	s, used, counts := &e.stats, e.pool.Used(), e.tree.Counts()
-	s.Running, s.Pages, s.Slots = len(e.running), used[state.Page], used[state.Slot]
-	s.StateBytes, s.StateResident, s.StateBudget = e.pool.Size(used), e.pool.Resident(), e.pool.Budget()
-	s.Snapshots, s.EvictedPages, s.EvictedSlots = counts.Snapshots, counts.Evicted[state.Page], counts.Evicted[state.Slot]
+	s.Running, s.Pages, s.Slots = len(e.running), used[backend.Page], used[backend.Slot]
+	total := func(b state.Bytes) int64 { return b.Host + b.Device }
+	s.StateBytes, s.StateResident, s.StateBudget = total(e.pool.Bytes(used)), total(e.pool.Resident()), total(e.pool.Budget())
+	s.Snapshots, s.EvictedPages, s.EvictedSlots = counts.Snapshots, counts.Evicted[backend.Page], counts.Evicted[backend.Slot]
 	e.mu.Lock()
 	e.reported = *s
 	e.mu.Unlock()

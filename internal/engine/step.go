@@ -57,12 +57,17 @@ func (e *Engine) grow() {
 		s := e.running[i]
 		spare := len(s.pages)*backend.PageTokens - s.pos
 		if spare <= lookAhead && lookAhead <= spare+s.kept && e.writer != nil {
-			e.tree.MakeRoom(state.Amount{state.Page: len(e.running)})
+			e.tree.MakeRoom(state.Amount{backend.Page: len(e.running)})
 		}
 		for spare == 0 && s.running {
-			room := e.makeRoom(state.Amount{state.Page: 1}, len(e.running) == 1)
+			room, err := e.makeRoom(state.Amount{backend.Page: 1}, len(e.running) == 1)
+			if err != nil {
+				e.bequeath(s)
+				e.end(s, FinishError, err)
+				break
+			}
 			if room == prefix.Made {
-				s.pages = append(s.pages, e.pool.Take(state.Page))
+				s.pages = append(s.pages, e.pool.Take(backend.Page))
 			}
 			youngest := e.running[len(e.running)-1]
 			if room != prefix.None || youngest.reads != nil {
@@ -101,7 +106,8 @@ func (e *Engine) plan() {
 		}
 	}
 	p.grants = append(p.grants[:0], p.wants...)
-	sched.Share(p.grants, p.wants, e.opts.Memory.Chunk, e.width.Rows, e.stats.Passes)
+	m := &e.opts.Memory
+	sched.Sharing{Chunk: m.Chunk, Width: m.Limits.Rows, Saturation: m.Capabilities.Saturation}.Share(p.grants, p.wants, e.stats.Passes)
 	for i, s := range e.running {
 		if rows := e.takeSnapshots(s, p.grants[i]); rows > 0 {
 			p.add(s, rows)
@@ -125,7 +131,7 @@ func (e *Engine) takeSnapshots(s *sequence, rows int) int {
 		mark := s.marks[0]
 		var room prefix.Room
 		if mark.Needed {
-			room = e.tree.MakeRoom(state.Amount{state.Slot: 1})
+			room = e.tree.MakeRoom(state.Amount{backend.Slot: 1})
 			if room == prefix.Pending || (room == prefix.None && len(s.taken) > 0) {
 				return mark.Position - 1 - s.pos
 			}
@@ -137,7 +143,7 @@ func (e *Engine) takeSnapshots(s *sequence, rows int) int {
 		if room != prefix.Made {
 			continue
 		}
-		snapshot := prefix.Snapshot{Slot: e.pool.Take(state.Slot), Position: mark.Position, Needed: mark.Needed, Branch: mark.Branch}
+		snapshot := prefix.Snapshot{Slot: e.pool.Take(backend.Slot), Position: mark.Position, Needed: mark.Needed, Branch: mark.Branch}
 		if mark.Position == len(s.Prompt)-1 {
 			snapshot.Turn = s.turn()
 		}
@@ -148,7 +154,7 @@ func (e *Engine) takeSnapshots(s *sequence, rows int) int {
 
 func (p *pass) add(s *sequence, rows int) {
 	for _, c := range s.copies {
-		if c.kind == state.Page {
+		if c.kind == backend.Page {
 			p.batch.PageCopies = append(p.batch.PageCopies, c.Copy)
 		} else {
 			p.batch.SlotCopies = append(p.batch.SlotCopies, c.Copy)

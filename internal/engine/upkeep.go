@@ -1,6 +1,10 @@
 package engine
 
-import "time"
+import (
+	"time"
+
+	"github.com/idem-llm/idem/internal/engine/state"
+)
 
 // upkeep is the housekeeping timer. It runs only while the engine holds memory, or has given some up.
 type upkeep struct {
@@ -18,7 +22,7 @@ func (u *upkeep) stop() {
 func (e *Engine) keepUp(worked bool) {
 	u := &e.upkeep
 	u.worked = u.worked || worked
-	if u.timer == nil && (e.pool.Resident() > 0 || len(e.waiting) > 0 || e.pool.Budget() < e.opts.Memory.State) {
+	if u.timer == nil && (e.pool.Resident() != state.Bytes{} || len(e.waiting) > 0 || e.pool.Budget() != e.opts.Memory.stateBudget()) {
 		u.timer = time.AfterFunc(e.machine.tick, func() { e.post(e.keepHouse) })
 	}
 }
@@ -27,10 +31,12 @@ func (e *Engine) keepUp(worked bool) {
 func (e *Engine) keepHouse() {
 	u, now := &e.upkeep, time.Now()
 	u.timer = nil
+	budget := e.opts.Memory.stateBudget() // a device that refused memory is asked again
 	if system, err := e.machine.memory(); err == nil {
 		spare := system.Available - lowWater(system.Total)
-		e.pool.SetBudget(min(max(e.pool.Resident()+spare, 0), e.opts.Memory.State))
+		budget.Host = min(max(e.pool.Resident().Host+spare, 0), budget.Host)
 	}
+	e.pool.SetBudget(budget)
 	if u.worked {
 		u.worked, u.flushedBy = false, now.Add(e.machine.idle)
 	}

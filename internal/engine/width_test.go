@@ -9,59 +9,40 @@ import (
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
-// device stands for hardware whose kernels have fixed widths. It notes the rows of each launch, and
-// refuses one that is wider than it can take.
-type device struct {
-	backend.Program
-	kernels  backend.Kernels
-	most     int
-	launches *[]int
+// narrow is a backend whose passes have at most so many rows. Its programs refuse a wider one by their limits.
+type narrow struct {
+	backend.Backend
+	width int
 }
 
-func (d device) Kernels() backend.Kernels { return d.kernels }
-
-func (d device) Run(b *backend.Batch, out *backend.Outputs) error {
-	rows := 0
-	for _, run := range b.Runs {
-		rows += len(run.Tokens)
-	}
-	if *d.launches = append(*d.launches, rows); rows > d.most {
-		return fmt.Errorf("a launch of %d rows", rows)
-	}
-	return d.Program.Run(b, out)
+func (n narrow) Capabilities(plan *backend.Plan) backend.Capabilities {
+	c := n.Backend.Capabilities(plan)
+	c.Width = n.width
+	return c
 }
 
-func onDevice(kernels backend.Kernels, most int, launches *[]int) setup {
-	return setup{wrap: func(p backend.Program) backend.Program { return device{p, kernels, most, launches} }}
+func (s subject) narrowed(width int) subject {
+	s.tested = narrow{s.backend, width}
+	return s
 }
-
-var narrow = backend.Kernels{Families: [][]int{{128, 16, 16}}}
 
 func TestPassesAreCutToTheBatchWidth(t *testing.T) {
 	s := fixture(t, modeltest.Qwen35)
-	for _, c := range []struct {
-		kernels backend.Kernels
-		width   int
-		want    string
-	}{
-		{narrow, 16, "[16 16 16 2 1 1]"},
-		{backend.Kernels{Planned: 24}, 24, "[24 24 2 1 1]"},
-		{backend.Kernels{}, 1, "[1" + strings.Repeat(" 1", 51) + "]"},
-	} {
+	for width, want := range map[int]string{16: "[16 16 16 2 1 1]", 24: "[24 24 2 1 1]", 1: "[1" + strings.Repeat(" 1", 51) + "]"} {
 		var launches []int
-		r := newRig(t, s, onDevice(c.kernels, c.width, &launches))
+		r := newRig(t, s.narrowed(width), setup{run: func(p backend.Program, b *backend.Batch, out *backend.Outputs) error {
+			launches = append(launches, len(b.Runs[0].Tokens))
+			return p.Run(b, out)
+		}})
 		r.askAll(request(text(1, 50), 3))
-		expect(t, "launches", fmt.Sprint(launches), c.want)
-		expect(t, "log lines", r.log.count(fmt.Sprint("width=", c.width, " ")), 1)
+		expect(t, "launches", fmt.Sprint(launches), want)
+		expect(t, "log lines", r.log.count(fmt.Sprint("width=", width, " ")), 1)
 	}
 }
 
 func TestSequencesAndDraftsShareTheBatchWidth(t *testing.T) {
 	for _, s := range []subject{fakeHybrid.withOracle(), neural(t, neuralPairs[4]), neural(t, neuralPairs[5])} {
-		var launches []int
-		c := onDevice(narrow, 16, &launches)
-		c.parallel = 20
-		r := newRig(t, s, c)
+		r := newRig(t, s.narrowed(16), setup{parallel: 20})
 		var requests []Request
 		for i := range 20 {
 			requests = append(requests, request(text(i, 1+i%3*10), 30))
@@ -72,10 +53,13 @@ func TestSequencesAndDraftsShareTheBatchWidth(t *testing.T) {
 	}
 }
 
-func TestAPlanThatContradictsTheKernelsIsRefused(t *testing.T) {
-	plan := must(PlanMemory(fakeDense.backend, nil, Wants{Memory: plenty, Context: 100}))
-	program := device{Program: must(fakeDense.backend.Compile(nil, plan.Limits)), kernels: backend.Kernels{Families: narrow.Families, Planned: 128}}
-	if _, err := New(program, Options{Memory: plan, Vocab: fakeVocab}); err == nil || !strings.Contains(err.Error(), "batch width of 128") {
-		t.Errorf("got %v", err)
-	}
+type lacking struct{ backend.Backend }
+
+func (lacking) Capabilities(*backend.Plan) backend.Capabilities {
+	return backend.Capabilities{Device: "cuda:0", Missing: []string{"Delta", "Conv"}}
+}
+
+func TestABackendThatLacksAnOpIsRefused(t *testing.T) {
+	_, err := PlanMemory(lacking{fakeDense.backend}, nil, Wants{Memory: plenty, Context: 100})
+	expect(t, "error", fmt.Sprint(err), "cuda:0 cannot run this model, since it lacks Delta, Conv")
 }

@@ -21,12 +21,13 @@ func openDrafter(t *testing.T, m *model.Model, name string) *model.Drafter {
 	return d
 }
 
-func measure(plan *backend.Plan) (backend.Footprint, error) {
+func measure(plan *backend.Plan) (backend.Memory, error) {
 	b, err := cpu.New(cpu.Options{Threads: 1})
 	if err != nil {
-		return backend.Footprint{}, err
+		return backend.Memory{}, err
 	}
-	return b.Measure(plan, backend.Limits{Rows: 8, Logits: 8, Context: 64, Drafts: 7})
+	footprint, err := b.Measure(plan, backend.Limits{Rows: 8, Logits: 8, Context: 64, Drafts: 7})
+	return footprint.Host, err
 }
 
 func TestDraftersThatDoNotFitAreRefused(t *testing.T) {

@@ -75,16 +75,15 @@ type batchCheck struct {
 }
 
 func checkBatch(ctx context.Context, program backend.Program, vocab int) (*BatchResult, error) {
-	width, err := backend.WidthOf(program)
-	if err != nil {
-		return nil, err
-	}
-	r := &BatchResult{Verdict: Pass, Width: min(width.Rows, program.Limits().Logits, program.Limits().Context-batchStart-batchExtra)}
+	r := &BatchResult{Verdict: Pass, Width: min(program.Limits().Rows, program.Limits().Logits, program.Limits().Context-batchStart-batchExtra)}
 	c, random := batchCheck{program: program}, rand.New(rand.NewPCG(1, 2))
 	for position := range batchStart + r.Width + batchExtra {
 		if c.tokens = append(c.tokens, random.Int32N(int32(vocab))); position%backend.PageTokens == 0 {
 			c.pages = append(c.pages, len(c.pages)+1)
 		}
+	}
+	if err := c.reserve(); err != nil {
+		return nil, err
 	}
 	want, _, err := c.run(ctx, 0, 1, true)
 	if err != nil {
@@ -110,11 +109,27 @@ func checkBatch(ctx context.Context, program backend.Program, vocab int) (*Batch
 	return r, nil
 }
 
+func (c *batchCheck) reserve() (err error) {
+	for page := range len(c.pages) + 1 {
+		err = cmp.Or(err, c.program.Reserve(backend.Ref{Kind: backend.Page, N: page}))
+	}
+	for slot := range min(c.program.Limits().Slots, 2) {
+		err = cmp.Or(err, c.program.Reserve(backend.Ref{Kind: backend.Slot, N: slot}))
+	}
+	return err
+}
+
 // run returns a digest of each row from start on. With keep, it saves the state that a later start needs.
 func (c *batchCheck) run(ctx context.Context, start, width int, keep bool) (digests [][sha256.Size]byte, launches int, err error) {
 	// What an earlier run left must not stand in for what this one fails to write.
 	for _, page := range c.pages {
-		clear(c.program.Page(page))
+		err := c.program.WriteState(backend.Ref{Kind: backend.Page, N: page}, func(state []byte) error {
+			clear(state)
+			return nil
+		})
+		if err != nil {
+			return nil, 0, err
+		}
 	}
 	hasSlots := c.program.Footprint().Slot > 0
 	var out backend.Outputs

@@ -12,17 +12,21 @@ import (
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
-// device is a program whose kernels have fixed widths, with a fault that is planted before each pass.
+// device is a program whose passes have a fixed width, with a fault that is planted before each pass.
 type device struct {
 	backend.Program
-	widths []int
-	fault  func(*backend.Batch)
+	width int
+	fault func(*backend.Batch)
 }
 
-func (d device) Kernels() backend.Kernels { return backend.Kernels{Families: [][]int{d.widths}} }
+func (d device) Limits() backend.Limits {
+	limits := d.Program.Limits()
+	limits.Rows = d.width
+	return limits
+}
 
 func (d device) Run(b *backend.Batch, out *backend.Outputs) error {
-	if width, _ := d.Kernels().Width(); len(b.Runs[0].Tokens) > width.Rows {
+	if len(b.Runs[0].Tokens) > d.width {
 		return fmt.Errorf("a launch of %d rows", len(b.Runs[0].Tokens))
 	}
 	if d.fault != nil && len(b.Runs[0].Tokens) > 1 {
@@ -43,10 +47,10 @@ func TestBatchCheck(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer program.Close()
-	narrow := []int{128, 16, 16}
+	const narrow = 16
 	for says, d := range map[string]device{
 		"55/55 rows identical to one at a time, in 5 passes of up to 16 rows, from positions 0 and 13: pass": {program, narrow, nil},
-		"inconclusive: no pass had more than one row":                                                        {program, nil, nil},
+		"inconclusive: no pass had more than one row":                                                        {program, 1, nil},
 		"FAIL: position 13 differs in the run from 13":                                                       {program, narrow, func(b *backend.Batch) { b.SlotCopies = nil }},
 		"FAIL: position 16 differs in the run from 0": {program, narrow, func(b *backend.Batch) {
 			if b.Runs[0].Start == 16 {

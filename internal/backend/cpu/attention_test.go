@@ -97,7 +97,7 @@ func TestAttentionDependsOnlyOnItsSequence(t *testing.T) {
 		for _, isa := range available[1:] {
 			p := compileForTest(t, plan, Options{ISA: isa, Threads: 2 + r.IntN(3)})
 			sameLogits(t, play(t, p, mixed, tokens, others[0], others[1]), want)
-			if !bytes.Equal(p.Slot(0), first.Slot(0)) {
+			if !bytes.Equal(p.(*program).Slot(0), first.(*program).Slot(0)) {
 				t.Fatalf("%s ends with another slot", isa)
 			}
 		}
@@ -112,7 +112,7 @@ func TestAttentionKeepsOnlyAcceptedDrafts(t *testing.T) {
 		play(t, p, always(1), tokens[0][:1]) // for its poison
 		for i, got := range speculate(t, p, rand.New(rand.NewPCG(1, 0)), tokens) {
 			sameLogits(t, got, play(t, plain, always(maxChunk), tokens[i]))
-			if !bytes.Equal(p.Slot(i), plain.Slot(0)) {
+			if !bytes.Equal(p.(*program).Slot(i), plain.(*program).Slot(0)) {
 				t.Fatalf("sequence %d ends with another slot than plain decoding leaves", i)
 			}
 		}
@@ -157,11 +157,11 @@ func draftAfter(t *testing.T, plan *backend.Plan, tokens []int32, start int) [][
 	p, pages := compileForTest(t, plan, Options{Threads: 2}), rand.New(rand.NewPCG(0, 0)).Perm(testPages)
 	play(t, p, always(1), tokens[:1]) // for its poison
 	mustRun(t, p, &backend.Batch{Runs: []backend.Run{{Tokens: tokens[:start], Pages: pages}}})
-	before := slices.Clone(p.Slot(0))
+	before := slices.Clone(p.(*program).Slot(0))
 	rows := mustRun(t, p, &backend.Batch{Draft: true, Runs: []backend.Run{
 		{Tokens: tokens[start:], Start: start, Pages: pages, Logits: len(tokens) - start},
 	}})
-	if !bytes.Equal(p.Slot(0), before) {
+	if !bytes.Equal(p.(*program).Slot(0), before) {
 		t.Fatal("the draft changed its slot")
 	}
 	return rows

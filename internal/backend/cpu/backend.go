@@ -59,6 +59,11 @@ func (b *Backend) ISA() string { return b.kernels.String() }
 // Threads is the number of threads in use.
 func (b *Backend) Threads() int { return b.options.Threads }
 
+// Capabilities implements backend.Backend. The figures fit 8-bit weights on a desktop CPU.
+func (b *Backend) Capabilities(*backend.Plan) backend.Capabilities {
+	return backend.Capabilities{Device: "cpu", Knee: 8, Saturation: 64, Chunk: 256}
+}
+
 // Measure implements backend.Backend.
 func (b *Backend) Measure(plan *backend.Plan, limits backend.Limits) (backend.Footprint, error) {
 	p, err := b.layOut(plan, limits)

@@ -54,13 +54,14 @@ func compileWithLimits(t testing.TB, plan *backend.Plan, options Options, limits
 
 var leastLimits = backend.Limits{Rows: 1, Logits: 1, Context: 1}
 
-func measure(t *testing.T, plan *backend.Plan, limits backend.Limits) (backend.Footprint, error) {
+func measure(t *testing.T, plan *backend.Plan, limits backend.Limits) (backend.Memory, error) {
 	t.Helper()
 	b, err := New(Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return b.Measure(plan, limits)
+	footprint, err := b.Measure(plan, limits)
+	return footprint.Host, err
 }
 
 func randomTokens(seed uint64, n int) []int32 {
@@ -82,10 +83,10 @@ func play(t *testing.T, p backend.Program, chunk func() int, tokens ...[]int32) 
 	}
 	pages := rand.New(rand.NewPCG(uint64(len(tokens)), 0)).Perm(p.Limits().Pages)
 	for _, page := range pages {
-		poison(p.Page(page))
+		poison(p.(*program).Page(page))
 	}
 	for slot := range p.Limits().Slots {
-		poison(p.Slot(slot))
+		poison(p.(*program).Slot(slot))
 	}
 	done := make([]int, len(tokens))
 	for done[0] < len(tokens[0]) {

@@ -50,14 +50,14 @@ func TestCachedExpertsGiveTheSameBits(t *testing.T) {
 	for _, name := range []string{"experts", "experts ragged", "experts mixed"} {
 		plan := largePlans()[name]
 		whole := compileWithin(t, plan, 0)
-		want, all := play(t, whole, always(maxChunk), tokens), whole.Footprint()
-		least := compileWithin(t, plan, 1).Footprint().Experts
+		want, all := play(t, whole, always(maxChunk), tokens), whole.Footprint().Host
+		least := compileWithin(t, plan, 1).Footprint().Host.Experts
 		if least < 1 || least > all.Experts/10 {
 			t.Fatalf("%s: the least bound is %d of %d bytes", name, least, all.Experts)
 		}
 		for _, bound := range []int64{least, 4 * least, all.Experts - 1} {
 			p := compileWithin(t, plan, bound)
-			if f := p.Footprint(); f.Experts > bound || f.Weights-f.Experts != all.Weights-all.Experts {
+			if f := p.Footprint().Host; f.Experts > bound || f.Weights-f.Experts != all.Weights-all.Experts {
 				t.Errorf("%s: %+v within %d bytes, and %+v without a bound", name, f, bound, all)
 			}
 			sameLogits(t, play(t, p, always(maxChunk), tokens), want)
@@ -70,7 +70,7 @@ func TestTheCacheSparesRepacking(t *testing.T) {
 	const hidden, berths = 32, 13 // one token uses 8 experts, and a long pass nearly all 26
 	plan := expertsPlan(32, hidden, quant.Q8_0)
 	reads := countReads(plan)
-	p := compileWithin(t, plan, berths*compileWithin(t, plan, 1).Footprint().Experts)
+	p := compileWithin(t, plan, berths*compileWithin(t, plan, 1).Footprint().Host.Experts)
 	repacked := func(tokens []int32) int64 {
 		play(t, p, always(maxChunk), tokens)
 		return reads.Swap(0) / hidden
@@ -97,7 +97,7 @@ func TestTheCacheSparesRepacking(t *testing.T) {
 func TestAFailedRepackingIsNotCached(t *testing.T) {
 	plan, tokens := expertsPlan(32, 32, quant.Q8_0), randomTokens(18, 20)
 	whole := compileWithin(t, plan, 0)
-	want, p := play(t, whole, always(maxChunk), tokens), compileWithin(t, plan, whole.Footprint().Experts-1)
+	want, p := play(t, whole, always(maxChunk), tokens), compileWithin(t, plan, whole.Footprint().Host.Experts-1)
 	up := expertOps(plan)[0].Experts[0].Up
 	up.Assemble = func([]byte, int) { panic("planted") }
 	if p.Run(&backend.Batch{Runs: []backend.Run{{Tokens: tokens, Pages: []int{0}}}}, new(backend.Outputs)) == nil {
@@ -142,7 +142,7 @@ func TestExpertsRunInADraft(t *testing.T) {
 	alone, _ := measure(t, plan, leastLimits)
 	plan.Draft = &backend.Draft{Plan: *plan, Hidden: backend.None}
 	program := compileWithin(t, plan, 0)
-	if got := program.Footprint().Experts; got != alone.Experts {
+	if got := program.Footprint().Host.Experts; got != alone.Experts {
 		t.Errorf("the draft's experts take %d bytes more", got-alone.Experts)
 	}
 	batch := backend.Batch{Runs: []backend.Run{{Tokens: randomTokens(20, 9), Start: 1, Pages: []int{0}, Logits: 4}}}

@@ -60,7 +60,7 @@ func TestKeptDraftsEqualPlainDecoding(t *testing.T) {
 		var logits [][][]float32
 		var slots [][]byte
 		for _, sequence := range tokens {
-			logits, slots = append(logits, play(t, plain, always(1), sequence)), append(slots, slices.Clone(plain.Slot(0)))
+			logits, slots = append(logits, play(t, plain, always(1), sequence)), append(slots, slices.Clone(plain.(*program).Slot(0)))
 		}
 		for seed, isa := range available {
 			t.Run(name+"/"+isa, func(t *testing.T) {
@@ -69,7 +69,7 @@ func TestKeptDraftsEqualPlainDecoding(t *testing.T) {
 					play(t, p, always(1), tokens[0][:1]) // for its poison
 					for i, got := range speculate(t, p, r, tokens) {
 						sameLogits(t, got, logits[i])
-						if !bytes.Equal(p.Slot(i), slots[i]) {
+						if !bytes.Equal(p.(*program).Slot(i), slots[i]) {
 							t.Fatalf("sequence %d ends with another state than plain decoding leaves", i)
 						}
 					}

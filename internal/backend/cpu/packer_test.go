@@ -40,7 +40,7 @@ func TestLoadingHoldsLittleOfTheFile(t *testing.T) {
 	program := compileForTest(t, p.finish(x, mapped(copies*small)), Options{Threads: 3, Progress: func(packed, total int64) {
 		done = append(done, total-packed)
 	}})
-	if weights := program.Footprint().Weights; resident != 0 || peak > leastPackStep+len(block.Data) || weights < 3*leastPackStep {
+	if weights := program.Footprint().Host.Weights; resident != 0 || peak > leastPackStep+len(block.Data) || weights < 3*leastPackStep {
 		t.Errorf("of %d bytes, %d were resident at once and %d remain", weights, peak, resident)
 	}
 	if slices.Reverse(done); len(done) < 3 || done[0] != 0 || !slices.IsSorted(done) {

@@ -61,10 +61,11 @@ func (p *program) perform(s stage) error {
 func (p *program) Limits() backend.Limits { return p.limits }
 
 func (p *program) Footprint() backend.Footprint {
-	return backend.Footprint{
+	host := backend.Memory{
 		Weights: int64(p.packedBytes + p.expertBytes + p.mappedBytes), Experts: int64(p.expertBytes), Scratch: int64(p.scratchBytes()),
 		Page: int64(p.pageBytes), Slot: int64(p.slotBytes),
 	}
+	return backend.Footprint{Host: host, Page: host.Page, Slot: host.Slot}
 }
 
 func (p *program) scratchBytes() int { return p.bufferBytes + p.Threads*p.workerBytes }
@@ -91,8 +92,26 @@ func (p *program) allocate() error {
 
 func (p *program) Page(n int) []byte { return p.pages.At(n) }
 func (p *program) Slot(n int) []byte { return p.slots.At(n) }
-func (p *program) ReleasePage(n int) { p.pages.Release(n) }
-func (p *program) ReleaseSlot(n int) { p.slots.Release(n) }
+
+func (p *program) cells(kind backend.Kind) *mem.Cells {
+	if kind == backend.Page {
+		return p.pages
+	}
+	return p.slots
+}
+
+// Reserve has nothing to do, since the system supplies memory at its first use.
+func (p *program) Reserve(backend.Ref) error { return nil }
+
+func (p *program) Release(ref backend.Ref) { p.cells(ref.Kind).Release(ref.N) }
+
+func (p *program) ReadState(ref backend.Ref, read func([]byte) error) error {
+	return read(p.cells(ref.Kind).At(ref.N))
+}
+
+func (p *program) WriteState(ref backend.Ref, write func([]byte) error) error {
+	return write(p.cells(ref.Kind).At(ref.N))
+}
 
 func (p *program) Close() error {
 	if p.pool != nil {

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/idem-llm/idem/internal/backend"
@@ -15,18 +16,35 @@ type Backend struct {
 // NewBackend returns a backend that runs this rank's shares on a local one.
 func NewBackend(job *Job, local backend.Backend) *Backend { return &Backend{job, local} }
 
-// Measure gives the most that any rank takes of each kind of memory. It asks no other rank.
+// Capabilities are the local backend's for this rank's share.
+func (b *Backend) Capabilities(plan *backend.Plan) backend.Capabilities {
+	d, err := newDivision(plan, b.job.Size())
+	if err != nil {
+		return b.local.Capabilities(plan) // Measure reports it
+	}
+	return b.local.Capabilities(d.planFor(unconnected{rank: b.job.Rank()}))
+}
+
+// Measure gives the most that any rank takes of each kind of memory, if its backend is like this one's.
+// It asks no other rank.
 func (b *Backend) Measure(plan *backend.Plan, limits backend.Limits) (most backend.Footprint, err error) {
 	d, err := newDivision(plan, b.job.Size())
 	for rank := 0; rank < b.job.Size() && err == nil; rank++ {
 		var f backend.Footprint
 		f, err = b.local.Measure(d.planFor(unconnected{rank: rank}), limits)
 		most = backend.Footprint{
-			Weights: max(most.Weights, f.Weights), Scratch: max(most.Scratch, f.Scratch), Experts: max(most.Experts, f.Experts),
-			Page: max(most.Page, f.Page), Slot: max(most.Slot, f.Slot),
+			Host: larger(most.Host, f.Host), Device: larger(most.Device, f.Device), DeviceBudget: f.DeviceBudget,
+			Placement: cmp.Or(most.Placement, f.Placement), Page: max(most.Page, f.Page), Slot: max(most.Slot, f.Slot),
 		}
 	}
 	return most, err
+}
+
+func larger(a, b backend.Memory) backend.Memory {
+	return backend.Memory{
+		Weights: max(a.Weights, b.Weights), Scratch: max(a.Scratch, b.Scratch), Experts: max(a.Experts, b.Experts),
+		Page: max(a.Page, b.Page), Slot: max(a.Slot, b.Slot),
+	}
 }
 
 // unconnected stands for a rank in a plan that is never run.

@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+
+	"github.com/idem-llm/idem/internal/backend"
 )
 
 // Job is one rank's end of a job.
@@ -45,11 +47,16 @@ func (j *Job) Err() error { return context.Cause(j.failed) }
 // Fail fails the job, unless err is nil. It returns the first error that has.
 func (j *Job) Fail(err error) error {
 	if err != nil {
-		j.setFailed(fmt.Errorf("the job has failed on rank %d: %w", j.Rank(), err))
+		j.setFailed(lostError{fmt.Errorf("the job has failed on rank %d: %w", j.Rank(), err)})
 		j.control.Break(j.Err())
 	}
 	return j.Err()
 }
+
+// lostError is backend.ErrLost in words that say more.
+type lostError struct{ error }
+
+func (e lostError) Unwrap() []error { return []error{e.error, backend.ErrLost} }
 
 // Order sends what order points to from rank 0, and on the others waits for it. Like Pool, it is for
 // the times when no program is open.

@@ -3,17 +3,17 @@ package shard
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/engine/disk"
-	"github.com/idem-llm/idem/internal/engine/state"
 )
 
 // Program is a rank's share of a plan. On rank 0 it is a backend.Program, whose every call returns once
 // all ranks have made it. Any error fails the job, since the others may be inside a pass.
 //
-// Page and Slot give only this rank's part; OpenTier stores all of them.
+// ReadState and WriteState reach only this rank's part; OpenTier stores all of them.
 type Program struct {
 	backend.Program // the local one
 	job             *Job
@@ -30,9 +30,16 @@ type action uint8
 const (
 	run action = iota
 	keep
+	reserve
 	release
 	openTier
 	closeProgram
+)
+
+// What a rank answers to an order.
+const (
+	ackDone byte = iota
+	ackNoMemory
 )
 
 // order is one call of a program.
@@ -40,7 +47,7 @@ type order struct {
 	Action             action
 	Batch              *backend.Batch
 	Keep               []int
-	Release            state.Ref
+	Ref                backend.Ref
 	Fingerprint, Model string // of the disk tier
 }
 
@@ -55,14 +62,22 @@ func (p *Program) Run(batch *backend.Batch, outputs *backend.Outputs) error {
 // Keep implements backend.Program.
 func (p *Program) Keep(rows []int) error { return p.lead(&order{Action: keep, Keep: rows}, nil) }
 
-// ReleasePage implements backend.Program.
-func (p *Program) ReleasePage(n int) { p.release(state.Page, n) }
+// Reserve implements backend.Program. It succeeds on every rank or on none.
+func (p *Program) Reserve(ref backend.Ref) error {
+	if err := p.lead(&order{Action: reserve, Ref: ref}, nil); err != nil {
+		return err
+	}
+	rank := slices.Index(p.acks, ackNoMemory)
+	if rank < 0 {
+		return nil
+	}
+	p.Release(ref)
+	return fmt.Errorf("rank %d: %w", rank, backend.ErrNoMemory)
+}
 
-// ReleaseSlot implements backend.Program.
-func (p *Program) ReleaseSlot(n int) { p.release(state.Slot, n) }
-
-func (p *Program) release(kind state.Kind, n int) {
-	_ = p.lead(&order{Action: release, Release: state.Ref{Kind: kind, N: n}}, nil) // the next pass reports it
+// Release implements backend.Program.
+func (p *Program) Release(ref backend.Ref) {
+	_ = p.lead(&order{Action: release, Ref: ref}, nil) // the next pass reports it
 }
 
 func (p *Program) announce(o *order) error {
@@ -89,16 +104,20 @@ func (p *Program) obey(o *order, outputs *backend.Outputs) (err error) {
 			err = p.job.Fail(fmt.Errorf("internal error: %v", cause))
 		}
 	}()
-	switch {
-	case o.Action == run:
+	p.acks[p.job.Rank()] = ackDone
+	switch o.Action {
+	case run:
 		p.job.traffic.passes.Add(1)
 		err = p.Program.Run(o.Batch, outputs)
-	case o.Action == keep:
+	case keep:
 		err = p.Program.Keep(o.Keep)
-	case o.Release.Kind == state.Page:
-		p.Program.ReleasePage(o.Release.N)
-	default:
-		p.Program.ReleaseSlot(o.Release.N)
+	case reserve:
+		err = p.Program.Reserve(o.Ref)
+		if errors.Is(err, backend.ErrNoMemory) {
+			p.acks[p.job.Rank()], err = ackNoMemory, nil
+		}
+	case release:
+		p.Program.Release(o.Ref)
 	}
 	if err == nil {
 		err = p.job.passes.Gather(p.acks, p.ackSizes)

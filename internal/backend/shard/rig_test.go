@@ -106,13 +106,17 @@ func exercise(t *testing.T, p backend.Program, drafts bool) (digests []string) {
 	runs := func(runs ...backend.Run) backend.Batch { return backend.Batch{Runs: runs} }
 	first, second := []int{3, 1}, []int{3, 5}
 
+	for n := range limits.Pages {
+		check(t, p.Reserve(backend.Ref{Kind: backend.Page, N: n}))
+		check(t, p.Reserve(backend.Ref{Kind: backend.Slot, N: n % limits.Slots}))
+	}
 	pass("no logits", runs(backend.Run{Tokens: tokens[:7], Pages: first, Slot: 1}))
 	pass("prefill", runs(
 		backend.Run{Tokens: tokens[7:75], Start: 7, Pages: first, Slot: 1, Logits: 3, Snapshots: []backend.Snapshot{{After: 62, Slot: 2}}},
 		backend.Run{Tokens: tokens[100:105], Pages: []int{0}, Logits: 5},
 	))
-	p.ReleasePage(0)
-	p.ReleaseSlot(0)
+	p.Release(backend.Ref{Kind: backend.Page})
+	p.Release(backend.Ref{Kind: backend.Slot})
 	pass("warm", backend.Batch{PageCopies: []backend.Copy{{From: 1, To: 5}}, SlotCopies: []backend.Copy{{From: 2, To: 3}}, Runs: []backend.Run{
 		{Tokens: tokens[110:113], Start: 69, Pages: second, Slot: 3, Logits: 1},
 		{Tokens: tokens[75:80], Start: 75, Pages: first, Slot: 1, Logits: 5, Drafts: 4},

@@ -93,7 +93,7 @@ func TestEachRankHoldsItsShare(t *testing.T) {
 	for _, ranks := range []int64{2, 3} {
 		most, err := NewBackend(NewJob(InProcess(int(ranks))[0]), local).Measure(plan, limits)
 		check(t, err)
-		if most.Weights*ranks > whole.Weights*13/10 || most.Page*ranks != whole.Page || most.Slot*ranks != whole.Slot {
+		if most.Host.Weights*ranks > whole.Host.Weights*13/10 || most.Page*ranks != whole.Page || most.Slot*ranks != whole.Slot {
 			t.Errorf("one of %d ranks takes %+v of %+v", ranks, most, whole)
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/engine/state"
 )
 
 // Key names a prefix of tokens under one model and salt, and a kind of state.
@@ -26,7 +25,7 @@ func Root(fingerprint, salt string) Key {
 
 // Entry describes a page or snapshot that ends after Tokens.
 type Entry struct {
-	Kind   state.Kind
+	Kind   backend.Kind
 	Parent Key     // a root, or the key of the full page before Start
 	Start  int     // a multiple of backend.PageTokens
 	Tokens []int32 // from 1 to backend.PageTokens
@@ -68,7 +67,7 @@ const (
 )
 
 var (
-	suffixes   = [...]string{state.Page: ".page", state.Slot: ".snap"}
+	suffixes   = [...]string{backend.Page: ".page", backend.Slot: ".snap"}
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 	errHeader   = errors.New("its header is altered")
@@ -106,9 +105,9 @@ func (h *header) describes(e *Entry, size int64) bool {
 // parse accepts only a header that this version would write for a payload of its kind's size.
 func (h *header) parse(sizes [2]int64) (Entry, error) {
 	b := h[len(magic):]
-	e := Entry{Kind: state.Kind(b[0]), Parent: Key(b[8:]), Start: int(int32(binary.LittleEndian.Uint32(b[4:])))}
+	e := Entry{Kind: backend.Kind(b[0]), Parent: Key(b[8:]), Start: int(int32(binary.LittleEndian.Uint32(b[4:])))}
 	count := int(b[1])
-	if e.Kind > state.Slot || count < 1 || count > backend.PageTokens || e.Start < 0 || e.Start%backend.PageTokens != 0 {
+	if e.Kind > backend.Slot || count < 1 || count > backend.PageTokens || e.Start < 0 || e.Start%backend.PageTokens != 0 {
 		return Entry{}, errHeader
 	}
 	e.Tokens = make([]int32, count)

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idem-llm/idem/internal/engine/state"
+	"github.com/idem-llm/idem/internal/backend"
 )
 
 const (
@@ -52,9 +52,9 @@ func List(dir string) ([]Usage, error) {
 		u.Fingerprint, u.Model, _ = strings.Cut(strings.TrimSpace(string(label)), "\n")
 		for _, f := range filesIn(model) {
 			switch filepath.Ext(f.name) {
-			case suffixes[state.Page]:
+			case suffixes[backend.Page]:
 				u.Pages++
-			case suffixes[state.Slot]:
+			case suffixes[backend.Slot]:
 				u.Snapshots++
 			}
 			u.Bytes += f.size

@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/idem-llm/idem/internal/engine/state"
+	"github.com/idem-llm/idem/internal/backend"
 )
 
 // Users keep files like those in testdata/format1, so they are never made again. Another format needs
@@ -17,7 +17,7 @@ func TestFormat1IsReadAndWrittenAsReleased(t *testing.T) {
 	for i := range full.Tokens {
 		full.Tokens[i] = int32(4000 * i)
 	}
-	want := []Entry{full, {Kind: state.Slot, Parent: full.Key(), Start: 64, Tokens: []int32{1, 248319}}}
+	want := []Entry{full, {Kind: backend.Slot, Parent: full.Key(), Start: 64, Tokens: []int32{1, 248319}}}
 
 	dir := t.TempDir() // since a store removes what it cannot read
 	if err := os.CopyFS(dir, os.DirFS(filepath.Join("testdata", "format1"))); err != nil {
@@ -30,7 +30,7 @@ func TestFormat1IsReadAndWrittenAsReleased(t *testing.T) {
 	fresh, _ := Open(options(t.TempDir(), "a", 1<<20))
 	for i, e := range entries {
 		payload, got := bytes.Repeat([]byte("payload of "+e.Kind.String()), 20)[:sizes[e.Kind]], make([]byte, sizes[e.Kind])
-		if want[i].Used = e.Used; !reflect.DeepEqual(e, want[i]) || !released.Read(want[i:i+1], [][]byte{got})[0] || !bytes.Equal(got, payload) {
+		if want[i].Used = e.Used; !reflect.DeepEqual(e, want[i]) || !released.Read(want[i:i+1], into(got))[0] || !bytes.Equal(got, payload) {
 			t.Errorf("got %+v with %q", e, got)
 		}
 		fresh.Write(&e, payload)

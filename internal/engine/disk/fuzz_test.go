@@ -24,7 +24,7 @@ func FuzzFile(f *testing.F) {
 		}
 		store, entries := Open(opts)
 		got := make([]byte, len(payload))
-		read := len(entries) == 1 && store.Read(entries, [][]byte{got})[0]
+		read := len(entries) == 1 && store.Read(entries, into(got))[0]
 		_, err := os.Stat(path)
 		if read != bytes.Equal(data, whole) || read && !bytes.Equal(got, payload) || read != (err == nil) {
 			t.Errorf("read: %t; the file afterwards: %v", read, err)

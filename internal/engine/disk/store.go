@@ -108,14 +108,14 @@ func openEntry(path string) (*os.File, header, error) {
 	return in, h, nil
 }
 
-// Read fills each payload from its entry's file and reports which succeeded. A cut or altered file
+// Read fills the payload that lend gives for each entry, and reports which succeeded. A cut or altered file
 // is logged and removed.
-func (s *Store) Read(entries []Entry, payloads [][]byte) []bool {
+func (s *Store) Read(entries []Entry, lend func(i int, fill func(payload []byte) error) error) []bool {
 	ok := make([]bool, len(entries))
 	inParallel(len(entries), func(i int) {
 		i = len(entries) - 1 - i // a snapshot comes last and takes longest
 		path := s.path(&entries[i])
-		err := s.readOne(path, &entries[i], payloads[i])
+		err := lend(i, func(payload []byte) error { return s.readOne(path, &entries[i], payload) })
 		s.dropIfDamaged(path, err)
 		ok[i] = err == nil
 	})

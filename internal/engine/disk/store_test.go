@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idem-llm/idem/internal/engine/state"
+	"github.com/idem-llm/idem/internal/backend"
 )
 
 var sizes = [2]int64{100, 200}
@@ -83,7 +83,7 @@ func TestFilesArePrivateAndOthersAreLeftAlone(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "cache")
 	s, _ := Open(options(dir, "a", 1<<20))
 	s.Write(page(1, 1), make([]byte, 100))
-	s.Write(&Entry{Kind: state.Slot, Tokens: []int32{1}, Used: time.Now()}, make([]byte, 200))
+	s.Write(&Entry{Kind: backend.Slot, Tokens: []int32{1}, Used: time.Now()}, make([]byte, 200))
 	for _, path := range []string{dir, s.dir, s.path(page(1, 1))} {
 		if info, err := os.Stat(path); err != nil || (runtime.GOOS != "windows" && info.Mode().Perm()&0o077 != 0) {
 			t.Errorf("%s: %v, %v", path, info, err)
@@ -132,8 +132,12 @@ func BenchmarkRestore(b *testing.B) {
 		for i := range payloads {
 			payloads[i] = make([]byte, size(i))
 		}
-		if kept = append(kept[max(0, len(kept)-8):], payloads); slices.Contains(s.Read(entries, payloads), false) {
+		if kept = append(kept[max(0, len(kept)-8):], payloads); slices.Contains(s.Read(entries, into(payloads...)), false) {
 			b.Fatal("a read failed")
 		}
 	}
+}
+
+func into(payloads ...[]byte) func(int, func([]byte) error) error {
+	return func(i int, fill func([]byte) error) error { return fill(payloads[i]) }
 }

@@ -1,9 +1,6 @@
 package disk
 
-import (
-	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/engine/state"
-)
+import "github.com/idem-llm/idem/internal/backend"
 
 // Tier moves a program's pages and slots, by number, to and from a Store. Its methods are the Store's.
 type Tier interface {
@@ -26,7 +23,7 @@ func OpenTier(program backend.Program, opts Options) (Tier, []Entry) {
 		return spread.OpenTier(opts)
 	}
 	footprint := program.Footprint()
-	opts.Sizes = [2]int64{state.Page: footprint.Page, state.Slot: footprint.Slot}
+	opts.Sizes = [2]int64{backend.Page: footprint.Page, backend.Slot: footprint.Slot}
 	store, entries := Open(opts)
 	return localTier{store, program}, entries
 }
@@ -36,19 +33,16 @@ type localTier struct {
 	program backend.Program
 }
 
-func (t localTier) payload(e *Entry, number int) []byte {
-	if e.Kind == state.Page {
-		return t.program.Page(number)
-	}
-	return t.program.Slot(number)
-}
-
 func (t localTier) Read(entries []Entry, numbers []int) []bool {
-	payloads := make([][]byte, len(entries))
-	for i := range entries {
-		payloads[i] = t.payload(&entries[i], numbers[i])
-	}
-	return t.Store.Read(entries, payloads)
+	return t.Store.Read(entries, func(i int, fill func([]byte) error) error {
+		return t.program.WriteState(backend.Ref{Kind: entries[i].Kind, N: numbers[i]}, fill)
+	})
 }
 
-func (t localTier) Write(e *Entry, number int) bool { return t.Store.Write(e, t.payload(e, number)) }
+func (t localTier) Write(e *Entry, number int) (written bool) {
+	err := t.program.ReadState(backend.Ref{Kind: e.Kind, N: number}, func(payload []byte) error {
+		written = t.Store.Write(e, payload)
+		return nil
+	})
+	return written && err == nil
+}

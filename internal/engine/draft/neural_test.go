@@ -100,9 +100,9 @@ func TestSpeculationLeavesNoTrace(t *testing.T) {
 			busy, cold := newRig(t, p, cpu.Options{Threads: 2}), newRig(t, p, cpu.Options{Threads: 1})
 			got := busy.catchUp(0, tokens[:2])
 			for n := 2; n < len(tokens)-8; n = busy.done[0] + 1 {
-				depth, before := 1+random.IntN(7), slices.Clone(busy.program.Slot(0))
+				depth, before := 1+random.IntN(7), busy.get(backend.Slot, 0)
 				drafted, rows := busy.propose(0, tokens[:n], depth, likeliest)
-				if !bytes.Equal(busy.program.Slot(0), before) {
+				if !bytes.Equal(busy.get(backend.Slot, 0), before) {
 					t.Fatal("drafting changed the slot")
 				}
 				if random.IntN(5) == 0 {
@@ -128,9 +128,9 @@ func TestWarmDraftsEqualCold(t *testing.T) {
 		earlier, warm, cold := newRig(t, p, cpu.Options{Threads: 1}), newRig(t, p, cpu.Options{Threads: 1}), newRig(t, p, cpu.Options{Threads: 1})
 		earlier.pass(0, slices.Concat(tokens[:cut], tokens[500:530]), 0, backend.Snapshot{After: cut, Slot: 1})
 		for i, page := range pagesOf(0) { // as the disk tier would, into another program
-			copy(warm.program.Page(pagesOf(2)[i]), earlier.program.Page(page))
+			warm.set(backend.Page, pagesOf(2)[i], earlier.get(backend.Page, page))
 		}
-		copy(warm.program.Slot(2), earlier.program.Slot(1))
+		warm.set(backend.Slot, 2, earlier.get(backend.Slot, 1))
 		warm.done[2] = cut
 		for _, n := range []int{cut + 1, cut + 9} {
 			warm.catchUp(2, tokens[:n])
@@ -159,9 +159,9 @@ func TestDraftsDependOnlyOnTheirSequence(t *testing.T) {
 			var wants []draft.Want
 			for i, s := range sequences {
 				for _, page := range pagesOf(i) { // plain Go is too slow to read the prompts again
-					copy(r.program.Page(page), alone.program.Page(page))
+					r.set(backend.Page, page, alone.get(backend.Page, page))
 				}
-				copy(r.program.Slot(i), alone.program.Slot(i))
+				r.set(backend.Slot, i, alone.get(backend.Slot, i))
 				wants = append(wants, recorded(i, s, depths[i], &got[i], likeliest))
 			}
 			must(t, r.neural.Propose(wants))

@@ -59,15 +59,27 @@ func newRig(t *testing.T, p pairing, options cpu.Options) *rig {
 	must(t, err)
 	t.Cleanup(func() { must(t, r.program.Close()) })
 	for page := range rigSequences * rigPages {
-		copy(r.program.Page(page), slices.Repeat([]byte{0xff}, len(r.program.Page(page))))
+		r.set(backend.Page, page, slices.Repeat([]byte{0xff}, int(r.program.Footprint().Page)))
 	}
 	for slot := range rigSequences {
-		copy(r.program.Slot(slot), slices.Repeat([]byte{0xff}, len(r.program.Slot(slot))))
+		r.set(backend.Slot, slot, slices.Repeat([]byte{0xff}, int(r.program.Footprint().Slot)))
 	}
 	if d != nil {
 		r.neural = draft.NewNeural(r.program, d)
 	}
 	return r
+}
+
+func (r *rig) get(kind backend.Kind, n int) []byte {
+	content, err := backend.StateBytes(r.program, backend.Ref{Kind: kind, N: n})
+	must(r.t, err)
+	return content
+}
+
+func (r *rig) set(kind backend.Kind, n int, content []byte) {
+	ref := backend.Ref{Kind: kind, N: n}
+	must(r.t, r.program.Reserve(ref))
+	must(r.t, r.program.WriteState(ref, func(state []byte) error { copy(state, content); return nil }))
 }
 
 func pagesOf(sequence int) []int {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idem-llm/idem/internal/engine/state"
+	"github.com/idem-llm/idem/internal/backend"
 )
 
 // sharedForks is how many prompts must part at a snapshot for it to outlive the turn that made it.
@@ -42,8 +42,8 @@ func (c *Cursor) Publish(tokens []int32, pages []int, now time.Time) {
 		if n.page.held < len(part) {
 			t.hold(n.page, *page, len(part), c.author)
 		} else if len(part) == pageTokens && n.page.n != *page {
-			t.pool.Share(state.Page, n.page.n)
-			t.pool.Drop(state.Page, *page)
+			t.pool.Share(backend.Page, n.page.n)
+			t.pool.Drop(backend.Page, *page)
 			*page = n.page.n
 			t.rankedFresh = false // a sibling may be left with the dropped page
 		}
@@ -123,7 +123,7 @@ func (c *Cursor) Retract(position int) {
 			return s.void
 		})
 		if old := n.page; old.author == c.author && n.start+old.available() > position {
-			n.page = &item{node: n, kind: state.Page}
+			n.page = &item{node: n, kind: backend.Page}
 			if sound := min(old.held, position-n.start); sound > 0 {
 				t.hold(n.page, old.n, sound, 0)
 			}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/engine/state"
 )
 
@@ -27,9 +28,9 @@ type Room int
 
 // The outcomes.
 const (
-	Made    Room = iota // the amount fits now
+	Made    Room = iota // the amount may be taken now
 	Pending             // it will once writes to disk have ended
-	None                // running sequences hold too much; nothing was evicted
+	None                // running sequences hold too much
 )
 
 // MakeRoom evicts the least valuable state until an amount fits. What is worth keeping goes to disk first.
@@ -37,7 +38,7 @@ func (t *Tree) MakeRoom(need state.Amount) Room { return t.makeRoom(need, math.I
 
 // MakeRoomForSpare makes room for a spare snapshot that saves gap tokens, at the cost of nothing better.
 func (t *Tree) MakeRoomForSpare(gap int) Room {
-	return t.makeRoom(state.Amount{state.Slot: 1}, t.snapshotWorth(gap, false))
+	return t.makeRoom(state.Amount{backend.Slot: 1}, t.snapshotWorth(gap, false))
 }
 
 // Shrink evicts as much as it can of what exceeds the budget.
@@ -49,17 +50,21 @@ func (t *Tree) Shrink() {
 }
 
 func (t *Tree) makeRoom(need state.Amount, ceiling float64) Room {
-	if t.pool.Fits(need) {
-		return Made
+	for {
+		if !t.pool.Fits(need) {
+			victims, enough := t.victims(need, ceiling)
+			if !enough {
+				return None
+			}
+			t.evict(victims)
+			if !t.pool.Fits(need) {
+				return Pending
+			}
+		}
+		if t.pool.Reserve(need) { // else the budget has fallen, and more must go
+			return Made
+		}
 	}
-	victims, enough := t.victims(need, ceiling)
-	if !enough {
-		return None
-	}
-	if t.evict(victims); t.pool.Fits(need) {
-		return Made
-	}
-	return Pending
 }
 
 // victims returns the shortest head of the ranking whose eviction makes an amount fit.
@@ -83,7 +88,7 @@ func (t *Tree) evict(victims []*item) {
 		if it.held == 0 || t.inUse(it) {
 			continue
 		}
-		if it.needed || (it.kind == state.Page && it.worth > 0) {
+		if it.needed || (it.kind == backend.Page && it.worth > 0) {
 			t.write(it)
 		}
 		if !it.writing {
@@ -121,7 +126,7 @@ func (t *Tree) appraise(n *node, lastAny, lastNeeded int) float64 {
 	recency *= recency
 	var worth float64
 	if !t.pool.HasSlots() {
-		worth = recency * float64(n.page.available()) / float64(t.pool.Size(state.Amount{state.Page: 1}))
+		worth = recency * float64(n.page.available()) / float64(t.pool.Size(state.Amount{backend.Page: 1}))
 	}
 	for _, s := range n.snapshots {
 		if s.available() == 0 {
@@ -153,7 +158,7 @@ func (t *Tree) list(it *item, worth float64) {
 
 // snapshotWorth is the tokens that a snapshot saves for each byte of it and of its gap's pages.
 func (t *Tree) snapshotWorth(gap int, needed bool) float64 {
-	worth := float64(gap+resumeTokens) / float64(t.pool.Size(state.Amount{state.Page: gap/pageTokens + 1, state.Slot: 1}))
+	worth := float64(gap+resumeTokens) / float64(t.pool.Size(state.Amount{backend.Page: gap/pageTokens + 1, backend.Slot: 1}))
 	if !needed {
 		worth *= spareWeight
 	}

@@ -3,8 +3,8 @@ package prefix
 import (
 	"time"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/engine/disk"
-	"github.com/idem-llm/idem/internal/engine/state"
 )
 
 // Match is what the cache has for a sequence. It holds until the tree next changes.
@@ -24,9 +24,9 @@ type Match struct {
 
 // Part is a page or snapshot to resume from.
 type Part struct {
-	Ref    state.Ref  // its Kind, and its number unless OnDisk
-	OnDisk bool       // it must be read
-	Entry  disk.Entry // if OnDisk
+	Ref    backend.Ref // its Kind, and its number unless OnDisk
+	OnDisk bool        // it must be read
+	Entry  disk.Entry  // if OnDisk
 
 	item *item
 }
@@ -111,7 +111,7 @@ func cover(parent *node, tokens []int32) Part {
 }
 
 func (it *item) part(count int) Part {
-	p := Part{Ref: state.Ref{Kind: it.kind, N: it.n}, item: it}
+	p := Part{Ref: backend.Ref{Kind: it.kind, N: it.n}, item: it}
 	if it.held < count {
 		p.OnDisk, p.Entry = true, it.entry(it.stored)
 	}
@@ -132,7 +132,7 @@ func (t *Tree) Forget(salt string, tokens []int32) {
 		for _, it := range append(n.snapshots, n.page) {
 			t.discard(it)
 		}
-		n.snapshots, n.page = nil, &item{node: n, kind: state.Page}
+		n.snapshots, n.page = nil, &item{node: n, kind: backend.Page}
 	}
 }
 
@@ -143,7 +143,7 @@ func (t *Tree) Enter(m *Match, author int64, diverged bool, now time.Time) *Curs
 	t.rankedFresh = false
 	for _, p := range m.Parts {
 		t.touch(p.item.node, now)
-		if p.Ref.Kind == state.Slot && diverged {
+		if p.Ref.Kind == backend.Slot && diverged {
 			p.item.forks++
 			p.item.needed = p.item.needed || p.item.forks >= sharedForks
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/engine/disk"
 	"github.com/idem-llm/idem/internal/engine/state"
 )
@@ -27,7 +28,7 @@ const (
 type Job struct {
 	Op    Op
 	Entry disk.Entry
-	Ref   state.Ref
+	Ref   backend.Ref
 
 	item *item
 }
@@ -43,7 +44,7 @@ func (t *Tree) Jobs() []Job {
 // pages are missing are left to age out.
 func (t *Tree) Load(entries []disk.Entry) {
 	full := map[disk.Key]*node{}
-	for _, kind := range []state.Kind{state.Page, state.Slot} {
+	for _, kind := range []backend.Kind{backend.Page, backend.Slot} {
 		for _, e := range entries {
 			parent := full[e.Parent]
 			if e.Start == 0 && parent == nil {
@@ -54,7 +55,7 @@ func (t *Tree) Load(entries []disk.Entry) {
 			}
 			n := t.child(parent, e.Tokens)
 			it := n.page
-			if kind == state.Slot {
+			if kind == backend.Slot {
 				gatherSnapshots(n, e.Tokens)
 				it = n.snapshotAt(len(e.Tokens))
 				it.needed = true
@@ -103,14 +104,14 @@ func (t *Tree) touchFile(it *item) {
 
 // write sends an item to disk unless it is there, or a sequence may still append to it.
 func (t *Tree) write(it *item) {
-	open := it.kind == state.Page && it.held < pageTokens && t.inUse(it)
+	open := it.kind == backend.Page && it.held < pageTokens && t.inUse(it)
 	if !t.hasDisk || it.stored >= it.held || it.writing || it.refused || open {
 		return
 	}
 	it.writing, it.writingN = true, it.n
 	t.counts.WritesBegun++
 	t.pool.Share(it.kind, it.n)
-	t.jobs = append(t.jobs, Job{Op: Write, Entry: it.entry(it.held), Ref: state.Ref{Kind: it.kind, N: it.n}, item: it})
+	t.jobs = append(t.jobs, Job{Op: Write, Entry: it.entry(it.held), Ref: backend.Ref{Kind: it.kind, N: it.n}, item: it})
 }
 
 // Written ends a Write.
@@ -174,7 +175,7 @@ func (f *flush) visit(n *node, lastKept int) bool {
 	for _, s := range n.snapshots {
 		// A spare is kept where the pages since the last one outweigh it.
 		gap := s.position() - lastKept
-		apart := gap >= minStoredGap && pool.Size(state.Amount{state.Page: gap / pageTokens, state.Slot: -1}) >= 0
+		apart := gap >= minStoredGap && pool.Size(state.Amount{backend.Page: gap / pageTokens, backend.Slot: -1}) >= 0
 		if s.available() > 0 && (s.needed || apart) {
 			kept, lastKept = append(kept, s), s.position()
 		} else if s.stored > 0 {

@@ -45,7 +45,7 @@ type Tree struct {
 // Counts are totals since the start.
 type Counts struct {
 	Snapshots int64
-	Evicted   [2]int64 // by state.Kind
+	Evicted   [2]int64 // by backend.Kind
 
 	WritesBegun, WritesEnded int64
 }
@@ -67,7 +67,7 @@ type node struct {
 // item is a node's page or one of its snapshots.
 type item struct {
 	node *node
-	kind state.Kind
+	kind backend.Kind
 	n    int // its number in the pool, while held is not 0
 	// held and stored count the node's tokens that the copies in memory and on disk cover.
 	held, stored int
@@ -147,7 +147,7 @@ func (t *Tree) child(parent *node, tokens []int32) *node {
 	n := shorter
 	if n == nil {
 		n = &node{parent: parent, start: parent.end(), tokens: make([]int32, 0, pageTokens)}
-		n.page = &item{node: n, kind: state.Page}
+		n.page = &item{node: n, kind: backend.Page}
 		parent.children = append(parent.children, n)
 		t.grown++
 	}
@@ -163,7 +163,7 @@ func (t *Tree) child(parent *node, tokens []int32) *node {
 func (n *node) snapshotAt(offset int) *item {
 	i, found := slices.BinarySearchFunc(n.snapshots, offset, func(s *item, offset int) int { return s.offset - offset })
 	if !found {
-		n.snapshots = slices.Insert(n.snapshots, i, &item{node: n, kind: state.Slot, offset: offset})
+		n.snapshots = slices.Insert(n.snapshots, i, &item{node: n, kind: backend.Slot, offset: offset})
 	}
 	return n.snapshots[i]
 }
@@ -172,7 +172,7 @@ func (n *node) snapshotAt(offset int) *item {
 func (t *Tree) hold(it *item, n, count int, author int64) {
 	t.pool.Share(it.kind, n)
 	t.letGo(it)
-	if it.kind == state.Page {
+	if it.kind == backend.Page {
 		if other := t.byPage[n]; other != nil { // the sequence has grown apart from that sibling
 			t.letGo(other)
 		}
@@ -185,7 +185,7 @@ func (t *Tree) letGo(it *item) {
 	if it.held == 0 {
 		return
 	}
-	if it.kind == state.Page {
+	if it.kind == backend.Page {
 		delete(t.byPage, it.n)
 	}
 	t.pool.Drop(it.kind, it.n)
@@ -194,7 +194,7 @@ func (t *Tree) letGo(it *item) {
 
 // forgetIfEmpty removes a spare snapshot that has no copy. A needed one stays, to explain a miss.
 func forgetIfEmpty(it *item) {
-	if it.kind == state.Slot && !it.needed && it.available() == 0 && !it.writing {
+	if it.kind == backend.Slot && !it.needed && it.available() == 0 && !it.writing {
 		it.node.snapshots = slices.DeleteFunc(it.node.snapshots, func(s *item) bool { return s == it })
 	}
 }

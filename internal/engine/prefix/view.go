@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/engine/state"
 )
 
@@ -57,11 +58,11 @@ func (t *Tree) extend(s *Span, n *node) {
 	if n.usedAt.After(s.LastUsed) {
 		s.LastUsed = n.usedAt
 	}
-	held := state.Amount{state.Page: min(n.page.held, 1)}
+	held := state.Amount{backend.Page: min(n.page.held, 1)}
 	for _, snapshot := range n.snapshots {
 		if snapshot.held > 0 {
 			s.Snapshots = append(s.Snapshots, snapshot.position())
-			held[state.Slot]++
+			held[backend.Slot]++
 		}
 	}
 	s.Bytes += t.pool.Size(held)
@@ -69,7 +70,7 @@ func (t *Tree) extend(s *Span, n *node) {
 
 // Audit checks the tree's invariants and returns the references that its items hold. Those of Write
 // jobs are not among them.
-func (t *Tree) Audit() (held []state.Ref, err error) {
+func (t *Tree) Audit() (held []backend.Ref, err error) {
 	pages, files := 0, 0
 	check := func(n *node, it *item) {
 		if it.node != n || it.void || it.available() > len(n.tokens) {
@@ -79,7 +80,7 @@ func (t *Tree) Audit() (held []state.Ref, err error) {
 			files++
 		}
 		if it.held > 0 {
-			held = append(held, state.Ref{Kind: it.kind, N: it.n})
+			held = append(held, backend.Ref{Kind: it.kind, N: it.n})
 		}
 	}
 	t.walk(func(n *node) {

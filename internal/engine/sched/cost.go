@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// firstKnee fits 8-bit weights on a desktop CPU.
-	firstKnee, leastKnee, mostKnee = 8, 0.5, 32
+	// The knee stays between leastKnee rows and kneeGrowth times the backend's figure.
+	leastKnee, kneeGrowth = 0.5, 4
 	// rowCost is what a row costs however idle the arithmetic is.
 	rowCost = 0.02
 	// firstDrafterPass is a guess at Costs.drafterPass.
@@ -24,14 +24,14 @@ const (
 )
 
 // Costs predicts the time of a pass, in units of one read of the weights. A pass is bound by memory up to
-// some number of rows, the knee, and by arithmetic past it. The knee depends on the CPU, the weights' type
+// some number of rows, the knee, and by arithmetic past it. The knee depends on the device, the weights' type
 // and the context's length, so it is fitted to the ratios of neighbouring passes, which share all that.
 type Costs struct {
-	knee        float64
-	drafterPass float64
-	rate        float64
-	last        Timing
-	steady      int // passes in a row with as many drafts as the one before
+	firstKnee, knee float64
+	drafterPass     float64
+	rate            float64
+	last            Timing
+	steady          int // passes in a row with as many drafts as the one before
 }
 
 // Timing is one measured step.
@@ -42,8 +42,11 @@ type Timing struct {
 	DrafterTook   time.Duration
 }
 
-// NewCosts returns the costs of a typical machine.
-func NewCosts() Costs { return Costs{knee: firstKnee, drafterPass: firstDrafterPass, rate: firstRate} }
+// NewCosts returns the costs of a backend that states its knee.
+func NewCosts(knee int) Costs {
+	first := float64(max(knee, 1))
+	return Costs{firstKnee: first, knee: first, drafterPass: firstDrafterPass, rate: firstRate}
+}
 
 func (c *Costs) pass(rows int) float64 {
 	return math.Sqrt(1+c.load(rows)) + float64(rowCost*float64(rows-1))
@@ -61,7 +64,7 @@ func (c *Costs) Learn(t Timing) {
 	if c.steady++; t.Drafts != last.Drafts {
 		c.steady = 0
 	}
-	c.knee += (firstKnee - c.knee) * fade * min(1, c.knee/firstKnee)
+	c.knee += (c.firstKnee - c.knee) * fade * min(1, c.knee/c.firstKnee)
 	c.drafterPass += (firstDrafterPass - c.drafterPass) * fade
 	if t.Took <= 0 || last.Took <= 0 { // a coarse clock
 		return
@@ -79,7 +82,7 @@ func (c *Costs) Learn(t Timing) {
 		slope := 1/(1+c.load(lastRows)) - 1/(1+c.load(rows))
 		off := surprise(t.Took.Seconds()/last.Took.Seconds(), c.pass(rows)/c.pass(lastRows))
 		c.knee *= 1 - c.rate*off*slope/(math.Abs(slope)+faintSlope)
-		c.knee = min(max(c.knee, leastKnee), mostKnee)
+		c.knee = min(max(c.knee, leastKnee), kneeGrowth*c.firstKnee)
 		c.rate += (lastRate - c.rate) * cooling
 	}
 }

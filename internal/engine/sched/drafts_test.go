@@ -32,7 +32,7 @@ func (w world) speedUp(machine func(float64) float64) float64 {
 		}
 		return time.Duration(cost * (0.9 + 0.2*random.Float64()) * 1e7)
 	}
-	d, odds := Drafting{Costs: NewCosts(), Serial: true}, make([]Odds, w.sequences)
+	d, odds := Drafting{Costs: NewCosts(8), Serial: true}, make([]Odds, w.sequences)
 	guess, tokens, spent := make([]int32, 15), 0, 0.0
 	came := func(chance float64, depth int) []int32 {
 		right := 0
@@ -123,7 +123,7 @@ func TestChoose(t *testing.T) {
 		for i, match := range matches {
 			offers[i] = Offer{Odds: new(Odds), Match: match, MaxLookup: min(15*match, 15)}
 		}
-		(&Drafting{Costs: NewCosts(), Always: always}).Choose(offers, firm, room)
+		(&Drafting{Costs: NewCosts(8), Always: always}).Choose(offers, firm, room)
 		for _, o := range offers {
 			got = append(got, o.Depth)
 		}

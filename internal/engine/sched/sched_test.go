@@ -19,7 +19,8 @@ func TestShare(t *testing.T) {
 		"a narrow backend":          {[]int{1, 5000, 1}, []int{1, 14, 1}, 256, 16, 0},
 	} {
 		grants := slices.Clone(c.wants)
-		if Share(grants, c.wants, c.chunk, c.width, c.pass); !slices.Equal(grants, c.grants) {
+		Sharing{Chunk: c.chunk, Width: c.width, Saturation: 64}.Share(grants, c.wants, c.pass)
+		if !slices.Equal(grants, c.grants) {
 			t.Errorf("%s: got %v, want %v", name, grants, c.grants)
 		}
 	}

@@ -2,28 +2,31 @@
 // and where a sequence takes snapshots.
 package sched
 
-const (
-	// briefRows is about the fewest prompt rows that keep a CPU's arithmetic busy.
-	briefRows = 64
-	// oldestEvery is how often the oldest prompt goes first, so that shorter ones cannot starve it.
-	oldestEvery = 4
-)
+// oldestEvery is how often the oldest prompt goes first, so that shorter ones cannot starve it.
+const oldestEvery = 4
+
+// Sharing divides the rows of a pass.
+type Sharing struct {
+	Chunk      int // most prompt rows
+	Width      int // most rows
+	Saturation int // about the fewest prompt rows that keep the backend's arithmetic busy
+}
 
 // Share fills grants with the rows that each sequence runs in pass number pass. wants holds the rows
-// that each could run, oldest first. The pass has at most width rows, and there are no more sequences than that.
+// that each could run, oldest first. There are at most Width of them.
 //
-// A single row always runs. Prompts share chunk rows, the shortest first. While anyone is about to
+// A single row always runs. Prompts share Chunk rows, the shortest first. While anyone is about to
 // get a token, they share only a quarter of it, which keeps that wait short.
-func Share(grants, wants []int, chunk, width int, pass int64) {
-	left := chunk
+func (s Sharing) Share(grants, wants []int, pass int64) {
+	left, width := s.Chunk, s.Width
 	for i, want := range wants {
 		grants[i] = 0
 		if want == 1 {
 			grants[i] = 1
 			width--
 		}
-		if want > 0 && want <= briefRows {
-			left = min(chunk, max(chunk/4, briefRows))
+		if want > 0 && want <= s.Saturation {
+			left = min(s.Chunk, max(s.Chunk/4, s.Saturation))
 		}
 	}
 	left = min(left, width)

@@ -8,61 +8,59 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 )
 
-// Kind tells pages from slots.
-type Kind uint8
-
-// The kinds.
-const (
-	Page Kind = iota
-	Slot
-)
-
-// String returns "page" or "slot".
-func (k Kind) String() string { return [...]string{"page", "slot"}[k] }
-
-// Ref names one page or slot.
-type Ref struct {
-	Kind Kind
-	N    int
-}
-
 // Amount counts pages and slots, indexed by Kind. A negative count stands for some being freed.
 type Amount [2]int
 
 // Plus returns the sum.
-func (a Amount) Plus(b Amount) Amount { return Amount{a[Page] + b[Page], a[Slot] + b[Slot]} }
-
-// Pool counts references. What is freed stays resident and is reused first, since fresh memory costs
-// page faults; it goes back to the system only when the budget needs its room.
-type Pool struct {
-	program backend.Program
-	budget  int64
-	kinds   [2]shelf
+func (a Amount) Plus(b Amount) Amount {
+	return Amount{a[backend.Page] + b[backend.Page], a[backend.Slot] + b[backend.Slot]}
 }
 
-type shelf struct {
-	size       int64
+// Bytes is a size in each memory.
+type Bytes struct{ Host, Device int64 }
+
+func (b Bytes) within(limit Bytes) bool { return b.Host <= limit.Host && b.Device <= limit.Device }
+
+// Pool counts references. What is freed stays reserved and is reused first, since fresh memory costs
+// page faults or a call of the driver; it is released only when the budget needs its room.
+type Pool struct {
+	program   backend.Program
+	footprint backend.Footprint
+	budget    Bytes
+	kinds     [2]numbers
+	refusal   error
+}
+
+type numbers struct {
 	limit      int
 	refs       []int32 // of each number handed out so far
 	warm, cold []int   // free numbers, with and without memory
 }
 
-// NewPool returns a pool of the program's pages and slots that stays within budget bytes.
-func NewPool(program backend.Program, budget int64) *Pool {
-	footprint, limits := program.Footprint(), program.Limits()
-	return &Pool{program: program, budget: budget, kinds: [2]shelf{
-		Page: {size: footprint.Page, limit: limits.Pages},
-		Slot: {size: footprint.Slot, limit: limits.Slots},
+// NewPool returns a pool of the program's pages and slots that stays within a budget.
+func NewPool(program backend.Program, budget Bytes) *Pool {
+	limits := program.Limits()
+	return &Pool{program: program, footprint: program.Footprint(), budget: budget, kinds: [2]numbers{
+		backend.Page: {limit: limits.Pages},
+		backend.Slot: {limit: limits.Slots},
 	}}
 }
 
-// Size returns the bytes that an amount takes.
-func (p *Pool) Size(a Amount) int64 {
-	return int64(a[Page])*p.kinds[Page].size + int64(a[Slot])*p.kinds[Slot].size
+func (a Amount) times(page, slot int64) int64 {
+	return int64(a[backend.Page])*page + int64(a[backend.Slot])*slot
+}
+
+// Size returns the bytes of an amount's content, wherever that lies.
+func (p *Pool) Size(a Amount) int64 { return a.times(p.footprint.Page, p.footprint.Slot) }
+
+// Bytes returns what an amount takes of each memory.
+func (p *Pool) Bytes(a Amount) Bytes {
+	f := &p.footprint
+	return Bytes{Host: a.times(f.Host.Page, f.Host.Slot), Device: a.times(f.Device.Page, f.Device.Slot)}
 }
 
 // HasSlots reports whether the program has whole planes.
-func (p *Pool) HasSlots() bool { return p.kinds[Slot].size > 0 }
+func (p *Pool) HasSlots() bool { return p.footprint.Slot > 0 }
 
 // Used counts what is held.
 func (p *Pool) Used() (a Amount) {
@@ -74,69 +72,107 @@ func (p *Pool) Used() (a Amount) {
 }
 
 // Resident returns the bytes that are held or kept for reuse.
-func (p *Pool) Resident() int64 {
-	return p.Size(p.Used().Plus(Amount{len(p.kinds[Page].warm), len(p.kinds[Slot].warm)}))
+func (p *Pool) Resident() Bytes { return p.residentWith(Amount{}) }
+
+// residentWith is Resident once an amount is ready to be taken.
+func (p *Pool) residentWith(ready Amount) Bytes {
+	for k := range ready {
+		ready[k] = max(ready[k], len(p.kinds[k].warm))
+	}
+	return p.Bytes(p.Used().Plus(ready))
 }
 
 // Budget returns the bytes allowed.
-func (p *Pool) Budget() int64 { return p.budget }
+func (p *Pool) Budget() Bytes { return p.budget }
 
 // SetBudget changes the bytes allowed. What is held beyond them is released as it is dropped.
-func (p *Pool) SetBudget(bytes int64) {
-	p.budget = bytes
-	p.trim()
+func (p *Pool) SetBudget(budget Bytes) {
+	p.budget = budget
+	p.trim(Amount{})
 }
 
-// Fits reports whether an amount may be taken.
+// Fits reports whether the budget allows an amount more.
 func (p *Pool) Fits(more Amount) bool {
 	total := p.Used().Plus(more)
-	return p.Size(total) <= p.budget && total[Page] <= p.kinds[Page].limit && total[Slot] <= p.kinds[Slot].limit
+	return p.Bytes(total).within(p.budget) &&
+		total[backend.Page] <= p.kinds[backend.Page].limit && total[backend.Slot] <= p.kinds[backend.Slot].limit
 }
 
-// Take returns a free number with one reference. The caller has checked that it Fits.
-func (p *Pool) Take(k Kind) int {
-	s := &p.kinds[k]
-	n := len(s.refs)
-	switch {
-	case len(s.warm) > 0:
-		n = pop(&s.warm)
-	case len(s.cold) > 0:
-		n = pop(&s.cold)
-	default:
-		s.refs = append(s.refs, 0)
+// Reserve gets memory for an amount that Fits, which may then be taken. If the backend has none to give,
+// the budget falls to what it has given, so that the amount no longer fits.
+func (p *Pool) Reserve(more Amount) bool {
+	p.trim(more)
+	for k := range p.kinds {
+		for len(p.kinds[k].warm) < more[k] {
+			p.refusal = p.reserveOne(backend.Kind(k))
+			if p.refusal != nil && !p.releaseOne(more) {
+				p.budget = p.Resident()
+				return false
+			}
+		}
 	}
+	return true
+}
+
+// Refusal is the error of the last reservation that the backend was asked for, or nil.
+func (p *Pool) Refusal() error { return p.refusal }
+
+func (p *Pool) reserveOne(k backend.Kind) error {
+	s := &p.kinds[k]
+	if len(s.cold) == 0 {
+		s.cold, s.refs = append(s.cold, len(s.refs)), append(s.refs, 0)
+	}
+	err := p.program.Reserve(backend.Ref{Kind: k, N: s.cold[len(s.cold)-1]})
+	if err == nil {
+		s.warm = append(s.warm, pop(&s.cold))
+	}
+	return err
+}
+
+// Take returns a number that Reserve has made ready, with one reference.
+func (p *Pool) Take(k backend.Kind) int {
+	s := &p.kinds[k]
+	n := pop(&s.warm)
 	s.refs[n] = 1
-	p.trim()
 	return n
 }
 
 // Share adds a reference.
-func (p *Pool) Share(k Kind, n int) { p.kinds[k].refs[n]++ }
+func (p *Pool) Share(k backend.Kind, n int) { p.kinds[k].refs[n]++ }
 
 // Refs returns the number of references.
-func (p *Pool) Refs(k Kind, n int) int { return int(p.kinds[k].refs[n]) }
+func (p *Pool) Refs(k backend.Kind, n int) int { return int(p.kinds[k].refs[n]) }
 
 // Drop removes a reference.
-func (p *Pool) Drop(k Kind, n int) {
+func (p *Pool) Drop(k backend.Kind, n int) {
 	s := &p.kinds[k]
-	if s.refs[n]--; s.refs[n] == 0 {
+	s.refs[n]--
+	if s.refs[n] == 0 {
 		s.warm = append(s.warm, n)
-		p.trim()
+		p.trim(Amount{})
 	}
 }
 
-func (p *Pool) trim() {
-	for k := range p.kinds {
-		for s := &p.kinds[k]; len(s.warm) > 0 && p.Resident() > p.budget; {
-			n := pop(&s.warm)
-			s.cold = append(s.cold, n)
-			if Kind(k) == Page {
-				p.program.ReleasePage(n)
-			} else {
-				p.program.ReleaseSlot(n)
-			}
+// trim releases free numbers until the budget holds the rest, with an amount ready to be taken.
+func (p *Pool) trim(ready Amount) {
+	for !p.residentWith(ready).within(p.budget) {
+		if !p.releaseOne(ready) {
+			return
 		}
 	}
+}
+
+// releaseOne releases a free number beyond those that are to stay ready, if there is any.
+func (p *Pool) releaseOne(ready Amount) bool {
+	for k := range p.kinds {
+		if s := &p.kinds[k]; len(s.warm) > ready[k] {
+			n := pop(&s.warm)
+			s.cold = append(s.cold, n)
+			p.program.Release(backend.Ref{Kind: backend.Kind(k), N: n})
+			return true
+		}
+	}
+	return false
 }
 
 func pop(stack *[]int) int {
@@ -147,18 +183,19 @@ func pop(stack *[]int) int {
 }
 
 // Audit compares the counts with a list of every reference that anyone holds.
-func (p *Pool) Audit(held []Ref) error {
-	found := [2][]int32{make([]int32, len(p.kinds[Page].refs)), make([]int32, len(p.kinds[Slot].refs))}
+func (p *Pool) Audit(held []backend.Ref) error {
+	found := [2][]int32{make([]int32, len(p.kinds[backend.Page].refs)), make([]int32, len(p.kinds[backend.Slot].refs))}
 	var distinct Amount
 	for _, r := range held {
-		if found[r.Kind][r.N]++; found[r.Kind][r.N] == 1 {
+		found[r.Kind][r.N]++
+		if found[r.Kind][r.N] == 1 {
 			distinct[r.Kind]++
 		}
 	}
 	for k := range p.kinds {
 		for n, refs := range p.kinds[k].refs {
 			if refs != found[k][n] {
-				return fmt.Errorf("%v %d counts %d references, but has %d holders", Kind(k), n, refs, found[k][n])
+				return fmt.Errorf("%v %d counts %d references, but has %d holders", backend.Kind(k), n, refs, found[k][n])
 			}
 		}
 	}

@@ -1,45 +1,86 @@
 package state
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
 )
 
-type releases struct {
+func page(n int) backend.Ref { return backend.Ref{Kind: backend.Page, N: n} }
+func slot(n int) backend.Ref { return backend.Ref{Kind: backend.Slot, N: n} }
+
+// card has pages of 1 byte and slots of 2 on a device, of which some bytes are free.
+type card struct {
 	backend.Program
-	refs []Ref
+	free     int
+	released []backend.Ref
 }
 
-func (r *releases) Limits() backend.Limits       { return backend.Limits{Pages: 3, Slots: 2} }
-func (r *releases) Footprint() backend.Footprint { return backend.Footprint{Page: 1, Slot: 2} }
-func (r *releases) ReleasePage(n int)            { r.refs = append(r.refs, Ref{Page, n}) }
-func (r *releases) ReleaseSlot(n int)            { r.refs = append(r.refs, Ref{Slot, n}) }
+func (c *card) Limits() backend.Limits { return backend.Limits{Pages: 3, Slots: 2} }
+
+func (c *card) Footprint() backend.Footprint {
+	return backend.Footprint{Page: 1, Slot: 2, Device: backend.Memory{Page: 1, Slot: 2}}
+}
+
+func (c *card) Reserve(ref backend.Ref) error {
+	if c.free <= int(ref.Kind) {
+		return backend.ErrNoMemory
+	}
+	c.free -= 1 + int(ref.Kind)
+	return nil
+}
+
+func (c *card) Release(ref backend.Ref) {
+	c.free += 1 + int(ref.Kind)
+	c.released = append(c.released, ref)
+}
+
+func take(t *testing.T, p *Pool, k backend.Kind) int {
+	t.Helper()
+	var one Amount
+	one[k] = 1
+	if !p.Fits(one) || !p.Reserve(one) {
+		t.Fatalf("no room for a %v", k)
+	}
+	return p.Take(k)
+}
 
 func TestMemoryIsReusedAndReleasedOnlyUnderPressure(t *testing.T) {
-	program := &releases{}
-	p := NewPool(program, 4)
+	program := &card{free: 100}
+	p := NewPool(program, Bytes{Device: 4})
 	if !p.Fits(Amount{2, 1}) || p.Fits(Amount{3, 1}) || p.Fits(Amount{4, 0}) {
 		t.Error("Fits ignores the budget or the limits")
 	}
-	a, b, c := p.Take(Page), p.Take(Page), p.Take(Page)
-	p.Drop(Page, a)
-	p.Drop(Page, b)
-	if n := p.Take(Page); n != b || program.refs != nil {
-		t.Errorf("took page %d, and released %v", n, program.refs)
+	a, b, c := take(t, p, backend.Page), take(t, p, backend.Page), take(t, p, backend.Page)
+	p.Drop(backend.Page, a)
+	p.Drop(backend.Page, b)
+	if n := take(t, p, backend.Page); n != b || program.released != nil {
+		t.Errorf("took page %d, and released %v", n, program.released)
 	}
-	slot := p.Take(Slot)
-	p.SetBudget(0)
-	p.Drop(Slot, slot)
-	if want := []Ref{{Page, a}, {Slot, slot}}; !slices.Equal(program.refs, want) || p.Resident() != 2 {
-		t.Errorf("released %v, leaving %d", program.refs, p.Resident())
+	s := take(t, p, backend.Slot)
+	p.SetBudget(Bytes{})
+	p.Drop(backend.Slot, s)
+	if !slices.Equal(program.released, []backend.Ref{page(a), slot(s)}) || p.Resident() != (Bytes{Device: 2}) {
+		t.Errorf("released %v, leaving %d", program.released, p.Resident())
 	}
 
-	if err := p.Audit([]Ref{{Page, b}, {Page, c}}); err != nil {
+	if err := p.Audit([]backend.Ref{page(b), page(c)}); err != nil {
 		t.Error(err)
 	}
-	if p.Audit([]Ref{{Page, b}}) == nil || p.Audit([]Ref{{Page, a}, {Page, b}, {Page, c}}) == nil {
+	if p.Audit([]backend.Ref{page(b)}) == nil || p.Audit([]backend.Ref{page(a), page(b), page(c)}) == nil {
 		t.Error("the audit missed a leak, or a use after a drop")
+	}
+}
+
+func TestARefusalReleasesWhatIsFreeAndThenLowersTheBudget(t *testing.T) {
+	p := NewPool(&card{free: 3}, Bytes{Device: 100})
+	a, b, _ := take(t, p, backend.Page), take(t, p, backend.Page), take(t, p, backend.Page)
+	p.Drop(backend.Page, a)
+	p.Drop(backend.Page, b)
+	take(t, p, backend.Slot)
+	if one := (Amount{backend.Page: 1}); p.Reserve(one) || p.Fits(one) || !errors.Is(p.Refusal(), backend.ErrNoMemory) {
+		t.Errorf("a full device left a budget of %v, and the refusal %v", p.Budget(), p.Refusal())
 	}
 }
