@@ -11,9 +11,8 @@ import (
 	"os"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 )
 
 // MaxBytes is far more than any context or config holds, and stops a wrong file from filling the memory.
@@ -57,23 +56,19 @@ func Read(r io.Reader) ([]byte, error) {
 	return Decode(data)
 }
 
-// Decode turns UTF-8, UTF-16 or UTF-32 with any line endings into UTF-8 with line feeds and without a
-// byte order mark. It refuses other encodings, which cannot be told apart. Clean text is not copied.
+// Decode turns UTF-8, or UTF-16 with a byte order mark, into UTF-8 with line feeds and without the mark. It
+// refuses anything else, since encodings cannot be told apart.
 func Decode(data []byte) ([]byte, error) {
-	if wide := wideEncoding(data); wide != nil {
-		var err error
-		if data, err = wide.NewDecoder().Bytes(data); err != nil {
-			return nil, err
-		}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
 	}
-	text := bytes.TrimLeft(data, "\ufeff")
+	text = bytes.TrimLeft(text, "\ufeff") // PowerShell adds a mark to text that has one
+	if at := bytes.IndexByte(text, 0); at >= 0 {
+		return nil, notText(text, at)
+	}
 	if !utf8.Valid(text) {
-		valid := validLength(text)
-		if utf8.FullRune(text[valid:]) { // or else `head -c` has cut the last character, which is no loss
-			line := 1 + bytes.Count(text[:valid], []byte("\n"))
-			return nil, fmt.Errorf("line %d is not UTF-8 (it has the byte %#x); save the text as UTF-8", line, text[valid])
-		}
-		text = text[:valid]
+		return nil, notText(text, validLength(text))
 	}
 	switch {
 	case bytes.IndexByte(text, '\r') < 0:
@@ -85,23 +80,9 @@ func Decode(data []byte) ([]byte, error) {
 	}
 }
 
-// wideEncoding knows UTF-16 and UTF-32 by their mark, or UTF-16 by the zeros in two ASCII characters.
-func wideEncoding(data []byte) encoding.Encoding {
-	starts := func(mark string) bool { return bytes.HasPrefix(data, []byte(mark)) }
-	ascii := func(low int) bool {
-		return len(data) >= 4 && data[low] != 0 && data[2+low] != 0 && data[1-low] == 0 && data[3-low] == 0
-	}
-	switch {
-	case starts("\xff\xfe\x00\x00"):
-		return utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
-	case starts("\x00\x00\xfe\xff"):
-		return utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)
-	case starts("\xff\xfe"), ascii(0):
-		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	case starts("\xfe\xff"), ascii(1):
-		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	}
-	return nil
+func notText(text []byte, at int) error {
+	line := 1 + bytes.Count(text[:at], []byte("\n"))
+	return fmt.Errorf("line %d is not UTF-8 text (it has the byte %#02x); save it as UTF-8", line, text[at])
 }
 
 func validLength(text []byte) (length int) {

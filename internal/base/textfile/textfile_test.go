@@ -18,14 +18,10 @@ import (
 func TestEveryWayToSaveGivesTheSameText(t *testing.T) {
 	const clean = "{é 😀\n\nend\n"
 	for name, form := range map[string]encoding.Encoding{
-		"UTF-8":                 unicode.UTF8,
-		"UTF-8 with a mark":     unicode.UTF8BOM,
-		"UTF-16LE":              unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE":              unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16LE with no mark": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"UTF-16BE with no mark": unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
-		"UTF-32LE":              utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
-		"UTF-32BE":              utf32.UTF32(utf32.BigEndian, utf32.UseBOM),
+		"UTF-8":             unicode.UTF8,
+		"UTF-8 with a mark": unicode.UTF8BOM,
+		"UTF-16LE":          unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE":          unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
 	} {
 		for _, ending := range []string{"\n", "\r\n", "\r"} {
 			saved, err := form.NewEncoder().String(strings.ReplaceAll(clean, "\n", ending))
@@ -39,8 +35,27 @@ func TestEveryWayToSaveGivesTheSameText(t *testing.T) {
 	}
 }
 
+func TestNoEncodingIsGuessed(t *testing.T) {
+	for name, form := range map[string]encoding.Encoding{
+		"UTF-16LE with no mark": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"UTF-16BE with no mark": unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+		"UTF-32LE":              utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
+		"UTF-32BE":              utf32.UTF32(utf32.BigEndian, utf32.UseBOM),
+	} {
+		for _, clean := range []string{"hello", "Привет, мир", "你好\n"} {
+			saved, err := form.NewEncoder().String(clean)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if text, err := Decode([]byte(saved)); err == nil || !strings.Contains(err.Error(), "save it as UTF-8") {
+				t.Errorf("%s in %s: got %q, %v", clean, name, text, err)
+			}
+		}
+	}
+}
+
 func TestTextThatIsKept(t *testing.T) {
-	for saved, want := range map[string]string{"10%\r99%\n": "10%\r99%\n", "cut \xe2\x82": "cut ", "<html>": "<html>", "\ufffd": "\ufffd", "": ""} {
+	for saved, want := range map[string]string{"10%\r99%\n": "10%\r99%\n", "<html>": "<html>", "\ufffd": "\ufffd", "": ""} {
 		if text, err := Decode([]byte(saved)); err != nil || string(text) != want {
 			t.Errorf("%q: got %q, %v", saved, text, err)
 		}
@@ -56,7 +71,9 @@ func TestRefusalsNameTheFileAndTheCause(t *testing.T) {
 		"": "the file is empty",
 		"version https://git-lfs.github.com/spec/v1\r\n": "Git LFS pointer",
 		"\ufeff\n<!DOCTYPE html>":                        "HTML page",
-		"one\ncaf\xe9 au lait":                           "line 2 is not UTF-8 (it has the byte 0xe9)",
+		"one\ncaf\xe9 au lait":                           "line 2 is not UTF-8 text (it has the byte 0xe9)",
+		"one\ntwo\n\x00":                                 "line 3 is not UTF-8 text (it has the byte 0x00)",
+		"cut \xe2\x82":                                   "save it as UTF-8",
 	} {
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
@@ -85,7 +102,7 @@ func FuzzDecode(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if text, err := Decode(data); err == nil && (!utf8.Valid(text) || bytes.HasPrefix(text, []byte("\ufeff"))) {
+		if text, err := Decode(data); err == nil && (!utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 || bytes.HasPrefix(text, []byte("\ufeff"))) {
 			t.Errorf("got %q", text)
 		}
 	})
