@@ -28,14 +28,19 @@ func readMemory(root fs.FS) (Memory, error) {
 		if len(parts) < 3 || (parts[1] != "" && parts[1] != "memory") {
 			continue
 		}
-		limitFile, usageFile, statPrefix := "memory.max", "memory.current", ""
+		// Past memory.high a process is not killed, but slowed to a crawl.
+		limitFiles, usageFile, statPrefix := []string{"memory.max", "memory.high"}, "memory.current", ""
 		if parts[1] == "memory" { // cgroup version 1
-			limitFile, usageFile, statPrefix = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
+			limitFiles, usageFile, statPrefix = []string{"memory.limit_in_bytes"}, "memory.usage_in_bytes", "total_"
 		}
 		// A parent with a higher limit may still have less left, since siblings use it too.
 		for group := path.Clean("/" + parts[2]); ; group = path.Dir(group) {
 			dir := path.Join("sys/fs/cgroup", parts[1], group)
-			if limit, err := strconv.ParseInt(read(dir, limitFile), 10, 64); err == nil && limit <= installed {
+			for _, name := range limitFiles {
+				limit, err := strconv.ParseInt(read(dir, name), 10, 64)
+				if err != nil || limit > installed {
+					continue
+				}
 				used, _ := strconv.ParseInt(read(dir, usageFile), 10, 64)
 				stat := read(dir, "memory.stat")
 				reclaimable := field(stat, statPrefix+"inactive_file") + field(stat, statPrefix+"active_file")

@@ -16,6 +16,14 @@ func TestReadMemory(t *testing.T) {
 			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "3000\n", "sys/fs/cgroup/a/b/memory.current": "1000\n",
 			"sys/fs/cgroup/a/memory.max": "5000\n", "sys/fs/cgroup/a/memory.current": "4500\n",
 		},
+		{2000, 1500}: {
+			"proc/self/cgroup": "0::/a\n", "sys/fs/cgroup/a/memory.max": "max\n", "sys/fs/cgroup/a/memory.high": "2000\n",
+			"sys/fs/cgroup/a/memory.current": "500\n",
+		},
+		{4000, 4000}: {
+			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "6000\n", "sys/fs/cgroup/a/b/memory.high": "8000\n",
+			"sys/fs/cgroup/a/memory.high": "4000\n",
+		},
 		{7000, 6000}: {
 			"proc/self/cgroup": "5:cpu:/x\n4:memory:/docker/x\n", "sys/fs/cgroup/memory/memory.limit_in_bytes": "7000\n",
 			"sys/fs/cgroup/memory/memory.usage_in_bytes": "1000\n",
