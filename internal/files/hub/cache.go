@@ -1,10 +1,11 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,14 +13,19 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/gofrs/flock"
 )
 
 // repoCache is one repository's part of the cache:
 //
 //	models--OWNER--REPO/blobs/CHECKSUM            content; CHECKSUM.incomplete while it arrives
 //	models--OWNER--REPO/snapshots/COMMIT/PATH     a link to a blob
-//	models--OWNER--REPO/refs/main                 the commit in use
+//	models--OWNER--REPO/refs/main                 the commit that was pulled last
+//	models--OWNER--REPO/trees/COMMIT.json         the commit's listing, as huggingface_hub keeps it
 //	models--OWNER--REPO/.idem/COMMIT.json         the commit's listing; other clients ignore it
+//	models--OWNER--REPO/.idem/pins.json           the commit of each set of weights
 //	.locks/models--OWNER--REPO/CHECKSUM.lock      held while a blob is written
 type repoCache struct{ dir, locks string }
 
@@ -40,7 +46,10 @@ func (r repoCache) listingPath(commit string) string {
 	return filepath.Join(r.dir, ".idem", commit+".json")
 }
 
-// commit returns the revision in use, if there is one.
+// create makes the repository's folder. Without snapshots in it, huggingface_hub calls it corrupt.
+func (r repoCache) create() error { return os.MkdirAll(filepath.Join(r.dir, "snapshots"), 0o777) }
+
+// commit returns the revision that was pulled last, if there is one.
 func (r repoCache) commit() (string, bool) {
 	content, err := os.ReadFile(r.refPath())
 	commit := strings.TrimSpace(string(content))
@@ -59,14 +68,49 @@ func (r repoCache) listing(commit string) (listing, bool) {
 	var files listing
 	content, err := os.ReadFile(r.listingPath(commit))
 	if err != nil || json.Unmarshal(content, &files) != nil {
-		return nil, false
+		files = r.tree(commit)
 	}
-	return files, !slices.ContainsFunc(files, func(f file) bool { return !f.isSafe() })
+	return files, len(files) > 0 && !slices.ContainsFunc(files, func(f file) bool { return !f.isSafe() })
+}
+
+// tree reads the listing that huggingface_hub saves with a snapshot, if there is one.
+func (r repoCache) tree(commit string) (files listing) {
+	var tree struct {
+		Version int `json:"format_version"`
+		Files   map[string]struct {
+			Size   int64  `json:"size"`
+			BlobID string `json:"blob_id"`
+			SHA256 string `json:"lfs_sha256"`
+		} `json:"files"`
+	}
+	content, err := os.ReadFile(filepath.Join(r.dir, "trees", commit+".json"))
+	if err != nil || json.Unmarshal(content, &tree) != nil || tree.Version != 1 {
+		return nil
+	}
+	for path, entry := range tree.Files {
+		f := file{path, entry.Size, cmp.Or(entry.SHA256, entry.BlobID)}
+		if !isChecksum(f.Checksum) {
+			return nil
+		}
+		files = append(files, f)
+	}
+	return files
+}
+
+// known returns a commit's listing, or else what its snapshot holds.
+func (r repoCache) known(commit string) listing {
+	if files, ok := r.listing(commit); ok {
+		return files
+	}
+	return r.scan(commit)
 }
 
 func (r repoCache) saveListing(commit string, files listing) error {
 	content, err := json.Marshal(files)
 	if err != nil {
+		return err
+	}
+	if err := r.create(); err != nil {
 		return err
 	}
 	return writeFile(r.listingPath(commit), content)
@@ -86,9 +130,10 @@ func (r repoCache) scan(commit string) listing {
 }
 
 // place puts a blob in a snapshot. Where it cannot be linked, as on exFAT, it is moved there.
-func (r repoCache) place(commit string, f file, link func(blob, name string) error) error {
+func (r repoCache) place(commit string, t *target, link func(blob, name string) error) error {
+	f := t.file
 	path := r.snapshot(commit, f.Path)
-	if replace(path, func(temp string) error { return link(r.blob(f), temp) }) == nil || sizeOf(path) == f.Size {
+	if replace(path, func(temp string) error { return link(r.blob(f), temp) }) == nil || t.seemsAt(path) {
 		return nil // another client may have placed it, and on Windows be holding it open
 	}
 	return os.Rename(r.blob(f), path)
@@ -119,46 +164,38 @@ func replace(path string, create func(temp string) error) error {
 	if err := create(temp); err != nil {
 		return err
 	}
-	// Windows does not replace a file while another client reads it.
-	for wait := time.Millisecond; ; wait *= 2 {
-		if err := os.Rename(temp, path); err == nil || runtime.GOOS != "windows" || wait > time.Second {
-			return err
+	_, err := backoff.Retry(context.Background(), func() (none struct{}, err error) {
+		err = os.Rename(temp, path)
+		if runtime.GOOS != "windows" { // which does not replace a file while another client reads it
+			err = backoff.Permanent(err)
 		}
-		time.Sleep(wait)
-	}
+		return none, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond)), backoff.WithMaxElapsedTime(2*time.Second))
+	return err
 }
 
-// lock waits for the right to write a blob. Closing the file gives it up, and so does the death of
-// the process.
-func (r repoCache) lock(ctx context.Context, f file) (*os.File, error) {
+// lock waits for the right to write what a name stands for. A blob's name is its checksum, as it is for
+// huggingface_hub. Closing the lock gives it up, and so does the death of the process.
+func (r repoCache) lock(ctx context.Context, name string) (*flock.Flock, error) {
 	const pollInterval = 100 * time.Millisecond
 	if err := os.MkdirAll(r.locks, 0o777); err != nil {
 		return nil, err
 	}
-	path := filepath.Join(r.locks, f.Checksum+".lock")
+	// NFS locks only what is open for writing, and a cache may be shared among users.
+	lock := flock.New(filepath.Join(r.locks, name+".lock"), flock.SetFlag(os.O_RDWR|os.O_CREATE), flock.SetPermissions(0o666))
 	for {
-		lock, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
-		if err != nil {
-			return nil, err
+		if _, err := lock.TryLockContext(ctx, pollInterval); err != nil {
+			return nil, fmt.Errorf("locking %s: %w", lock.Path(), err)
 		}
-		held, err := tryLock(lock)
 		// Python's client may delete the file as it lets go, and a lock on a deleted file excludes nobody.
-		if held && isStillAt(lock, path) {
+		held, _ := lock.Stat()
+		if named, _ := os.Stat(lock.Path()); os.SameFile(held, named) {
 			return lock, nil
 		}
-		if err := errors.Join(err, lock.Close()); err != nil {
-			return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
-		}
-		if err := sleep(ctx, pollInterval); err != nil {
+		if err := lock.Close(); err != nil {
 			return nil, err
 		}
 	}
-}
-
-func isStillAt(open *os.File, path string) bool {
-	a, errA := open.Stat()
-	b, errB := os.Stat(path)
-	return errA == nil && errB == nil && os.SameFile(a, b)
 }
 
 // sizeOf returns the size of a regular file, or -1.

@@ -1,68 +1,106 @@
 package hub
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha1"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
-	"io"
-	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 
 	"github.com/idem-llm/idem/internal/base/host"
 )
 
-var errCorrupt = errors.New("the download does not match its checksum; try again")
-
-const screenedBytes = 256 << 10
-
-// refusal is an error of Client.Screen.
-type refusal struct{ error }
+// slowCheckBytes is the size from which hashing a file takes long enough to be announced.
+const slowCheckBytes = 1 << 30
 
 // fetch makes sure that files are in a commit's snapshot. It writes nothing if they all are.
 func (s *session) fetch(ctx context.Context, commit string, files listing) error {
-	var missing listing
+	var missing []*target
 	var toDownload int64
 	for _, f := range files {
-		if sizeOf(s.cache.snapshot(commit, f.Path)) == f.Size {
+		t := &target{file: f}
+		if s.holds(ctx, s.cache.snapshot(commit, f.Path), t) {
 			continue
 		}
 		if !isChecksum(f.Checksum) {
 			return fmt.Errorf("the hub gives no checksum for %s; if the repository is gated, ask for access and set HF_TOKEN", f.Path)
 		}
-		missing = append(missing, f)
-		if sizeOf(s.cache.blob(f)) != f.Size {
+		missing = append(missing, t)
+		if !s.holds(ctx, s.cache.blob(f), t) {
 			if s.offline {
 				return fmt.Errorf("%s: %w", f.Path, errOffline)
 			}
 			toDownload += f.Size - min(max(sizeOf(s.cache.partial(f)), 0), f.Size)
 		}
 	}
-	if err := s.checkSpace(toDownload); err != nil {
+	if err := cmp.Or(ctx.Err(), s.checkSpace(toDownload)); err != nil {
 		return err
 	}
-	for _, f := range missing {
-		if err := s.fetchBlob(ctx, commit, f); err != nil {
-			return fmt.Errorf("%s: %w", f.Path, err)
+	for _, t := range missing {
+		if err := s.fetchBlob(ctx, commit, t); err != nil {
+			return fmt.Errorf("%s: %w", t.Path, err)
 		}
-		if err := s.cache.place(commit, f, s.link); err != nil {
+		if err := s.cache.place(commit, t, s.link); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// holds reports whether a path has a file's content. One that fails only its checksum is noted as damaged.
+func (s *session) holds(ctx context.Context, path string, t *target) bool {
+	f := t.file
+	if !t.seemsAt(path) {
+		return false
+	}
+	if !s.verify || !isChecksum(f.Checksum) {
+		return true
+	}
+	if f.Size >= slowCheckBytes {
+		s.notice("checking %s (%s)", f.Path, host.Size(f.Size))
+	}
+	if hasChecksum(ctx, path, f) {
+		return true
+	}
+	if info, err := os.Stat(path); err == nil && ctx.Err() == nil {
+		s.notice("%s is damaged, and is fetched again", f.Path)
+		t.damaged = append(t.damaged, info)
+	}
+	return false
+}
+
+// target is a file to be fetched, and the copies of it that failed their checksum.
+type target struct {
+	file
+	damaged []os.FileInfo
+}
+
+// seemsAt reports whether a path has the file's size, and is not known to be damaged.
+func (t *target) seemsAt(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Size() == t.Size &&
+		!slices.ContainsFunc(t.damaged, func(other os.FileInfo) bool { return os.SameFile(info, other) })
+}
+
+func hasChecksum(ctx context.Context, path string, f file) bool {
+	content, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer content.Close()
+	h := newHash(f)
+	_, err = hashAll(ctx, h, content)
+	return err == nil && f.matches(h)
+}
+
 func (s *session) checkSpace(needed int64) error {
 	if needed == 0 {
 		return nil
 	}
-	if err := os.MkdirAll(s.cache.dir, 0o777); err != nil {
+	if err := s.cache.create(); err != nil {
 		return err
 	}
 	// A file system that cannot tell its free space is no reason to refuse.
@@ -73,17 +111,19 @@ func (s *session) checkSpace(needed int64) error {
 	return nil
 }
 
-func (s *session) fetchBlob(ctx context.Context, commit string, f file) error {
+// fetchBlob leaves a damaged blob in place until it has a whole one, so that no link ever dangles.
+func (s *session) fetchBlob(ctx context.Context, commit string, t *target) error {
+	f := t.file
 	blob, partial := s.cache.blob(f), s.cache.partial(f)
-	if sizeOf(blob) == f.Size {
+	if t.seemsAt(blob) {
 		return nil
 	}
-	lock, err := s.cache.lock(ctx, f)
+	lock, err := s.cache.lock(ctx, f.Checksum)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if sizeOf(blob) == f.Size {
+	if t.seemsAt(blob) {
 		return nil // the holder that we waited for fetched it
 	}
 	if err := os.MkdirAll(filepath.Dir(blob), 0o777); err != nil {
@@ -116,7 +156,7 @@ func (s *session) download(ctx context.Context, commit string, f file) error {
 	if err != nil {
 		return err
 	}
-	t := &transfer{client: s.Client, file: f, out: out, hash: newHash(f)}
+	t := &transfer{session: s, file: f, out: out, hash: newHash(f)}
 	err = t.run(ctx, s.endpoint+"/"+s.ref.Repo+"/resolve/"+commit+"/"+(&url.URL{Path: f.Path}).EscapedPath())
 	if closeErr := out.Close(); err == nil {
 		err = closeErr
@@ -125,118 +165,4 @@ func (s *session) download(ctx context.Context, commit string, f file) error {
 		err = errors.Join(err, os.Remove(out.Name()))
 	}
 	return err
-}
-
-func newHash(f file) hash.Hash {
-	if len(f.Checksum) == hex.EncodedLen(sha256.Size) {
-		return sha256.New()
-	}
-	h := sha1.New()
-	h.Write(fmt.Appendf(nil, "blob %d\x00", f.Size))
-	return h
-}
-
-// transfer is a partial file, of which hash has seen all done bytes.
-type transfer struct {
-	client *Client
-	file   file
-	out    *os.File
-	hash   hash.Hash
-	done   int64
-}
-
-func (t *transfer) run(ctx context.Context, address string) error {
-	if err := t.hashExisting(ctx); err != nil {
-		return err
-	}
-	furthest := t.done
-	err := t.client.retry(ctx, func() (bool, error) {
-		if t.done >= t.file.Size {
-			return false, nil
-		}
-		err := t.request(ctx, address)
-		progressed := t.done > furthest
-		furthest = max(furthest, t.done)
-		return progressed, err
-	})
-	if err != nil {
-		return err
-	}
-	if t.done != t.file.Size || hex.EncodeToString(t.hash.Sum(nil)) != t.file.Checksum {
-		return errCorrupt
-	}
-	return t.out.Sync()
-}
-
-// hashExisting reads in steps, because gigabytes take long enough for someone to interrupt.
-func (t *transfer) hashExisting(ctx context.Context) error {
-	const step = 64 << 20
-	for ctx.Err() == nil {
-		n, err := io.Copy(t.hash, io.LimitReader(t.out, step))
-		t.done += n
-		if err != nil || n < step {
-			return err
-		}
-	}
-	return ctx.Err()
-}
-
-func (t *transfer) request(ctx context.Context, address string) error {
-	response, err := t.client.get(ctx, address, t.done)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode == http.StatusOK {
-		if err := t.restart(); err != nil {
-			return err
-		}
-	} else if !strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", t.done)) {
-		return errors.New("the server sent another range than was asked for")
-	}
-	t.client.report(t.file, t.done)
-	if _, err := io.CopyBuffer(t, io.LimitReader(response.Body, t.file.Size-t.done), make([]byte, 1<<20)); err != nil {
-		return err
-	}
-	if t.done < t.file.Size {
-		return transient{fmt.Errorf("the server sent only %d of %d bytes", t.done, t.file.Size)}
-	}
-	return nil
-}
-
-// restart empties the file, for a server that ignores ranges.
-func (t *transfer) restart() error {
-	t.hash, t.done = newHash(t.file), 0
-	if _, err := t.out.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	return t.out.Truncate(0)
-}
-
-func (t *transfer) Write(p []byte) (int, error) {
-	n, err := t.out.Write(p)
-	t.hash.Write(p[:n])
-	before := t.done
-	t.done += int64(n)
-	if enough := min(t.file.Size, screenedBytes); err == nil && before < enough && t.done >= enough {
-		err = t.screen(enough)
-	}
-	if t.done < t.file.Size { // the last report waits for the checksum
-		t.client.report(t.file, t.done)
-	}
-	return n, err
-}
-
-func (t *transfer) screen(size int64) error {
-	if t.client.Screen == nil {
-		return nil
-	}
-	start := make([]byte, size)
-	if _, err := t.out.ReadAt(start, 0); err != nil {
-		return err
-	}
-	if err := t.client.Screen(t.file.Path, start); err != nil {
-		return refusal{err}
-	}
-	return nil
 }

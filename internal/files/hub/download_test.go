@@ -145,7 +145,7 @@ func TestConcurrentClientsDownloadOnce(t *testing.T) {
 
 func TestHeldLockBlocksUntilCancelled(t *testing.T) {
 	h, cache := payloadHub(t)
-	lock := must(cache.lock(t.Context(), payloadFile))
+	lock := must(cache.lock(t.Context(), payloadFile.Checksum))
 	defer lock.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()

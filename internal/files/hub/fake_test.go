@@ -94,7 +94,7 @@ func (h *fakeHub) serveTree(w http.ResponseWriter, r *http.Request) {
 
 func (h *fakeHub) serveFile(w http.ResponseWriter, r *http.Request) {
 	h.mu.Lock()
-	h.requests = append(h.requests, strings.TrimSpace(r.PathValue("path")+" "+r.Header.Get("Range")))
+	h.requests = append(h.requests, strings.TrimSpace(r.PathValue("path")+" "+strings.TrimPrefix(r.Header.Get("Range"), "bytes=0-")))
 	content, intercept := h.commits[r.PathValue("commit")][r.PathValue("path")], h.intercept
 	h.mu.Unlock()
 	if intercept == nil || !intercept(w, r, content) {
@@ -138,6 +138,13 @@ func (h *fakeHub) offlineClient() *Client {
 	c := h.client()
 	c.offline = true
 	return c
+}
+
+// noticing returns a client, and the notices that it has given so far.
+func noticing(c *Client) (*Client, *strings.Builder) {
+	notices := new(strings.Builder)
+	c.Notice = func(message string) { fmt.Fprintln(notices, message) }
+	return c, notices
 }
 
 func must[T any](value T, err error) T {

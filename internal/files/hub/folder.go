@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 )
@@ -22,6 +23,9 @@ var optionalNames = []string{
 	"generation_config.json", "hf_quant_config.json", "tokenizer_config.json",
 	"chat_template.jinja", "chat_template.json",
 }
+
+// namedTemplates matches the templates that transformers saves beside the default one.
+const namedTemplates = "additional_chat_templates/*.jinja"
 
 // folderSize reports whether the files make a safetensors model, and the size of its weights. For
 // shards it goes by their names, to spare a download of the index.
@@ -51,6 +55,11 @@ func (l listing) folderFiles(read func(file) ([]byte, error)) (listing, error) {
 			needed = append(needed, f)
 		}
 	}
+	for _, f := range l {
+		if named, _ := path.Match(namedTemplates, f.Path); named {
+			needed = append(needed, f)
+		}
+	}
 	weights, err := l.weightNames(read)
 	if err != nil {
 		return nil, err
@@ -67,6 +76,19 @@ func (l listing) folderFiles(read func(file) ([]byte, error)) (listing, error) {
 		needed = append(needed, f)
 	}
 	return needed, nil
+}
+
+// seemsIncomplete reports whether a folder's files lack the template that nearly every model has.
+func (l listing) seemsIncomplete(read func(file) ([]byte, error)) bool {
+	if slices.ContainsFunc(l, func(f file) bool { return strings.HasPrefix(f.Path, "chat_template.") }) || l.isDrafter(read) {
+		return false
+	}
+	config, ok := l.find("tokenizer_config.json")
+	if !ok {
+		return true
+	}
+	content, _ := read(config) // whoever opens the model reports an unreadable one
+	return !strings.Contains(string(content), `"chat_template"`)
 }
 
 // isDrafter reports whether the files are a DFlash drafter's, which uses its target's tokenizer.

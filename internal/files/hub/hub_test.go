@@ -85,24 +85,6 @@ func TestOfflineNeverAsks(t *testing.T) {
 	}
 }
 
-func TestSnapshotOfAnotherClient(t *testing.T) {
-	h := newFakeHub(t, shardedFiles)
-	root := filepath.Join(h.cacheDir, "models--acme--tiny")
-	dir, files := filepath.Join(root, "snapshots", h.head), maps.Clone(shardedFiles)
-	delete(files, "model-2.safetensors")
-	writeFiles(t, dir, files)
-	writeFiles(t, root, map[string]string{"refs/main": h.head})
-	_, err := h.offlineClient().Resolve(t.Context(), repo)
-	wantError(t, err, "HF_HUB_OFFLINE")
-
-	writeFiles(t, dir, shardedFiles)
-	if got := must(h.offlineClient().Resolve(t.Context(), repo)); got != dir {
-		t.Errorf("got %s, want %s", got, dir)
-	}
-	must(h.client().Pull(t.Context(), repo))
-	h.wantDownloads(t)
-}
-
 func TestVariantsDownloadNothing(t *testing.T) {
 	h := newFakeHub(t, ggufFiles)
 	describe := func(c *Client) (list []string) {
@@ -138,6 +120,13 @@ func TestChoose(t *testing.T) {
 		{"m_q8_0.gguf m-BF16-Q4_0.gguf m-f16.gguf", "", "m-BF16-Q4_0.gguf"},
 		{"m_q8_0.gguf m-bf16.gguf m-f16.gguf", "F16", "m-f16.gguf"},
 		{"model.gguf", "", "model.gguf"},
+		{"M-Q8_0.gguf mtp-M-Q4_0.gguf", "", "M-Q8_0.gguf"},
+		{"M-Q8_0.gguf mtp-M-Q8_0.gguf", "Q8_0", "M-Q8_0.gguf"},
+		{"M-Q8_0.gguf mtp-M-Q4_0.gguf", "Q4_0", "choose among Q8_0 (0 B)"},
+		{"M-Q6_K.gguf eagle3-M-Q4_0.gguf d/dflash-M-Q8_0.gguf DSpark-M-Q4_K_M.gguf", "", "M-Q6_K.gguf"},
+		{"M-MTP-IQ4_XS.gguf M-Q8_0.gguf", "IQ4_XS", "M-MTP-IQ4_XS.gguf"},
+		{"M-Q8_0.gguf dflash-M-Q8_0.gguf", "dflash-M-Q8_0", "dflash-M-Q8_0.gguf"},
+		{"dflash-M-Q8_0.gguf dflash-M-BF16.gguf", "BF16", "dflash-M-BF16.gguf"},
 		{"a-Q8_0.gguf b-Q8_0.gguf", "b-Q8_0.gguf", "b-Q8_0.gguf"},
 		{"a-Q8_0.gguf b-Q8_0.gguf", "Q8_0", "choose among a-Q8_0"},
 		{"m-Q5_K_S.gguf m-Q6_K.gguf", "", "add :QUANT to choose among Q5_K_S"},
@@ -151,7 +140,7 @@ func TestChoose(t *testing.T) {
 			files = append(files, file{Path: path})
 		}
 		got := "safetensors folder"
-		v, err := choose(files.variants(), c.quant)
+		v, err := files.choose(c.quant)
 		if err != nil {
 			wantError(t, err, c.want)
 			continue
@@ -225,7 +214,10 @@ func TestListingsPastTheLimitsAreRefused(t *testing.T) {
 
 func TestEnvironment(t *testing.T) {
 	home := t.TempDir()
-	for _, name := range []string{"HF_ENDPOINT", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "XDG_CACHE_HOME"} {
+	for _, name := range []string{
+		"HF_ENDPOINT", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "XDG_CACHE_HOME",
+		"HUGGINGFACE_HUB_CACHE", "HUGGING_FACE_HUB_TOKEN", "TRANSFORMERS_OFFLINE", "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+	} {
 		t.Setenv(name, "")
 	}
 	t.Setenv("HOME", home)
@@ -236,19 +228,23 @@ func TestEnvironment(t *testing.T) {
 		name, value, cacheDir, token string
 		offline                      bool
 	}{
+		{"TRANSFORMERS_OFFLINE", "1", ".cache/huggingface/hub", "", true},
 		{"HF_HUB_OFFLINE", "0", ".cache/huggingface/hub", "", false},
 		{"XDG_CACHE_HOME", "~/xdg", "xdg/huggingface/hub", "", false},
 		{"HF_HOME", "~/hf", "hf/hub", "saved", false},
+		{"HUGGINGFACE_HUB_CACHE", "${HOME}/$no_such_name", "$no_such_name", "saved", false},
 		{"HF_HUB_CACHE", filepath.Join(home, "models"), "models", "saved", false},
+		{"HUGGING_FACE_HUB_TOKEN", "older", "models", "older", false},
 		{"HF_TOKEN", "given", "models", "given", false},
 		{"HF_HUB_OFFLINE", "true", "models", "given", true},
+		{"HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", "models", "", true},
 	} {
 		t.Setenv(step.name, step.value)
 		if c := New(); c.cacheDir != filepath.Join(home, step.cacheDir) || c.token != step.token || c.offline != step.offline {
 			t.Errorf("after %s: %+v", step.name, c)
 		}
 	}
-	t.Setenv("HF_HUB_OFFLINE", "")
+	t.Setenv("HF_HUB_OFFLINE", "0")
 	t.Setenv("HF_ENDPOINT", newFakeHub(t, ggufFiles).URL+"/")
 	wantContent(t, must(New().Resolve(t.Context(), repo)), "four")
 }
@@ -274,7 +270,7 @@ func FuzzListing(f *testing.F) {
 		if filepath.Dir(cache.dir) != "root" {
 			t.Errorf("%q is kept in %s", model, cache.dir)
 		}
-		variant, _ := choose(files.variants(), ref.Quant)
+		variant, _ := files.choose(ref.Quant)
 		for _, f := range variant.files {
 			if path := cache.snapshot("c", f.Path); !strings.HasPrefix(path, cache.snapshot("c", "")+string(filepath.Separator)) {
 				t.Errorf("%q is kept in %s", f.Path, path)

@@ -129,15 +129,16 @@ func parseTree(page []byte) (listing, error) {
 	return files, nil
 }
 
-func (c *Client) getPage(ctx context.Context, address string) (page []byte, header http.Header, err error) {
-	err = c.retry(ctx, func() (bool, error) {
-		response, err := c.get(ctx, address, 0)
+func (s *session) getPage(ctx context.Context, address string) (page []byte, header http.Header, err error) {
+	err = s.retry(ctx, func() (bool, error) {
+		response, err := s.get(ctx, address, "")
 		if err != nil {
 			return false, err
 		}
 		defer response.Body.Close()
 		header = response.Header
-		if page, err = io.ReadAll(io.LimitReader(response.Body, maxPageBytes+1)); len(page) > maxPageBytes {
+		page, err = io.ReadAll(io.LimitReader(response.Body, maxPageBytes+1))
+		if len(page) > maxPageBytes {
 			return false, errors.New("the hub's answer is too long")
 		}
 		return false, err

@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"os"
 	"regexp"
 	"strings"
 )
@@ -35,9 +34,4 @@ func (r Ref) String() string {
 		return r.Repo
 	}
 	return r.Repo + ":" + r.Quant
-}
-
-func isLocal(model string) bool {
-	_, err := os.Stat(model)
-	return err == nil
 }

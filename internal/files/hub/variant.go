@@ -20,7 +20,15 @@ type Variant struct {
 	Quant string // empty for safetensors
 	Size  int64  // of the weights, in bytes
 
+	stem  string  // for GGUF, the path without split numbers and extension
 	files listing // for GGUF, the splits in order
+}
+
+func (v Variant) firstFile() string {
+	if len(v.files) == 0 {
+		return ""
+	}
+	return v.files[0].Path
 }
 
 const ggufSuffix = ".gguf"
@@ -38,12 +46,27 @@ var (
 	companionPattern = regexp.MustCompile(`mmproj|^imatrix|imatrix\.gguf$`)
 )
 
+// variants lists a repository's models or, if drafters are all that it has, those.
 func (l listing) variants() []Variant {
-	var variants []Variant
+	if models := l.models(); len(models) > 0 {
+		return models
+	}
+	return named(l.ggufSets())
+}
+
+func (l listing) models() []Variant {
+	sets := l.ggufSets()
+	maps.DeleteFunc(sets, func(stem string, _ listing) bool { return drafterKind(stem) != "" })
+	variants := named(sets)
 	if size, ok := l.folderSize(); ok {
 		variants = append(variants, Variant{Size: size})
 	}
-	sets := l.ggufSets()
+	return sortedBySize(variants)
+}
+
+// named calls each set by its quantisation, or by its file where that would not tell it apart.
+func named(sets map[string]listing) []Variant {
+	var variants []Variant
 	uses := map[string]int{}
 	for stem := range sets {
 		uses[quantName(stem)]++
@@ -53,8 +76,12 @@ func (l listing) variants() []Variant {
 		if name == "" || uses[name] > 1 {
 			name = stem
 		}
-		variants = append(variants, Variant{Quant: name, Size: files.size(), files: files})
+		variants = append(variants, Variant{Quant: name, Size: files.size(), stem: stem, files: files})
 	}
+	return sortedBySize(variants)
+}
+
+func sortedBySize(variants []Variant) []Variant {
 	slices.SortFunc(variants, func(a, b Variant) int {
 		return cmp.Or(cmp.Compare(a.Size, b.Size), cmp.Compare(a.Quant, b.Quant))
 	})
@@ -114,7 +141,9 @@ func quantName(stem string) string {
 }
 
 // choose picks by quantisation or file name. With neither, it takes safetensors, the only GGUF, or a default.
-func choose(variants []Variant, quant string) (Variant, error) {
+// Beside a model, a drafter goes only by its file name.
+func (l listing) choose(quant string) (Variant, error) {
+	variants := l.variants()
 	if len(variants) == 0 {
 		return Variant{}, errNoWeights
 	}
@@ -125,9 +154,10 @@ func choose(variants []Variant, quant string) (Variant, error) {
 		}
 		wanted = append(wanted, defaultQuants...)
 	}
+	candidates := slices.Concat(variants, l.drafters())
 	for _, name := range wanted {
-		for _, v := range variants {
-			if strings.EqualFold(v.Quant, name) || len(v.files) > 0 && v.files[0].Path == name {
+		for _, v := range candidates {
+			if strings.EqualFold(v.Quant, name) || name != "" && (v.stem == name || v.firstFile() == name) {
 				return v, nil
 			}
 		}
