@@ -56,5 +56,6 @@ func (m *Model) prepareTurn(conversation *Conversation) (*chat.Turn, error) {
 	if m.codec == nil {
 		return nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.noChat)
 	}
-	return m.codec.Prepare(conversation)
+	turn, err := m.codec.Prepare(conversation.request())
+	return turn, publicError(err)
 }

@@ -29,7 +29,10 @@ func (r *choiceReader) read(send func(Event)) (err error) {
 			err = fmt.Errorf("reading the model's output: %v", cause)
 		}
 	}()
-	emit := func(token *Token, step []Delta) {
+	var events []chat.Event
+	emit := func(token *Token, parsed []chat.Event) {
+		events = append(events, parsed...)
+		step := convertAll(parsed, publicDelta)
 		r.choice.Deltas = append(r.choice.Deltas, step...)
 		if len(step) > 0 && step[0].Kind == ReasoningDelta {
 			r.choice.ReasoningTokens = len(r.choice.Tokens)
@@ -55,11 +58,11 @@ func (r *choiceReader) read(send func(Event)) (err error) {
 		if last = append(last, closing...); len(last) > 0 {
 			emit(nil, last)
 		}
-		r.choice.Finish, r.choice.Stop, r.choice.Digest = finish, r.filter.stop, r.result.Digest
+		r.choice.Finish, r.choice.Stop, r.choice.Digest = Finish(finish), r.filter.stop, r.result.Digest
 	}
-	whole := chat.Fold(r.choice.Deltas)
-	r.choice.Text, r.choice.Reasoning, r.choice.ToolCalls = whole.Text, whole.Reasoning, whole.Calls
-	return err
+	whole := chat.Fold(events)
+	r.choice.Text, r.choice.Reasoning, r.choice.ToolCalls = whole.Text, whole.Reasoning, convertAll(whole.Calls, publicCall)
+	return publicError(err)
 }
 
 func (r *choiceReader) spell(id int32, logprob float32) Token {

@@ -1,85 +1,126 @@
 package idem
 
-import (
-	"github.com/idem-llm/idem/internal/base/jsonv"
-	"github.com/idem-llm/idem/internal/text/chat"
-)
+// Conversation is a history and the rules for its next turn. Only Messages is needed.
+type Conversation struct {
+	Messages   []Message
+	Tools      []Tool
+	ToolChoice ToolChoice
+	SingleCall bool // the answer may hold one call at most
+	Thinking   Thinking
+	Response   ResponseFormat
 
-type (
-	// Conversation is Messages and the rules for the next turn: Tools, ToolChoice, SingleCall, Thinking,
-	// Response, Continue (a last assistant message starts the reply) and TemplateArgs. Only Messages is needed.
-	Conversation = chat.Request
-	// Message is one turn: its Role and Content, and where they apply Reasoning, ToolCalls and ToolCallID.
-	Message = chat.Message
-	// Role says who wrote a message.
-	Role = chat.Role
-	// Part is one piece of a message's content. See [Text].
-	Part = chat.Part
-	// Tool is a function that the model may call: Name, Description and a JSON Schema of its Parameters.
-	Tool = chat.Tool
-	// ToolCall is a call by the model: the tool's Name and its Arguments as a JSON object.
-	ToolCall = chat.ToolCall
-	// ToolChoice restricts calls by a Mode and, for [ChoiceNamed], a Name.
-	ToolChoice = chat.ToolChoice
-	// Thinking controls reasoning by a Mode, an Effort and a Budget in tokens.
-	Thinking = chat.Thinking
-	// ResponseFormat constrains an answer by a Kind and, for [ResponseJSONSchema], a Schema.
-	ResponseFormat = chat.ResponseFormat
-	// Delta is one step of an answer. Its Kind says whether it holds Text or the start of a Call.
-	Delta = chat.Event
-	// Finish is why an answer ended.
-	Finish = chat.Finish
-	// JSON is a JSON value that keeps its key order, since templates print it into the prompt.
-	// Make one with json.Unmarshal.
-	JSON = jsonv.Value
-)
+	Continue           bool // a last Assistant message is the start of the answer, and not a finished turn
+	NoGenerationPrompt bool // the history is rendered without opening a new turn
+	TemplateArgs       JSON // an object of further variables for the model's template
+}
 
-// The roles.
+// Message is one turn. Assistant messages that follow each other are merged, so the reasoning, text and
+// calls of one answer may come in a message each.
+type Message struct {
+	Role       Role
+	Content    []Part // joined by line breaks; see [Text]
+	Name       string // the author's name, or the tool's in a ToolResult; optional
+	Reasoning  string
+	ToolCalls  []ToolCall
+	ToolCallID string // the call that a ToolResult answers
+}
+
+// Role says who wrote a message.
+type Role string
+
+// The roles. Developer is treated as System.
 const (
-	System     = chat.System
-	Developer  = chat.Developer
-	User       = chat.User
-	Assistant  = chat.Assistant
-	ToolResult = chat.ToolResult
+	System     Role = "system"
+	Developer  Role = "developer"
+	User       Role = "user"
+	Assistant  Role = "assistant"
+	ToolResult Role = "tool"
 )
+
+// Part is one piece of a message's content.
+type Part struct {
+	Text string
+	// Media names content that is not text: "image", "document" or "audio". Text is then ignored.
+	Media string
+}
+
+// Text returns the content of a message that is plain text.
+func Text(s string) []Part { return []Part{{Text: s}} }
+
+// Tool is a function that the model may call.
+type Tool struct {
+	Name        string
+	Namespace   string // the group that it belongs to, if any
+	Description string
+	Parameters  JSON // a JSON Schema; zero for a tool that takes nothing
+	Strict      bool // refuse a schema that cannot be enforced in full
+	Custom      bool // takes free text instead of Parameters
+	Deferred    bool // may be called, but is not listed: a message defines it, so the cached prefix stays
+	// Definition, if set, is what the template sees: a {"type": "function", "function": …} object with its
+	// own key order and further fields. Otherwise one is built from the fields above.
+	Definition JSON
+}
+
+// ToolCall is a call by the model, in a history or an answer.
+type ToolCall struct {
+	ID        string // the caller's choice, which a ToolResult repeats; empty in an answer
+	Name      string
+	Namespace string
+	Arguments string // a JSON object, or free text if Custom
+	Custom    bool
+}
+
+// ToolChoice restricts the calls of an answer. It never changes the prompt.
+type ToolChoice struct {
+	Mode            ChoiceMode
+	Name, Namespace string // for ChoiceNamed
+}
+
+// ChoiceMode says whether the model may or must call a tool.
+type ChoiceMode uint8
 
 // The modes of a ToolChoice.
 const (
-	ChoiceAuto     = chat.ChoiceAuto
-	ChoiceNone     = chat.ChoiceNone
-	ChoiceRequired = chat.ChoiceRequired
-	ChoiceNamed    = chat.ChoiceNamed
+	ChoiceAuto ChoiceMode = iota
+	ChoiceNone
+	ChoiceRequired
+	ChoiceNamed
 )
+
+// Thinking controls the reasoning that precedes an answer.
+type Thinking struct {
+	Mode   ThinkingMode
+	Effort string // such as "low", "medium" or "high"; dropped if the template rejects it
+	Budget int    // most tokens of reasoning; 0 is no limit
+}
+
+// ThinkingMode switches reasoning on or off.
+type ThinkingMode uint8
 
 // The modes of Thinking. ThinkingDefault leaves the choice to the model's template.
 const (
-	ThinkingDefault = chat.ThinkingDefault
-	ThinkingOn      = chat.ThinkingOn
-	ThinkingOff     = chat.ThinkingOff
+	ThinkingDefault ThinkingMode = iota
+	ThinkingOn
+	ThinkingOff
 )
+
+// ResponseFormat constrains an answer, but not the reasoning before it.
+type ResponseFormat struct {
+	Kind    ResponseKind
+	Schema  JSON     // for ResponseJSONSchema
+	Strict  bool     // refuse a schema that cannot be enforced in full
+	Pattern string   // for ResponseRegex
+	Choices []string // for ResponseChoice
+}
+
+// ResponseKind is the shape that an answer must have.
+type ResponseKind uint8
 
 // The kinds of ResponseFormat.
 const (
-	ResponseText       = chat.ResponseText
-	ResponseJSONObject = chat.ResponseJSONObject
-	ResponseJSONSchema = chat.ResponseJSONSchema
+	ResponseText       ResponseKind = iota
+	ResponseJSONObject              // any JSON object
+	ResponseJSONSchema              // a value that Schema allows
+	ResponseRegex                   // a text that Pattern matches from its start to its end
+	ResponseChoice                  // one of Choices
 )
-
-// The kinds of Delta. Reasoning comes first; text and calls may then alternate.
-const (
-	ReasoningDelta = chat.ReasoningDelta
-	TextDelta      = chat.TextDelta
-	CallStart      = chat.CallStart // Call has the name; Index counts the answer's calls
-	CallDelta      = chat.CallDelta // Text is the next piece of the arguments
-	CallEnd        = chat.CallEnd   // missing when the answer stops inside the call
-)
-
-// The ways for an answer to end.
-const (
-	FinishStop      = chat.FinishStop   // an end token or a stop string
-	FinishLength    = chat.FinishLength // Settings.MaxTokens or the end of the context
-	FinishToolCalls = chat.FinishToolCalls
-)
-
-// Text returns the content of a message that is plain text.
-func Text(s string) []Part { return chat.Text(s) }

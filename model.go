@@ -34,21 +34,9 @@ func (m *Model) Tokenize(text string, addBOS bool) []int32 {
 // Detokenize returns the text of tokens, control tokens included. Ids without a token give nothing.
 func (m *Model) Detokenize(tokens []int32) string { return m.tokenizer.Decode(tokens) }
 
-// Stats are the engine's gauges and counters, for monitoring.
-type Stats = engine.Stats
-
-// Stats returns the figures as of the last pass.
-func (m *Model) Stats() Stats { return m.engine.Stats() }
-
-// CacheSpan is a run of cached tokens that continues its parent. It holds neither tokens nor salts.
-type CacheSpan = engine.TreeNode
-
-// CacheTree describes the prefix cache, parents first. It waits for the current pass.
-func (m *Model) CacheTree() []CacheSpan { return m.engine.Tree() }
-
 // SaveCache writes the whole prefix cache to its folder, and returns when that is done or ctx ends.
 // Requests go on meanwhile. Close saves it too.
-func (m *Model) SaveCache(ctx context.Context) error { return m.engine.Save(ctx) }
+func (m *Model) SaveCache(ctx context.Context) error { return publicError(m.engine.Save(ctx)) }
 
 // Close ends all requests with ErrClosed, writes the cache to disk and frees the model's memory.
 // Further calls do nothing.

@@ -119,7 +119,11 @@ func (j *Job) Close() error {
 }
 
 // Traffic counts passes, their collectives, and the bytes that those bring rank 0.
-type Traffic = shard.Traffic
+type Traffic struct {
+	Passes      int64 `json:"passes"`
+	Collectives int64 `json:"collectives"`
+	Bytes       int64 `json:"bytes_received"`
+}
 
 // TakeTraffic returns the counts since it was last called.
-func (j *Job) TakeTraffic() Traffic { return j.ranks.TakeTraffic() }
+func (j *Job) TakeTraffic() Traffic { return Traffic(j.ranks.TakeTraffic()) }

@@ -16,7 +16,7 @@ const (
 	MaxStops       = 64
 	MaxStopBytes   = 512
 	MaxSaltBytes   = 1024
-	MaxTopLogprobs = sample.MaxLogprobs
+	MaxTopLogprobs = 20
 )
 
 // Settings say how to answer. The zero value draws one answer with the model's defaults and a random seed.

@@ -33,6 +33,26 @@ type Event struct {
 	Deltas []Delta
 }
 
+// Delta is one step of an answer.
+type Delta struct {
+	Kind  EventKind
+	Text  string   // of a ReasoningDelta, TextDelta or CallDelta; never empty
+	Index int      // of a call among those of the answer, from 0
+	Call  ToolCall // of a CallStart
+}
+
+// EventKind says what a Delta holds.
+type EventKind uint8
+
+// The kinds of Delta. Reasoning comes first; text and calls may then alternate. Calls never overlap.
+const (
+	ReasoningDelta EventKind = iota + 1
+	TextDelta
+	CallStart // Call has the name, and no arguments yet
+	CallDelta // Text is the next piece of the arguments
+	CallEnd   // missing when the answer stops inside the call
+)
+
 // Token is a generated token. Log-probabilities are those of the raw row of logits.
 type Token struct {
 	ID      int32
@@ -59,6 +79,16 @@ type Choice struct {
 	Stop            string // the stop string that ended it, if one did
 	Digest          string // hex SHA-256 of the bytes that Settings.Logits would receive
 }
+
+// Finish is why an answer ended.
+type Finish string
+
+// The ways for an answer to end.
+const (
+	FinishStop      Finish = "stop"   // an end token or a stop string
+	FinishLength    Finish = "length" // Settings.MaxTokens or the end of the context
+	FinishToolCalls Finish = "tool_calls"
+)
 
 // Usage is what a reply cost. The prompt counts once, however many choices there are.
 type Usage struct {

@@ -8,7 +8,7 @@ import (
 )
 
 // Function reads a function tool whose schema is under schemaKey. path is where the request has it.
-func Function(definition idem.JSON, path, schemaKey string) (idem.Tool, error) {
+func Function(definition jsonv.Value, path, schemaKey string) (idem.Tool, error) {
 	tool := idem.Tool{
 		Name: definition.Get("name").Str(), Description: definition.Get("description").Str(),
 		Strict: definition.Get("strict").Bool(),
@@ -17,7 +17,7 @@ func Function(definition idem.JSON, path, schemaKey string) (idem.Tool, error) {
 	case tool.Name == "":
 		return tool, Invalid("tools", "%s.name is missing", path)
 	case schema.Kind() == jsonv.Object:
-		tool.Parameters = schema
+		tool.Parameters = Public(schema)
 	case !Missing(schema):
 		return tool, Invalid("tools", "%s.%s must be a JSON Schema object", path, schemaKey)
 	}
@@ -33,7 +33,7 @@ func LeftOut(count int, things string) []string {
 }
 
 // Arguments returns the text of a call's arguments, which clients send as a string or as an object.
-func Arguments(v idem.JSON) string {
+func Arguments(v jsonv.Value) string {
 	if v.Kind() == jsonv.Object {
 		return v.String()
 	}
@@ -42,7 +42,7 @@ func Arguments(v idem.JSON) string {
 
 // Content reads a field that is a string or an array of parts. Its errors, and part's, start with the
 // name of the field at fault.
-func Content(content idem.JSON, field string, part func(idem.JSON) (idem.Part, error)) ([]idem.Part, error) {
+func Content(content jsonv.Value, field string, part func(jsonv.Value) (idem.Part, error)) ([]idem.Part, error) {
 	switch {
 	case Missing(content):
 		return nil, nil
@@ -62,7 +62,7 @@ func Content(content idem.JSON, field string, part func(idem.JSON) (idem.Part, e
 }
 
 // TextPart reads a part that keeps its text under key.
-func TextPart(part idem.JSON, key string) (idem.Part, error) {
+func TextPart(part jsonv.Value, key string) (idem.Part, error) {
 	if part.Get(key).Kind() != jsonv.String {
 		return idem.Part{}, fmt.Errorf("%s must be a string", key)
 	}
@@ -86,14 +86,14 @@ func Thinking(effort string, budget *int) idem.Thinking {
 }
 
 // ResponseFormat reads the format that the request has under param.
-func ResponseFormat(param, kind string, schema idem.JSON, strict bool) (idem.ResponseFormat, error) {
+func ResponseFormat(param, kind string, schema jsonv.Value, strict bool) (idem.ResponseFormat, error) {
 	switch {
 	case kind == "" || kind == "text":
 		return idem.ResponseFormat{}, nil
 	case kind != "json_object" && kind != "json_schema":
 		return idem.ResponseFormat{}, Invalid(param, "%s.type must be text, json_object or json_schema", param)
 	case !Missing(schema):
-		return idem.ResponseFormat{Kind: idem.ResponseJSONSchema, Schema: schema, Strict: strict}, nil
+		return idem.ResponseFormat{Kind: idem.ResponseJSONSchema, Schema: Public(schema), Strict: strict}, nil
 	case kind == "json_object":
 		return idem.ResponseFormat{Kind: idem.ResponseJSONObject}, nil
 	default:

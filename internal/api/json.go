@@ -76,11 +76,17 @@ func describe(t reflect.Type) string {
 }
 
 // Missing reports whether a field was left out or null, which clients use alike.
-func Missing(v idem.JSON) bool { return v.Kind() == jsonv.Absent || v.Kind() == jsonv.Null }
+func Missing(v jsonv.Value) bool { return v.Kind() == jsonv.Absent || v.Kind() == jsonv.Null }
 
 // WriteJSON writes a value as one line.
 func WriteJSON(w io.Writer, v any) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(v)
+}
+
+// Public returns v as the library takes it, without a copy.
+func Public(v jsonv.Value) idem.JSON {
+	j, _ := idem.NewJSON(v) // a parsed value cannot fail
+	return j
 }

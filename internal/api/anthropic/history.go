@@ -15,8 +15,8 @@ import (
 const failureLine = "[the tool failed]"
 
 type historyMessage struct {
-	Role    idem.Role `json:"role"`
-	Content idem.JSON `json:"content"`
+	Role    idem.Role   `json:"role"`
+	Content jsonv.Value `json:"content"`
 }
 
 // history gathers a request's messages. The errors of its helpers start with the name of the field at fault.
@@ -37,7 +37,7 @@ func newHistory(tools []idem.Tool) *history {
 	return h
 }
 
-func (h *history) decode(system idem.JSON, wire []historyMessage) error {
+func (h *history) decode(system jsonv.Value, wire []historyMessage) error {
 	if len(wire) == 0 {
 		return api.Invalid("messages", "messages must hold at least one message")
 	}
@@ -93,7 +93,7 @@ func (h *history) addMessage(wire historyMessage) error {
 }
 
 // addBlock adds to m, except that a tool's result becomes a message ahead of it.
-func (h *history) addBlock(m *idem.Message, block idem.JSON) error {
+func (h *history) addBlock(m *idem.Message, block jsonv.Value) error {
 	switch kind := block.Get("type").Str(); {
 	case kind == "thinking" && m.Role == idem.Assistant:
 		h.reasoning.WriteString(block.Get("thinking").Str())
@@ -125,7 +125,7 @@ func (h *history) addBlock(m *idem.Message, block idem.JSON) error {
 	return nil
 }
 
-func (h *history) decodePart(block idem.JSON) (idem.Part, error) {
+func (h *history) decodePart(block jsonv.Value) (idem.Part, error) {
 	switch kind := block.Get("type").Str(); kind {
 	case "text":
 		return api.TextPart(block, "text")
@@ -151,9 +151,10 @@ func (h *history) decodePart(block idem.JSON) (idem.Part, error) {
 func (h *history) defineTool(name string) string {
 	members := []jsonv.Member{{Key: "name", Value: jsonv.NewString(name)}}
 	if tool := h.undefined[name]; tool != nil {
+		parameters, _ := jsonv.Parse(tool.Parameters.String()) // it was parsed before
 		members = append(members,
 			jsonv.Member{Key: "description", Value: jsonv.NewString(tool.Description)},
-			jsonv.Member{Key: "parameters", Value: tool.Parameters})
+			jsonv.Member{Key: "parameters", Value: parameters})
 		delete(h.undefined, name) // once is enough, and it bounds the prompt by the request
 	}
 	return "You may now call this tool: " + string(jsonv.NewObject(members...).Append(nil, jsonv.Python))

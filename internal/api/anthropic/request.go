@@ -7,29 +7,30 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 type request struct {
 	api.SharedFields
-	System        idem.JSON        `json:"system"`
+	System        jsonv.Value      `json:"system"`
 	Messages      []historyMessage `json:"messages"`
 	MaxTokens     *int             `json:"max_tokens"`
 	StopSequences []string         `json:"stop_sequences"`
-	Tools         []idem.JSON      `json:"tools"`
+	Tools         []jsonv.Value    `json:"tools"`
 	ToolChoice    toolChoice       `json:"tool_choice"`
 	Thinking      thinking         `json:"thinking"`
 	OutputConfig  struct {
 		Effort string `json:"effort"`
 		Format format `json:"format"`
 	} `json:"output_config"`
-	OutputFormat       format      `json:"output_format"` // where the beta had it
-	MCPServers         []idem.JSON `json:"mcp_servers"`
-	ChatTemplateKwargs idem.JSON   `json:"chat_template_kwargs"`
+	OutputFormat       format        `json:"output_format"` // where the beta had it
+	MCPServers         []jsonv.Value `json:"mcp_servers"`
+	ChatTemplateKwargs jsonv.Value   `json:"chat_template_kwargs"`
 }
 
 type format struct {
-	Type   string    `json:"type"`
-	Schema idem.JSON `json:"schema"`
+	Type   string      `json:"type"`
+	Schema jsonv.Value `json:"schema"`
 }
 
 // Decode implements api.Dialect.
@@ -44,7 +45,7 @@ func (Messages) Decode(body []byte) (*api.Request, error) {
 	if decoded.Settings.MaxTokens, err = api.OutputLimit("max_tokens", wire.MaxTokens); err != nil {
 		return nil, err
 	}
-	c := &idem.Conversation{SingleCall: wire.ToolChoice.DisableParallel, TemplateArgs: wire.ChatTemplateKwargs}
+	c := &idem.Conversation{SingleCall: wire.ToolChoice.DisableParallel, TemplateArgs: api.Public(wire.ChatTemplateKwargs)}
 	if c.Tools, err = decodeTools(wire.Tools); err != nil {
 		return nil, err
 	}
@@ -76,14 +77,14 @@ func (Messages) Decode(body []byte) (*api.Request, error) {
 }
 
 // isHosted is also true of the client tools whose schemas only Anthropic's models know, such as bash_20250124.
-func isHosted(tool idem.JSON) bool {
+func isHosted(tool jsonv.Value) bool {
 	kind := tool.Get("type").Str()
 	return kind != "" && kind != "custom"
 }
 
-func decodeTools(wire []idem.JSON) ([]idem.Tool, error) {
+func decodeTools(wire []jsonv.Value) ([]idem.Tool, error) {
 	// Tools that only a hosted search could find would be out of the model's reach, so they are listed.
-	hostedSearch := slices.ContainsFunc(wire, func(t idem.JSON) bool { return strings.HasPrefix(t.Get("type").Str(), "tool_search") })
+	hostedSearch := slices.ContainsFunc(wire, func(t jsonv.Value) bool { return strings.HasPrefix(t.Get("type").Str(), "tool_search") })
 	var tools []idem.Tool
 	for i, definition := range wire {
 		if isHosted(definition) {
@@ -105,7 +106,7 @@ type toolChoice struct {
 	DisableParallel bool   `json:"disable_parallel_tool_use"`
 }
 
-func (c *toolChoice) decode(tools []idem.JSON) (idem.ToolChoice, error) {
+func (c *toolChoice) decode(tools []jsonv.Value) (idem.ToolChoice, error) {
 	switch c.Type {
 	case "", "auto":
 		return idem.ToolChoice{Mode: idem.ChoiceAuto}, nil

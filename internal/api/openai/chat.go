@@ -5,6 +5,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 // Chat is the dialect of /v1/chat/completions.
@@ -13,21 +14,21 @@ type Chat struct{ Errors }
 type chatRequest struct {
 	commonFields
 	Messages          []historyMessage `json:"messages"`
-	Tools             []idem.JSON      `json:"tools"`
-	ToolChoice        idem.JSON        `json:"tool_choice"`
+	Tools             []jsonv.Value    `json:"tools"`
+	ToolChoice        jsonv.Value      `json:"tool_choice"`
 	ParallelToolCalls *bool            `json:"parallel_tool_calls"`
 	ResponseFormat    responseFormat   `json:"response_format"`
 	ReasoningEffort   string           `json:"reasoning_effort"`
 	Logprobs          bool             `json:"logprobs"`
 	TopLogprobs       int              `json:"top_logprobs"`
 	Modalities        []string         `json:"modalities"`
-	Functions         []idem.JSON      `json:"functions"`
+	Functions         []jsonv.Value    `json:"functions"`
 
 	// vLLM's additions.
-	ThinkingTokenBudget  *int      `json:"thinking_token_budget"`
-	ChatTemplateKwargs   idem.JSON `json:"chat_template_kwargs"`
-	ContinueFinalMessage bool      `json:"continue_final_message"`
-	AddGenerationPrompt  *bool     `json:"add_generation_prompt"`
+	ThinkingTokenBudget  *int        `json:"thinking_token_budget"`
+	ChatTemplateKwargs   jsonv.Value `json:"chat_template_kwargs"`
+	ContinueFinalMessage bool        `json:"continue_final_message"`
+	AddGenerationPrompt  *bool       `json:"add_generation_prompt"`
 }
 
 // Decode implements api.Dialect.
@@ -50,7 +51,7 @@ func (Chat) Decode(body []byte) (*api.Request, error) {
 		Thinking:           api.Thinking(wire.ReasoningEffort, wire.ThinkingTokenBudget),
 		Continue:           wire.ContinueFinalMessage,
 		NoGenerationPrompt: wire.AddGenerationPrompt != nil && !*wire.AddGenerationPrompt && !wire.ContinueFinalMessage,
-		TemplateArgs:       wire.ChatTemplateKwargs,
+		TemplateArgs:       api.Public(wire.ChatTemplateKwargs),
 	}
 	if conversation.Messages, err = decodeMessages(wire.Messages); err != nil {
 		return nil, err
@@ -83,10 +84,10 @@ func (r *chatRequest) check() error {
 type responseFormat struct {
 	Type       string `json:"type"`
 	JSONSchema struct {
-		Schema idem.JSON `json:"schema"`
-		Strict bool      `json:"strict"`
+		Schema jsonv.Value `json:"schema"`
+		Strict bool        `json:"strict"`
 	} `json:"json_schema"`
-	Schema idem.JSON `json:"schema"` // where llama.cpp takes it
+	Schema jsonv.Value `json:"schema"` // where llama.cpp takes it
 }
 
 func (f *responseFormat) decode() (idem.ResponseFormat, error) {

@@ -19,11 +19,11 @@ type Completions struct{ Errors }
 
 type completionRequest struct {
 	commonFields
-	Prompt         idem.JSON `json:"prompt"`
-	Logprobs       *int      `json:"logprobs"`
-	Echo           bool      `json:"echo"`
-	Suffix         string    `json:"suffix"`
-	BestOf         int       `json:"best_of"`
+	Prompt         jsonv.Value `json:"prompt"`
+	Logprobs       *int        `json:"logprobs"`
+	Echo           bool        `json:"echo"`
+	Suffix         string      `json:"suffix"`
+	BestOf         int         `json:"best_of"`
 	ResponseFormat struct {
 		Type string `json:"type"`
 	} `json:"response_format"`
@@ -66,7 +66,7 @@ func (Completions) Decode(body []byte) (*api.Request, error) {
 }
 
 // decodePrompts reads one prompt or a list of them, each of which gets so many choices.
-func decodePrompts(v idem.JSON, choices int) ([]api.Prompt, error) {
+func decodePrompts(v jsonv.Value, choices int) ([]api.Prompt, error) {
 	items := v.Items()
 	if len(items) == 0 || items[0].Kind() != jsonv.String && items[0].Kind() != jsonv.Array {
 		prompt, err := decodePrompt(v, "prompt")
@@ -86,7 +86,7 @@ func decodePrompts(v idem.JSON, choices int) ([]api.Prompt, error) {
 	return prompts, nil
 }
 
-func decodePrompt(v idem.JSON, path string) (api.Prompt, error) {
+func decodePrompt(v jsonv.Value, path string) (api.Prompt, error) {
 	if v.Kind() == jsonv.String {
 		return api.Prompt{Text: v.Str()}, nil
 	}
@@ -157,10 +157,10 @@ func (e *completionEncoder) Event(w *api.EventWriter, event idem.Event) {
 }
 
 type completionLogprobs struct {
-	Tokens        []string    `json:"tokens"`
-	TokenLogprobs []float64   `json:"token_logprobs"`
-	TopLogprobs   []idem.JSON `json:"top_logprobs"`
-	TextOffset    []int       `json:"text_offset"`
+	Tokens        []string      `json:"tokens"`
+	TokenLogprobs []float64     `json:"token_logprobs"`
+	TopLogprobs   []jsonv.Value `json:"top_logprobs"`
+	TextOffset    []int         `json:"text_offset"`
 }
 
 func (e *completionEncoder) choice(index int, text string, tokens []idem.Token) choice {
@@ -185,7 +185,7 @@ func (e *completionEncoder) choice(index int, text string, tokens []idem.Token) 
 }
 
 // alternatives lists the likeliest tokens in order, and the drawn one if it is not among them.
-func (e *completionEncoder) alternatives(token idem.Token) idem.JSON {
+func (e *completionEncoder) alternatives(token idem.Token) jsonv.Value {
 	var members []jsonv.Member
 	for _, t := range slices.Concat(token.Top, []idem.Token{token}) {
 		key := e.spell(t)

@@ -6,14 +6,15 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 type historyMessage struct {
 	Role             string        `json:"role"`
-	Content          idem.JSON     `json:"content"`
+	Content          jsonv.Value   `json:"content"`
 	Name             string        `json:"name"`
 	ReasoningContent string        `json:"reasoning_content"`
-	Reasoning        idem.JSON     `json:"reasoning"` // some clients keep an object here
+	Reasoning        jsonv.Value   `json:"reasoning"` // some clients keep an object here
 	ToolCalls        []historyCall `json:"tool_calls"`
 	ToolCallID       string        `json:"tool_call_id"`
 }
@@ -21,8 +22,8 @@ type historyMessage struct {
 type historyCall struct {
 	ID       string `json:"id"`
 	Function struct {
-		Name      string    `json:"name"`
-		Arguments idem.JSON `json:"arguments"`
+		Name      string      `json:"name"`
+		Arguments jsonv.Value `json:"arguments"`
 	} `json:"function"`
 }
 
@@ -62,7 +63,7 @@ func (m *historyMessage) decode() (message idem.Message, err error) {
 	return message, err
 }
 
-func decodePart(part idem.JSON) (idem.Part, error) {
+func decodePart(part jsonv.Value) (idem.Part, error) {
 	switch kind := part.Get("type").Str(); kind {
 	case "text", "refusal": // each keeps its text under its own name
 		return api.TextPart(part, kind)

@@ -14,7 +14,7 @@ type commonFields struct {
 	MaxTokens           *int               `json:"max_tokens"`
 	MaxCompletionTokens *int               `json:"max_completion_tokens"`
 	N                   *int               `json:"n"`
-	Stop                idem.JSON          `json:"stop"`
+	Stop                jsonv.Value        `json:"stop"`
 	LogitBias           map[string]float32 `json:"logit_bias"`
 	StreamOptions       struct {
 		IncludeUsage bool `json:"include_usage"`
@@ -49,11 +49,11 @@ func (f *commonFields) decode() (request *api.Request, err error) {
 	return request, nil
 }
 
-func decodeStop(v idem.JSON) ([]string, error) {
+func decodeStop(v jsonv.Value) ([]string, error) {
 	if api.Missing(v) {
 		return nil, nil
 	}
-	items := []idem.JSON{v}
+	items := []jsonv.Value{v}
 	if v.Kind() == jsonv.Array {
 		items = v.Items()
 	}

@@ -5,11 +5,12 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 // decodeTools leaves out tools that the server would have to run itself, since one in an agent's list
 // must not fail every request.
-func decodeTools(wire []idem.JSON) (tools []idem.Tool, notes []string, err error) {
+func decodeTools(wire []jsonv.Value) (tools []idem.Tool, notes []string, err error) {
 	hosted := 0
 	for i, definition := range wire {
 		switch kind := definition.Get("type").Str(); {
@@ -23,13 +24,13 @@ func decodeTools(wire []idem.JSON) (tools []idem.Tool, notes []string, err error
 		if err != nil {
 			return nil, nil, err
 		}
-		tool.Definition = definition
+		tool.Definition = api.Public(definition)
 		tools = append(tools, tool)
 	}
 	return tools, api.LeftOut(hosted, "hosted tools"), nil
 }
 
-func decodeToolChoice(v idem.JSON) (idem.ToolChoice, error) {
+func decodeToolChoice(v jsonv.Value) (idem.ToolChoice, error) {
 	switch name := v.Get("function").Get("name").Str(); {
 	case api.Missing(v) || v.Str() == "auto":
 		return idem.ToolChoice{Mode: idem.ChoiceAuto}, nil

@@ -30,7 +30,7 @@ func (h *history) recall(param string, stored ...idem.Message) error {
 	return nil
 }
 
-func (h *history) decode(previous *string, input idem.JSON) error {
+func (h *history) decode(previous *string, input jsonv.Value) error {
 	if previous != nil && *previous != "" {
 		kept := h.store.get(*previous)
 		if kept == nil {
@@ -89,7 +89,7 @@ func isHostedItem(kind string) bool {
 }
 
 // decodeItem's errors start with the name of the field at fault.
-func decodeItem(item idem.JSON) (m idem.Message, err error) {
+func decodeItem(item jsonv.Value) (m idem.Message, err error) {
 	switch kind := cmp.Or(item.Get("type").Str(), "message"); kind {
 	case "message":
 		m.Role = idem.Role(item.Get("role").Str())
@@ -120,7 +120,7 @@ func decodeItem(item idem.JSON) (m idem.Message, err error) {
 	return m, err
 }
 
-func joinTexts(parts idem.JSON) string {
+func joinTexts(parts jsonv.Value) string {
 	texts := make([]string, len(parts.Items()))
 	for i, part := range parts.Items() {
 		texts[i] = part.Get("text").Str()
@@ -128,7 +128,7 @@ func joinTexts(parts idem.JSON) string {
 	return strings.Join(texts, "\n\n")
 }
 
-func decodePart(part idem.JSON) (idem.Part, error) {
+func decodePart(part jsonv.Value) (idem.Part, error) {
 	switch kind := part.Get("type").Str(); kind {
 	case "input_text", "output_text", "text":
 		return api.TextPart(part, "text")

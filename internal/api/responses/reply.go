@@ -42,7 +42,7 @@ type encoder struct {
 
 func newEncoder(x *api.Exchange, echo Echoed, settings *idem.Settings, past *history) *encoder {
 	// The SDKs' types have no null for these two.
-	echo.Tools = append([]idem.JSON{}, echo.Tools...)
+	echo.Tools = append([]jsonv.Value{}, echo.Tools...)
 	if api.Missing(echo.ToolChoice) {
 		echo.ToolChoice = jsonv.NewString("auto")
 	}

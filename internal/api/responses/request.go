@@ -11,29 +11,29 @@ import (
 // Echoed are the fields of a request that its response repeats. The name has a capital so that it is
 // told from wire names in error paths.
 type Echoed struct {
-	Instructions       *string     `json:"instructions"`
-	PreviousResponseID *string     `json:"previous_response_id"`
-	MaxOutputTokens    *int        `json:"max_output_tokens"`
-	Tools              []idem.JSON `json:"tools"`
-	ToolChoice         idem.JSON   `json:"tool_choice"`
-	ParallelToolCalls  bool        `json:"parallel_tool_calls"`
-	Reasoning          idem.JSON   `json:"reasoning"`
-	Text               idem.JSON   `json:"text"`
-	Metadata           idem.JSON   `json:"metadata"`
-	Store              bool        `json:"store"`
+	Instructions       *string       `json:"instructions"`
+	PreviousResponseID *string       `json:"previous_response_id"`
+	MaxOutputTokens    *int          `json:"max_output_tokens"`
+	Tools              []jsonv.Value `json:"tools"`
+	ToolChoice         jsonv.Value   `json:"tool_choice"`
+	ParallelToolCalls  bool          `json:"parallel_tool_calls"`
+	Reasoning          jsonv.Value   `json:"reasoning"`
+	Text               jsonv.Value   `json:"text"`
+	Metadata           jsonv.Value   `json:"metadata"`
+	Store              bool          `json:"store"`
 }
 
 type request struct {
 	api.SharedFields
 	Echoed
-	Input               idem.JSON `json:"input"`
-	Background          bool      `json:"background"`
-	Conversation        idem.JSON `json:"conversation"`
-	Prompt              idem.JSON `json:"prompt"`
-	TopLogprobs         int       `json:"top_logprobs"`
-	Include             []string  `json:"include"`
-	ThinkingTokenBudget *int      `json:"thinking_token_budget"`
-	ChatTemplateKwargs  idem.JSON `json:"chat_template_kwargs"`
+	Input               jsonv.Value `json:"input"`
+	Background          bool        `json:"background"`
+	Conversation        jsonv.Value `json:"conversation"`
+	Prompt              jsonv.Value `json:"prompt"`
+	TopLogprobs         int         `json:"top_logprobs"`
+	Include             []string    `json:"include"`
+	ThinkingTokenBudget *int        `json:"thinking_token_budget"`
+	ChatTemplateKwargs  jsonv.Value `json:"chat_template_kwargs"`
 }
 
 // Decode implements api.Dialect.
@@ -56,7 +56,7 @@ func (d *Dialect) Decode(body []byte) (*api.Request, error) {
 		return nil, err
 	}
 	c := &idem.Conversation{
-		Messages: past.messages, SingleCall: !wire.ParallelToolCalls, TemplateArgs: wire.ChatTemplateKwargs,
+		Messages: past.messages, SingleCall: !wire.ParallelToolCalls, TemplateArgs: api.Public(wire.ChatTemplateKwargs),
 		Thinking: api.Thinking(wire.Reasoning.Get("effort").Str(), wire.ThinkingTokenBudget),
 	}
 	// Instructions are not part of the stored history: each request brings its own.

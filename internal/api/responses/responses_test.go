@@ -64,11 +64,11 @@ func TestLimitOnWhatARequestRecalls(t *testing.T) {
 // If each tool were compared with each reference, this would outlast the test's timeout.
 func TestManyAllowedTools(t *testing.T) {
 	const n = 400_000
-	named := func(name string) idem.JSON {
+	named := func(name string) jsonv.Value {
 		return jsonv.NewObject(jsonv.Member{Key: "name", Value: jsonv.NewString(name)})
 	}
 	tools := append(slices.Repeat([]idem.Tool{{Name: "a"}}, n), idem.Tool{Name: "c", Namespace: "d"})
-	allowed := append(slices.Repeat([]idem.JSON{named("b")}, n), named("c"))
+	allowed := append(slices.Repeat([]jsonv.Value{named("b")}, n), named("c"))
 	kept, _, err := decodeToolChoice(jsonv.NewObject(
 		jsonv.Member{Key: "type", Value: jsonv.NewString("allowed_tools")},
 		jsonv.Member{Key: "mode", Value: jsonv.NewString("auto")},

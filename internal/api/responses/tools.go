@@ -7,6 +7,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/base/jsonv"
 	"github.com/idem-llm/idem/internal/text/chat"
 )
 
@@ -15,7 +16,7 @@ type toolList struct {
 	hosted int // left out
 }
 
-func (l *toolList) add(wire []idem.JSON, path, namespace string) error {
+func (l *toolList) add(wire []jsonv.Value, path, namespace string) error {
 	for i, definition := range wire {
 		path := fmt.Sprintf("%s[%d]", path, i)
 		kind := definition.Get("type").Str()
@@ -45,7 +46,7 @@ func (l *toolList) add(wire []idem.JSON, path, namespace string) error {
 	return nil
 }
 
-func (l *toolList) addNamespace(group idem.Tool, members []idem.JSON, path string) error {
+func (l *toolList) addNamespace(group idem.Tool, members []jsonv.Value, path string) error {
 	switch {
 	case group.Namespace != "":
 		return api.Invalid("tools", "%s is a namespace inside another", path)
@@ -70,7 +71,7 @@ var choiceModes = map[string]idem.ToolChoice{
 }
 
 // decodeToolChoice also returns the tools that the choice leaves on offer.
-func decodeToolChoice(v idem.JSON, tools []idem.Tool) ([]idem.Tool, idem.ToolChoice, error) {
+func decodeToolChoice(v jsonv.Value, tools []idem.Tool) ([]idem.Tool, idem.ToolChoice, error) {
 	if choice, ok := choiceModes[v.Str()]; ok || api.Missing(v) {
 		return tools, choice, nil
 	}
@@ -101,7 +102,7 @@ type reference struct {
 	all             bool
 }
 
-func newSelection(wire ...idem.JSON) selection {
+func newSelection(wire ...jsonv.Value) selection {
 	s := selection{}
 	for _, v := range wire {
 		if name := v.Get("name").Str(); v.Get("type").Str() == "namespace" {
