@@ -9,11 +9,11 @@ type Attention struct {
 	Storage                 Storage
 	Plane                   Plane
 	// Window, if positive, is how many positions a row sees, its own included. The keys and values then
-	// lie in a ring of pages inside the slot, and otherwise in a per-token plane. A Draft leaves the ring
+	// lie in a ring of pages inside the slot, and otherwise in a per-token plane. An entry leaves the ring
 	// alone, so its runs do not see each other.
 	Window int
 	Index  *Index // or nil; it goes with no Window, and sets the Mask aside
-	Mask   Mask   // only in a Draft
+	Mask   Mask   // only in an entry
 }
 
 // Storage is the type in which keys and values are kept.
@@ -95,3 +95,5 @@ func (o Store) fits(p *Plan) bool {
 	shared := o.KVHeads * o.HeadDim
 	return o.HeadDim > 0 && o.Window >= 0 && p.Widths[o.K] == shared && p.Widths[o.V] == shared
 }
+
+func (o Attention) dependsOnCuts() bool { return o.Mask != Mask{} }

@@ -1,5 +1,7 @@
 package backend
 
+import "slices"
+
 // PageTokens is the number of positions in one page of the per-token planes.
 const PageTokens = 64
 
@@ -8,8 +10,12 @@ type Batch struct {
 	// PageCopies and SlotCopies are made, in order, before any row is computed.
 	PageCopies, SlotCopies []Copy
 	Runs                   []Run
-	// Draft runs the plan's Draft instead. Its runs start past position 0, and have no Drafts or Snapshots.
-	Draft bool
+	// Entry names the entry to run instead of the main plan. Its runs have no Drafts or Snapshots and,
+	// if it reads state, start past position 0.
+	Entry string
+	// Inputs has the rows of each of the plan's inputs, end to end: one for each token of each run in turn
+	// or, for a row-wise plan without runs, any number. They must not be rows of the program's Outputs.
+	Inputs [][]float32
 }
 
 // Copy overwrites one page or slot with another.
@@ -41,10 +47,17 @@ type Snapshot struct {
 	Slot  int
 }
 
-// Outputs receives the results of a pass.
+// Outputs receives the results of a pass. The rows belong to the program. They hold until its next pass,
+// not counting those of row-wise entries; the rows of one of these hold until the next pass of any kind.
 type Outputs struct {
-	// Logits has the wanted rows of each run in turn. They belong to the program and hold until its
-	// next pass.
-	Logits [][]float32
-	Hidden [][]float32 // the same rows of Draft.Hidden, if the pass has it
+	Logits  [][]float32   // the wanted rows of each run in turn
+	Results [][][]float32 // the rows of each of the plan's Results
+}
+
+// Reset empties the outputs and gives them so many results, without allocating once they have had as many.
+func (o *Outputs) Reset(results int) {
+	o.Logits, o.Results = o.Logits[:0], slices.Grow(o.Results[:0], results)[:results]
+	for i := range o.Results {
+		o.Results[i] = o.Results[i][:0]
+	}
 }

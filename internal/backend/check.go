@@ -9,70 +9,73 @@ import (
 // Check reports the first op whose operands do not fit it, so that a backend can trust the plan.
 func (p *Plan) Check() error {
 	for i, op := range p.Ops {
-		if onlyDrafts(op) {
-			return fmt.Errorf("op %d (%T) would make a row depend on how its sequence is cut into runs", i, op)
+		if op, ok := op.(cutDependent); ok && op.dependsOnCuts() {
+			return fmt.Errorf("op %d (%s) would make a row depend on how its sequence is cut into runs", i, OpName(op))
 		}
 	}
-	if err := p.check(p.Logits); err != nil || p.Draft == nil {
+	if err := p.check(); err != nil {
 		return err
 	}
-	results := []Value{p.Draft.Logits}
-	if p.Draft.Hidden != None {
-		results = append(results, p.Draft.Hidden)
-	}
-	if err := p.Draft.check(results...); err != nil {
-		return fmt.Errorf("the draft: %w", err)
+	for i := range p.Entries {
+		e := &p.Entries[i]
+		if p.Entry(e.Name) != &e.Plan || len(e.Entries) > 0 {
+			return fmt.Errorf("the entry %q needs a name of its own, and can have no entries", e.Name)
+		}
+		if err := e.check(); err != nil {
+			return fmt.Errorf("the entry %q: %w", e.Name, err)
+		}
 	}
 	return nil
 }
 
-func (p *Plan) check(results ...Value) error {
+func (p *Plan) check() error {
 	written, picked := make([]bool, len(p.Widths)), make([]bool, len(p.Widths))
-	isWritten := func(v Value) bool { return v >= 0 && int(v) < len(written) && written[v] }
+	isMissing := func(v Value) bool { return v < 0 || int(v) >= len(written) || !written[v] }
+	isFree := func(v Value) bool { return v >= 0 && int(v) < len(written) && !written[v] && p.Widths[v] > 0 }
+	for _, v := range p.Inputs {
+		if !isFree(v) {
+			return fmt.Errorf("value %d cannot be an input", v)
+		}
+		written[v] = true
+	}
 	for i, op := range p.Ops {
 		in, out := op.Operands()
-		if _, ok := op.(Store); ok {
-			misfits := func(v Value) bool { return !isWritten(v) || picked[v] }
-			if slices.ContainsFunc(in, misfits) || !op.fits(p) {
-				return fmt.Errorf("op %d (%T) does not fit its values", i, op)
-			}
-			continue
+		_, stores := op.(Store)
+		if !stores && !isFree(out) || slices.ContainsFunc(in, isMissing) {
+			return fmt.Errorf("op %d (%s) reads a value too early or writes one twice", i, OpName(op))
 		}
-		if out < 0 || int(out) >= len(written) || written[out] || p.Widths[out] < 1 ||
-			slices.ContainsFunc(in, func(v Value) bool { return !isWritten(v) }) {
-			return fmt.Errorf("op %d (%T) reads a value too early or writes one twice", i, op)
+		readsPicked := len(in) > 0 && picked[in[0]]
+		if slices.ContainsFunc(in, func(v Value) bool { return picked[v] != readsPicked }) || readsPicked && readsRuns(op) {
+			return fmt.Errorf("op %d (%s) cannot read picked rows", i, OpName(op))
 		}
-		written[out] = true
-		picked[out] = len(in) > 0 && picked[in[0]]
-		if slices.ContainsFunc(in, func(v Value) bool { return picked[v] != picked[out] }) || picked[out] && needsEveryRow(op) {
-			return fmt.Errorf("op %d (%T) cannot read picked rows", i, op)
-		}
-		if _, ok := op.(Pick); ok {
-			picked[out] = true
+		if _, picks := op.(Pick); !stores {
+			written[out], picked[out] = true, readsPicked || picks
 		}
 		if !op.fits(p) {
-			return fmt.Errorf("op %d (%T) does not fit the widths of its values", i, op)
+			return fmt.Errorf("op %d (%s) does not fit the widths of its values", i, OpName(op))
 		}
 	}
-	if slices.ContainsFunc(results, func(v Value) bool { return !isWritten(v) || !picked[v] }) {
-		return errors.New("the plan's results do not follow a Pick")
+	if p.Logits != None && (isMissing(p.Logits) || !picked[p.Logits]) {
+		return errors.New("the plan's logits do not follow a Pick")
+	}
+	if slices.ContainsFunc(p.Results, isMissing) {
+		return errors.New("nothing writes one of the plan's results")
 	}
 	return nil
 }
 
-func onlyDrafts(op Op) bool {
-	switch op := op.(type) {
-	case Attention:
-		return op.Mask != Mask{}
-	case Recall, DynamicConv:
-		return true
-	}
-	return false
+// cutDependent is an op whose rows may depend on where their run begins or ends. Only an entry may have one.
+type cutDependent interface {
+	Op
+	dependsOnCuts() bool
 }
 
-func needsEveryRow(op Op) bool {
+// runReader is an op without state that still reads more than its own row: tokens, positions or other rows.
+type runReader interface{ readsRuns() }
+
+func readsRuns(op Op) bool {
 	switch op.(type) {
-	case Rotary, Attention, Conv, Delta, Pick, Shift, DynamicConv:
+	case Stateful, runReader:
 		return true
 	}
 	return false

@@ -78,6 +78,16 @@ func (o GatherExperts) Operands() ([]Value, Value) { return []Value{o.In, o.Rout
 // Operands implements Op.
 func (o SharedEmbed) Operands() ([]Value, Value) { return nil, o.Out }
 
+// Matrices implements Weighted.
+func (o SharedEmbed) Matrices() []*Matrix {
+	if o.Table == nil {
+		return nil
+	}
+	return []*Matrix{o.Table}
+}
+
+func (SharedEmbed) readsRuns() {}
+
 func (o Select) fits(p *Plan) bool {
 	return o.Columns.within(p.Widths[o.In]) && o.Columns.Len() == p.Widths[o.Out]
 }

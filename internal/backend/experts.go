@@ -37,6 +37,16 @@ func (o Mix) Operands() ([]Value, Value) { return []Value{o.In, o.Routes}, o.Out
 // Matrices lists an expert's weights.
 func (e Expert) Matrices() [3]*Matrix { return [3]*Matrix{e.Gate, e.Up, e.Down} }
 
+// Matrices implements Weighted. It leaves out the experts of other ranks.
+func (o Experts) Matrices() (all []*Matrix) {
+	for _, e := range o.Experts {
+		if e != (Expert{}) {
+			all = append(all, e.Gate, e.Up, e.Down)
+		}
+	}
+	return all
+}
+
 func (o Route) fits(p *Plan) bool { return o.Top <= p.Widths[o.In] && p.Widths[o.Out] == 2*o.Top }
 
 func (o Experts) fits(p *Plan) bool {

@@ -3,23 +3,34 @@
 package backend
 
 // Value names a float32 matrix with one row for each token in the pass, or, from a Pick on, one for
-// each row that wants logits. Exactly one op writes each value.
+// each row that wants logits. Each value is an input, or exactly one op writes it.
 type Value int
+
+// None stands for no Value.
+const None Value = -1
 
 // Plan is a straight list of coarse ops. Only the number of rows varies between passes.
 type Plan struct {
-	Widths []int // of each Value
-	Ops    []Op
-	Logits Value  // depends on a Pick
-	Draft  *Draft // or nil
+	Widths  []int // of each Value
+	Ops     []Op
+	Inputs  []Value // their rows come with the Batch
+	Logits  Value   // depends on a Pick; or None
+	Results []Value // further values that a pass returns, picked or not
+	Entries []Entry
 }
 
-// Op is one step of a Plan.
+// Op is one step of a Plan. Each has a stated name; see OpName.
 type Op interface {
 	// Operands returns the values that the op reads and the one that it writes.
 	Operands() (in []Value, out Value)
 	// fits reports whether the op's parameters agree with the widths of its values.
 	fits(*Plan) bool
+}
+
+// Weighted is an op that reads matrices.
+type Weighted interface {
+	Op
+	Matrices() []*Matrix
 }
 
 // Embed looks up each token's row of Table.
@@ -120,6 +131,16 @@ func (o Add) Operands() ([]Value, Value) { return []Value{o.A, o.B}, o.Out }
 
 // Operands implements Op.
 func (o Pick) Operands() ([]Value, Value) { return []Value{o.In}, o.Out }
+
+// Matrices implements Weighted.
+func (o Embed) Matrices() []*Matrix { return []*Matrix{o.Table} }
+
+// Matrices implements Weighted.
+func (o Linear) Matrices() []*Matrix { return []*Matrix{o.Weight} }
+
+func (Embed) readsRuns()  {}
+func (Rotary) readsRuns() {}
+func (Pick) readsRuns()   {}
 
 func (o Embed) fits(p *Plan) bool { return p.Widths[o.Out] == o.Table.Cols }
 

@@ -37,6 +37,9 @@ func (o Affinity) Operands() ([]Value, Value) { return []Value{o.A, o.B}, o.Out 
 // Operands implements Op.
 func (o NGram) Operands() ([]Value, Value) { return nil, o.Out }
 
+// Matrices implements Weighted.
+func (o NGram) Matrices() []*Matrix { return o.Table }
+
 func (o Activate) fits(p *Plan) bool { return p.sameWidth(o.In, o.Out) }
 
 func (o Mean) fits(p *Plan) bool { return divides(p.Widths[o.Out], p.Widths[o.In]) }

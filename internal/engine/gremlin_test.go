@@ -46,7 +46,7 @@ func (g *gremlin) strikes(oneIn int) bool {
 
 // Run fails only after the pass, so that its state has moved on.
 func (g *gremlin) Run(b *backend.Batch, out *backend.Outputs) error {
-	if err := g.Program.Run(b, out); err != nil || b.Draft {
+	if err := g.Program.Run(b, out); err != nil || b.Entry != "" {
 		return err
 	}
 	rarity := 1

@@ -115,7 +115,7 @@ func TestEachDrafterHasItsOwnStateAndSharesTheTargetsWeights(t *testing.T) {
 		seen = append(seen, d.StateFingerprint(target, ""), d.StateFingerprint("another target", ""))
 
 		packed := map[*backend.Matrix]bool{}
-		for _, op := range slices.Concat(d.Plan.Ops, d.Plan.Draft.Ops) {
+		for _, op := range slices.Concat(d.Plan.Ops, d.Plan.Entry(backend.DraftEntry).Ops) {
 			if linear, ok := op.(backend.Linear); ok {
 				packed[linear.Weight] = true
 			}

@@ -4,10 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"fmt"
-	"hash"
-	"math"
-	"reflect"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -31,10 +27,10 @@ func (m *Model) Fingerprint(cacheDir string) string {
 
 // fingerprint covers an earlier fingerprint, a plan, and the content of the matrices that a loader has handed out.
 func fingerprint(earlier string, plan *backend.Plan, l *loader, files []fileState, cacheDir string) string {
-	h := planHasher{Hash: sha256.New()}
-	h.text(earlier)
-	h.number(backend.NumericsVersion)
-	h.value(reflect.ValueOf(*plan))
+	h := sha256.New()
+	_, _ = h.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(earlier))), earlier...))
+	_, _ = h.Write(binary.LittleEndian.AppendUint64(nil, backend.NumericsVersion))
+	plan.Encode(h)
 	memo := newMemo(cacheDir, files, l)
 	content, ok := memo.read()
 	if !ok {
@@ -43,63 +39,6 @@ func fingerprint(earlier string, plan *backend.Plan, l *loader, files []fileStat
 	}
 	_, _ = h.Write(content[:])
 	return hex.EncodeToString(h.Sum(nil))
-}
-
-// planHasher walks a plan by reflection, so that a new op or field cannot be left out.
-type planHasher struct {
-	hash.Hash
-	scratch [8]byte
-}
-
-func (h *planHasher) number(n uint64) {
-	binary.LittleEndian.PutUint64(h.scratch[:], n)
-	_, _ = h.Write(h.scratch[:])
-}
-
-func (h *planHasher) text(s string) {
-	h.number(uint64(len(s)))
-	_, _ = h.Write([]byte(s))
-}
-
-func (h *planHasher) value(v reflect.Value) {
-	switch kind := v.Kind(); {
-	case v.CanInt():
-		h.number(uint64(v.Int()))
-	case v.CanUint():
-		h.number(v.Uint())
-	case v.CanFloat():
-		h.number(math.Float64bits(v.Float()))
-	case kind == reflect.Bool:
-		h.text(fmt.Sprint(v.Bool()))
-	case kind == reflect.String:
-		h.text(v.String())
-	case kind == reflect.Interface:
-		h.text(v.Elem().Type().Name())
-		h.value(v.Elem())
-	case kind == reflect.Slice:
-		h.number(uint64(v.Len()))
-		for i := range v.Len() {
-			h.value(v.Index(i))
-		}
-	case kind == reflect.Struct:
-		// Unset fields are left out, so that adding one to an op keeps the users' caches.
-		for field, value := range v.Fields() {
-			if !value.IsZero() && value.Kind() != reflect.Func { // hashContent covers what Matrix.Assemble gives
-				h.text(field.Name)
-				h.value(value)
-			}
-		}
-		h.text("")
-	case v.Type() == reflect.TypeFor[*backend.Matrix]():
-		m, _ := reflect.TypeAssert[*backend.Matrix](v)
-		description := *m
-		description.Data = nil // hashContent covers it
-		h.value(reflect.ValueOf(description))
-	case kind == reflect.Pointer:
-		h.value(v.Elem())
-	default:
-		panic("model: no fingerprint for " + v.Type().String())
-	}
 }
 
 // hashContent hashes the matrices' bytes on every core, and lets go of each piece's pages afterwards.

@@ -199,7 +199,7 @@ func TestCacheTypeReachesEveryPlane(t *testing.T) {
 			continue
 		}
 		plan, planes := openDrafter(t, openWith(t, v.Path, model.Options{CacheType: "Q8_0"}), v.Drafter).Plan, map[backend.Storage]int{}
-		for _, op := range slices.Concat(plan.Ops, plan.Draft.Ops) {
+		for _, op := range slices.Concat(plan.Ops, plan.Entry(backend.DraftEntry).Ops) {
 			switch op := op.(type) {
 			case backend.Attention:
 				planes[op.Storage]++

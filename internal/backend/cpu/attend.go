@@ -9,7 +9,7 @@ import (
 
 type attentionScratch struct {
 	queries, scores, total, segment kernel.Rows
-	aside                           kernel.Rows // the scores of a span that is out of step with the tiles
+	aside                           kernel.Rows // the scores of a span that is out of step with the pages
 	gathered                        []byte      // a panel of sparse attention
 }
 
@@ -18,31 +18,31 @@ func (s *attentionStage) carve(scratch *carver) attentionScratch {
 	return attentionScratch{
 		scratch.rows(n, s.resultStride), scratch.rows(n, paddedStride(segmentTokens)),
 		scratch.rows(n, s.resultStride), scratch.rows(n, s.resultStride),
-		scratch.rows(n, tile), scratch.bytes(tile * s.rowBytes),
+		scratch.rows(n, pageTokens), scratch.bytes(pageTokens * s.RowBytes),
 	}
 }
 
 // span is consecutive positions that one product can take.
 type span struct {
-	leaf     []byte // nil in sparse attention
+	tile     []byte // nil in sparse attention
 	from, to int
-	lane     int // of the first, in the leaf
+	lane     int // of the first, in the tile
 }
 
 // spanAt returns the longest one from a position on that ends in time.
 func (s *attentionStage) spanAt(t *attentionTask, from, end int) span {
-	r, p := &s.runs[t.run], span{from: from, lane: from % tile}
+	r, p := &s.runs[t.run], span{from: from, lane: from % pageTokens}
 	switch {
 	case s.choices != nil:
 	case s.ring == nil:
-		p.leaf = s.leaf(r, t.head, from)
+		p.tile = s.tile(r, t.head, from)
 	case from < r.Start:
-		p.leaf, end = s.ring.leaf(r.Slot, t.head, from), min(end, r.Start)
+		p.tile, end = s.ring.tile(r.Slot, t.head, from), min(end, r.Start)
 	default:
 		row := r.firstRow + from - r.Start
-		p.leaf, p.lane = s.ring.freshLeaf(t.head, row), row%tile
+		p.tile, p.lane = s.ring.freshTile(t.head, row), row%pageTokens
 	}
-	p.to = min(from+tile-p.lane, end)
+	p.to = min(from+pageTokens-p.lane, end)
 	return p
 }
 
@@ -50,21 +50,21 @@ func (s *attentionStage) spanAt(t *attentionTask, from, end int) span {
 type reading struct {
 	spans  []span   // the segment's, and then the next one's first, to be fetched
 	count  int      // of the segment's
-	chosen [][]byte // the leaves of all the spans, in sparse attention
+	chosen [][]byte // the tiles of all the spans, in sparse attention
 }
 
-// chosenLeaves returns those of one span.
-func (s *attentionStage) chosenLeaves(r *reading, p *span) [][]byte {
+// chosenTiles returns those of one span.
+func (s *attentionStage) chosenTiles(r *reading, p *span) [][]byte {
 	base := r.spans[0].from
-	return r.chosen[(p.from-base)/s.length : ceilDiv(p.to-base, s.length)]
+	return r.chosen[(p.from-base)/s.Length : ceilDiv(p.to-base, s.Length)]
 }
 
-// fetchShare fetches a range of the bytes of one strip's share of some leaves. Between two shares
+// fetchShare fetches a range of the bytes of one strip's share of some tiles. Between two shares
 // the products go on.
-func (s *attentionStage) fetchShare(leaves [][]byte, strip, from, to int) {
-	first, end := part(len(leaves), s.strips, strip)
-	for _, leaf := range leaves[first:end] {
-		s.kernels.Fetch(leaf[from:to])
+func (s *attentionStage) fetchShare(tiles [][]byte, strip, from, to int) {
+	first, end := part(len(tiles), s.Strips, strip)
+	for _, tile := range tiles[first:end] {
+		s.kernels.Fetch(tile[from:to])
 	}
 }
 
@@ -87,8 +87,8 @@ func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment i
 	base := segment * segmentTokens
 	from, last := s.reach(t)
 	from, to := max(from, base), min(last, base+segmentTokens)
-	// The first span may begin inside a tile, and so may the first of a pass's own rows. One more is fetched.
-	var storage [segmentTokens/tile + 3]span
+	// The first span may begin inside a page, and so may the first of a pass's own rows. One more is fetched.
+	var storage [segmentTokens/pageTokens + 3]span
 	spans := storage[:0]
 	for at := from; at < to; at = spans[len(spans)-1].to {
 		spans = append(spans, s.spanAt(t, at, to))
@@ -100,19 +100,19 @@ func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment i
 
 	read := reading{spans: spans, count: count}
 	if s.choices != nil {
-		var leaves [segmentTokens + tile][]byte
+		var tiles [segmentTokens + pageTokens][]byte
 		r := &s.runs[t.run]
-		blocks := s.choices.blocks(r.firstRow + t.to - 1)[from/s.length : ceilDiv(spans[len(spans)-1].to, s.length)]
+		blocks := s.choices.blocks(r.firstRow + t.to - 1)[from/s.Length : ceilDiv(spans[len(spans)-1].to, s.Length)]
 		for i, block := range blocks {
-			leaves[i] = s.leaf(r, t.head, int(block)*s.length)
+			tiles[i] = s.tile(r, t.head, int(block)*s.Length)
 		}
-		read.chosen = leaves[:len(blocks)]
+		read.chosen = tiles[:len(blocks)]
 	}
 
 	first, end := s.watchers(t, from, to)
 	for n := first * s.group; n < end*s.group; n++ {
-		clear(scratch.scores.Row(n, roundUp(to-base, tile))[(from-base)&^(tile-1):])
-		clear(results.Row(n, s.strips*layout.DensePanel))
+		clear(scratch.scores.Row(n, roundUp(to-base, pageTokens))[(from-base)&^(pageTokens-1):])
+		clear(results.Row(n, s.Strips*layout.DensePanel))
 	}
 	for i := range count {
 		s.scoreSpan(t, &read, i, scratch)
@@ -141,22 +141,22 @@ func (s *attentionStage) scoreSpan(t *attentionTask, read *reading, i int, scrat
 	rows, at := (end-first)*s.group, p.from%segmentTokens
 	scores, queries := scratch.scores.From(first*s.group, 0), scratch.queries.From(first*s.group, 0)
 	// After the keys come the values of the first span.
-	next, nextFrom, nextTo := &read.spans[0], s.keyBytes, s.size
+	next, nextFrom, nextTo := &read.spans[0], s.KeyBytes, s.TileBytes
 	if i+1 < read.count {
-		next, nextFrom, nextTo = &read.spans[i+1], 0, s.keyBytes
+		next, nextFrom, nextTo = &read.spans[i+1], 0, s.KeyBytes
 	}
 	switch {
 	case s.choices != nil:
-		for strip := range s.strips {
-			s.fetchShare(s.chosenLeaves(read, next), strip, nextFrom, nextTo)
-			keys := s.gatherKeys(scratch.gathered, s.chosenLeaves(read, p), strip)
+		for strip := range s.Strips {
+			s.fetchShare(s.chosenTiles(read, next), strip, nextFrom, nextTo)
+			keys := s.gatherKeys(scratch.gathered, s.chosenTiles(read, p), strip)
 			s.addScores(s.kernels, scores.From(0, at), queries.From(0, strip*layout.DensePanel), rows, keys, keys)
 		}
-	case p.lane == p.from%tile && (p.lane == 0 || i == 0): // a product writes a whole tile, and this one is its own
-		s.addScores(s.kernels, scores.From(0, at-p.lane), queries, rows, s.keys(p.leaf), next.leaf[nextFrom:])
+	case p.lane == p.from%pageTokens && (p.lane == 0 || i == 0): // a product writes a whole panel, and this one is its own
+		s.addScores(s.kernels, scores.From(0, at-p.lane), queries, rows, s.keys(p.tile), next.tile[nextFrom:])
 	default:
-		clear(scratch.aside.Data[:rows*tile])
-		s.addScores(s.kernels, scratch.aside, queries, rows, s.keys(p.leaf), next.leaf[nextFrom:])
+		clear(scratch.aside.Data[:rows*pageTokens])
+		s.addScores(s.kernels, scratch.aside, queries, rows, s.keys(p.tile), next.tile[nextFrom:])
 		for n := range rows {
 			copy(scores.From(n, at).Data, scratch.aside.From(n, p.lane).Data[:p.to-p.from])
 		}
@@ -173,22 +173,22 @@ func (s *attentionStage) weighSpan(results kernel.Rows, t *attentionTask, read *
 	sharedFrom = max(sharedFrom, p.from)
 	sharedTo = max(min(sharedTo, p.to), sharedFrom)
 	// After the segment's values come the keys of the next.
-	later, laterFrom, laterTo := &read.spans[min(i+1, len(read.spans)-1)], 0, s.keyBytes
+	later, laterFrom, laterTo := &read.spans[min(i+1, len(read.spans)-1)], 0, s.KeyBytes
 	if i+1 < read.count {
-		laterFrom, laterTo = s.keyBytes, s.size
+		laterFrom, laterTo = s.KeyBytes, s.TileBytes
 	}
-	for strip := range s.strips {
+	for strip := range s.Strips {
 		var values, next []byte
 		if s.choices != nil {
-			s.fetchShare(s.chosenLeaves(read, later), strip, laterFrom, laterTo)
-			values = s.gatherValues(scratch.gathered, s.chosenLeaves(read, p), strip)
+			s.fetchShare(s.chosenTiles(read, later), strip, laterFrom, laterTo)
+			values = s.gatherValues(scratch.gathered, s.chosenTiles(read, p), strip)
 			next = values
 		} else {
-			values, next = s.values(p.leaf, strip), later.leaf[laterFrom+strip*s.stripBytes:]
+			values, next = s.values(p.tile, strip), later.tile[laterFrom+strip*s.StripBytes:]
 		}
 		add := func(token, tokens, from, to int, next []byte) {
 			if n := token * s.group; from < to {
-				rows := values[(p.lane+from-p.from)*s.rowBytes:][:(to-from)*s.rowBytes]
+				rows := values[(p.lane+from-p.from)*s.RowBytes:][:(to-from)*s.RowBytes]
 				sums, weights := results.From(n, strip*layout.DensePanel), scratch.scores.From(n, from%segmentTokens)
 				s.addValues(s.kernels, sums, weights, tokens*s.group, rows, next)
 			}

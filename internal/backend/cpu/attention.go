@@ -47,9 +47,6 @@ type attentionTask struct {
 
 func (c *compiler) attention(op backend.Attention) {
 	plane := c.addKVPlane(op.Store())
-	if plane == nil {
-		return
-	}
 	c.addStoreStage(plane)
 	group := op.Heads / op.KVHeads
 	s := &attentionStage{
@@ -68,15 +65,15 @@ func (c *compiler) attention(op backend.Attention) {
 	for _, next := range []stage{s, mergeStage{s}} {
 		c.stages = append(c.stages, next)
 		c.use(s.q, s.out)
-		c.keep(&s.partials, max(rowBytes, min(splitTokens*rowBytes, maxPartialBytes)))
+		c.useBuffer(&s.partials, max(rowBytes, min(splitTokens*rowBytes, maxPartialBytes)))
 		if s.choices != nil {
-			c.keepChoices(s.choices)
+			c.useChoices(s.choices)
 		} else if s.ring != nil {
-			c.keepFresh(s.ring)
+			c.useFresh(s.ring)
 		}
 	}
 	if s.ring != nil {
-		c.keepRing(s.ring)
+		c.useRing(s.ring)
 	}
 }
 
@@ -128,12 +125,13 @@ func (s *attentionStage) prepare() int {
 	for i := range s.runs {
 		r := &s.runs[i]
 		spread := len(r.Tokens) <= s.blockTokens && s.Threads > 1
-		for head := range s.heads {
+		for head := range s.Heads {
 			for from := 0; from < len(r.Tokens); from = s.blockEnd(r, from) {
 				to := s.blockEnd(r, from)
 				t := attentionTask{run: i, head: head, from: from, to: to, partial: used, results: (to - from) * s.group}
 				first, end := s.segments(&t)
-				if t.split = spread && end-first > 1 && used+(end-first)*t.results <= room; !t.split {
+				t.split = spread && end-first > 1 && used+(end-first)*t.results <= room
+				if !t.split {
 					s.tasks = append(s.tasks, t)
 					continue
 				}
@@ -155,14 +153,14 @@ func (s *attentionStage) partial(t *attentionTask, segment int) kernel.Rows {
 
 // headOf returns the part of v that belongs to a task's nth query.
 func (s *attentionStage) headOf(v *value, t *attentionTask, n int) []float32 {
-	return v.row(s.runs[t.run].firstRow + t.from + n/s.group)[(t.head*s.group+n%s.group)*s.headDim:][:s.headDim]
+	return v.row(s.runs[t.run].firstRow + t.from + n/s.group)[(t.head*s.group+n%s.group)*s.HeadDim:][:s.HeadDim]
 }
 
 func (s *attentionStage) task(w *worker, i int) {
 	t, scratch := &s.tasks[i], s.carve(&carver{memory: w.scratch})
-	scale := float32(1 / math.Sqrt(float64(s.headDim)))
+	scale := float32(1 / math.Sqrt(float64(s.HeadDim)))
 	for n := range t.results {
-		s.kernels.Scale(scratch.queries.Row(n, s.headDim), s.headOf(s.q, t, n), scale)
+		s.kernels.Scale(scratch.queries.Row(n, s.HeadDim), s.headOf(s.q, t, n), scale)
 	}
 	if t.split {
 		s.attend(s.partial(t, t.segment), t, t.segment, &scratch)
@@ -178,7 +176,7 @@ func (s *attentionStage) task(w *worker, i int) {
 }
 
 func (s *attentionStage) summary(results kernel.Rows, n int) (peak, weight *float32) {
-	summary := results.From(n, s.strips*layout.DensePanel).Data
+	summary := results.From(n, s.Strips*layout.DensePanel).Data
 	return &summary[0], &summary[1]
 }
 
@@ -200,14 +198,14 @@ func (s *attentionStage) merge(total, results kernel.Rows, t *attentionTask, seg
 			take = kernel.Exp(*newPeak - *peak)
 		}
 		*weight = float32(*weight*keep) + float32(*newWeight*take)
-		s.kernels.Blend(total.Row(n, s.headDim), results.Row(n, s.headDim), keep, take)
+		s.kernels.Blend(total.Row(n, s.HeadDim), results.Row(n, s.HeadDim), keep, take)
 	}
 }
 
 func (s *attentionStage) finish(total kernel.Rows, t *attentionTask) {
 	for n := range t.results {
 		_, weight := s.summary(total, n)
-		s.kernels.Scale(s.headOf(s.out, t, n), total.Row(n, s.headDim), 1 / *weight)
+		s.kernels.Scale(s.headOf(s.out, t, n), total.Row(n, s.HeadDim), 1 / *weight)
 	}
 }
 

@@ -39,7 +39,7 @@ func fillForBenchmark(b *testing.B, c attentionCase, depth, chunk int) (backend.
 	if err != nil {
 		b.Fatal(err)
 	}
-	plan, pages := c.withDraft(backend.Mask{}), (depth+chunk)/tile
+	plan, pages := c.withDraft(backend.Mask{}), (depth+chunk)/pageTokens
 	limits := backend.Limits{Rows: chunk, Logits: 1, Context: depth + chunk}
 	sizes, err := cpu.Measure(plan, limits)
 	if err != nil {
@@ -76,7 +76,7 @@ func timeAttention(b *testing.B, p backend.Program, runs []backend.Run, rows int
 	for i := 0; b.Loop(); i++ {
 		r := runs[i%len(runs)]
 		r.Tokens = r.Tokens[i%(len(r.Tokens)-rows+1):][:rows]
-		if err := p.Run(&backend.Batch{Draft: true, Runs: []backend.Run{r}}, &out); err != nil {
+		if err := p.Run(&backend.Batch{Entry: backend.DraftEntry, Runs: []backend.Run{r}}, &out); err != nil {
 			b.Fatal(err)
 		}
 	}

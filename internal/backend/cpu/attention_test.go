@@ -131,7 +131,7 @@ func TestAttentionResumesFromAnyCut(t *testing.T) {
 			snapshots := []backend.Snapshot{{After: 1, Slot: 3}, {After: cut - 5, Slot: 2}, {After: cut - 5, Slot: 1}}
 			mustRun(t, p, &backend.Batch{Runs: []backend.Run{{Tokens: first[:5], Pages: own}}})
 			mustRun(t, p, &backend.Batch{Runs: []backend.Run{{Tokens: first[5:], Start: 5, Pages: own, Snapshots: snapshots}}})
-			shared := cut / tile
+			shared := cut / pageTokens
 			sameLogits(t, mustRun(t, p, &backend.Batch{
 				PageCopies: []backend.Copy{{From: own[shared], To: copied[shared]}},
 				Runs: []backend.Run{{
@@ -147,7 +147,7 @@ func (c attentionCase) withDraft(mask backend.Mask) *backend.Plan {
 	p, op, _ := c.write()
 	p.add(op.Store())
 	p.Logits = p.add(backend.Pick{In: op.Q, Out: p.like(op.Q)})
-	p.Draft = &backend.Draft{Plan: *c.plan(mask), Hidden: backend.None}
+	p.Entries = []backend.Entry{{Name: backend.DraftEntry, Plan: *c.plan(mask)}}
 	return &p.Plan
 }
 
@@ -158,7 +158,7 @@ func draftAfter(t *testing.T, plan *backend.Plan, tokens []int32, start int) [][
 	play(t, p, always(1), tokens[:1]) // for its poison
 	mustRun(t, p, &backend.Batch{Runs: []backend.Run{{Tokens: tokens[:start], Pages: pages}}})
 	before := slices.Clone(p.(*program).Slot(0))
-	rows := mustRun(t, p, &backend.Batch{Draft: true, Runs: []backend.Run{
+	rows := mustRun(t, p, &backend.Batch{Entry: backend.DraftEntry, Runs: []backend.Run{
 		{Tokens: tokens[start:], Start: start, Pages: pages, Logits: len(tokens) - start},
 	}})
 	if !bytes.Equal(p.(*program).Slot(0), before) {
@@ -193,11 +193,11 @@ func TestAttentionStateSizes(t *testing.T) {
 		attentionCase
 		page, slot int64
 	}{
-		{attentionCase{}, tile * f16, 0},
-		{attentionCase{storage: backend.StoreQ8}, tile * f16 * 34 / 64, 0},
+		{attentionCase{}, pageTokens * f16, 0},
+		{attentionCase{storage: backend.StoreQ8}, pageTokens * f16 * 34 / 64, 0},
 		{attentionCase{window: 1024}, 0, 1024 * f16},
-		{attentionCase{window: 1025, storage: backend.StoreQ8}, 0, (1024 + tile) * f16 * 34 / 64},
-		{attentionCase{block: 4, top: 512, indexHeads: 4, indexDim: 128}, tile*f16 + tile/4*2*128, 4 * 128},
+		{attentionCase{window: 1025, storage: backend.StoreQ8}, 0, (1024 + pageTokens) * f16 * 34 / 64},
+		{attentionCase{block: 4, top: 512, indexHeads: 4, indexDim: 128}, pageTokens*f16 + pageTokens/4*2*128, 4 * 128},
 	} {
 		c.heads, c.kvHeads, c.headDim = 4, 2, 128
 		for _, limits := range []backend.Limits{leastLimits, {Rows: 4096, Logits: 1, Context: 1 << 20, Drafts: 9}} {

@@ -19,8 +19,6 @@ type Options struct {
 	ISA     string // "" or "auto" gives the fastest
 	// Progress, if set, is told how many bytes of weights have been repacked.
 	Progress func(done, total int64)
-	// Dump, if set, turns fusion off and is shown each row that each op writes.
-	Dump func(op, row int, values []float32)
 }
 
 // Backend implements backend.Backend.

@@ -10,15 +10,16 @@ import (
 // block's rows lies in the slot.
 type blockKeys struct {
 	*backend.Index
-	open        wholePlane
-	raw         *value
-	dim, offset int
-	log         draftLog // the sum after each row
+	open   wholePlane
+	raw    *value
+	dim    int
+	region backend.Region // of a page
+	log    draftLog       // the sum after each row
 }
 
-func (c *compiler) addBlockKeys(op backend.Store) *blockKeys {
-	b := &blockKeys{Index: op.Index, raw: c.values[op.Index.K], dim: len(op.Index.KeyGain)}
-	b.open = c.addWholePlane(-op.Plane, b.dim) // no op can name a negative plane
+func (c *compiler) addBlockKeys(index *backend.Index, place backend.Place, keys backend.Region) *blockKeys {
+	keys.Offset += place.Page.Offset
+	b := &blockKeys{Index: index, open: wholePlane{c.program, place.Slot}, raw: c.values[index.K], dim: len(index.KeyGain), region: keys}
 	c.encodedBytes = max(c.encodedBytes, 2*b.dim)
 	c.needScratch(func(scratch *carver) { b.carve(scratch) })
 	return b
@@ -28,10 +29,9 @@ func (b *blockKeys) carve(scratch *carver) (sum, key, angles []float32) {
 	return scratch.floats(b.dim), scratch.floats(b.dim), scratch.floats(2 * len(b.Freqs))
 }
 
-func (b *blockKeys) inPage() int { return tile / b.Block }
-func (b *blockKeys) size() int   { return 2 * b.dim * b.inPage() }
+func (b *blockKeys) inPage() int { return pageTokens / b.Block }
 
-func (b *blockKeys) keys(page int) []byte { return b.open.Page(page)[b.offset:][:b.size()] }
+func (b *blockKeys) keys(page int) []byte { return b.region.In(b.open.Page(page)) }
 
 // store writes the keys of the blocks that a run completes, and advances its slot.
 func (b *blockKeys) store(w *worker, r *run) {
@@ -49,15 +49,15 @@ func (b *blockKeys) store(w *worker, r *run) {
 			k.Norm(key, key, b.KeyGain, b.Eps)
 			setAngles(angles, first, b.Freqs, b.Scale)
 			k.Rotate(key, angles[:len(b.Freqs)], angles[len(b.Freqs):])
-			writeColumn(k, w, mem.As[uint16](b.keys(r.Pages[first/tile]))[first%tile/b.Block:], b.inPage(), key)
+			writeColumn(k, w, mem.As[uint16](b.keys(r.Pages[first/pageTokens]))[first%pageTokens/b.Block:], b.inPage(), key)
 		}
 		for ; len(snapshots) > 0 && snapshots[0].After == t+1; snapshots = snapshots[1:] {
 			copy(b.open.state(snapshots[0].Slot), sum)
 		}
-		if t+1 == r.firm {
+		if t+1 == r.committed {
 			copy(b.open.state(r.Slot), sum)
-		} else if t >= r.firm && b.log.buffer != nil {
-			copy(b.log.from(r.firstDraft+t-r.firm, 0).Data, sum)
+		} else if t >= r.committed && b.log.buffer != nil {
+			copy(b.log.from(r.firstDraft+t-r.committed, 0).Data, sum)
 		}
 	}
 }

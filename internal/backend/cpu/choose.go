@@ -45,13 +45,13 @@ func (c *compiler) choose(index *blockKeys) *chooseStage {
 	for _, next := range []stage{s, rankStage{s}} {
 		c.stages = append(c.stages, next)
 		c.use(q)
-		c.keep(&s.spread, 4*spreadRows*s.stride)
-		c.keepChoices(s)
+		c.useBuffer(&s.spread, 4*spreadRows*s.stride)
+		c.useChoices(s)
 	}
 	return s
 }
 
-func (c *compiler) keepChoices(s *chooseStage) { c.keep(&s.chosen, 4*c.limits.Rows*s.listSize()) }
+func (c *compiler) useChoices(s *chooseStage) { c.useBuffer(&s.chosen, 4*c.limits.Rows*s.listSize()) }
 
 func (s *chooseStage) listSize() int { return min(s.index.Top, s.limits.Context/s.index.Block) + 1 }
 
@@ -133,7 +133,7 @@ func (s *chooseStage) score(scores kernel.Rows, t *chooseTask, end int, scratch 
 	for n := range queries {
 		copy(scratch.queries.Row(n, x.dim), s.q.row(r.firstRow + t.from + n/s.heads)[n%s.heads*x.dim:])
 	}
-	var storage [tile][]byte
+	var storage [pageTokens][]byte
 	keysFrom := func(block int) [][]byte {
 		keys := storage[:0]
 		for b := block; b < min(block+layout.DensePanel, end); b += x.inPage() {

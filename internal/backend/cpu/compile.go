@@ -2,11 +2,11 @@ package cpu
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 // compiler turns ops into stages and sizes the memory that they need.
@@ -16,14 +16,14 @@ type compiler struct {
 	experts    map[backend.Expert]*expert
 	allExperts []*expert // in the order of their use
 	mapped     map[*backend.Matrix]bool
-	planes     map[backend.Plane]planePlace
 	err        error
 
 	// The entry that is being compiled.
 	*entry
 	plan    *backend.Plan
+	places  []backend.Place
 	values  []*value
-	readers [][]backend.Op
+	readers [][]backend.Op // nil stands for the caller
 	angles  []angleTable
 	op      int // its index
 	// lastRead has the last reader of each value whose floats may then be overwritten.
@@ -32,80 +32,84 @@ type compiler struct {
 
 // layOut builds a program that has no memory yet.
 func (b *Backend) layOut(plan *backend.Plan, limits backend.Limits) (*program, error) {
-	if limits.Rows < 1 || limits.Logits < 1 || limits.Context < 1 || limits.Pages < 0 || limits.Slots < 0 || limits.Drafts < 0 ||
-		limits.Experts < 0 {
-		return nil, fmt.Errorf("limits %+v leave no room for a pass", limits)
-	}
-	if err := plan.Check(); err != nil {
+	checker, err := backend.NewChecker(plan, limits)
+	if err != nil {
 		return nil, err
 	}
 	c := &compiler{
-		program: &program{Options: b.options, kernels: b.kernels, limits: limits, vocab: math.MaxInt32},
-		packing: map[*backend.Matrix]*packedMatrix{}, mapped: map[*backend.Matrix]bool{}, planes: map[backend.Plane]planePlace{},
-		experts: map[backend.Expert]*expert{},
+		program: &program{Options: b.options, kernels: b.kernels, limits: limits, checker: checker},
+		packing: map[*backend.Matrix]*packedMatrix{}, mapped: map[*backend.Matrix]bool{}, experts: map[backend.Expert]*expert{},
 	}
-	ops := plan.Ops
-	if plan.Draft != nil {
-		ops = slices.Concat(ops, plan.Draft.Ops)
+	var ops []backend.Op
+	for _, p := range plan.All() {
+		ops = append(ops, p.Ops...)
 	}
 	if err := c.addWeights(ops); err != nil {
 		return nil, err
 	}
-	c.compileEntry(&c.main, plan, backend.None)
-	if plan.Draft != nil {
-		c.compileEntry(&c.draft, &plan.Draft.Plan, plan.Draft.Hidden)
+	for i, p := range plan.All() {
+		c.entry, c.plan, c.places, c.angles, c.op = &entry{aside: i > 0 && p.RowWise()}, p, checker.Layout.Places[i], nil, 0
+		c.entries = append(c.entries, c.entry)
+		c.compileEntry()
 	}
 	return c.program, c.err
 }
 
-func (c *compiler) compileEntry(e *entry, plan *backend.Plan, hidden backend.Value) {
-	c.entry, c.plan, c.angles = e, plan, nil
-	c.survey()
-	if hidden != backend.None {
-		c.readers[hidden] = append(c.readers[hidden], nil) // the caller
-		delete(c.lastRead, c.values[hidden])
+func (c *compiler) compileEntry() {
+	returned := c.survey()
+	for i, v := range c.plan.Inputs {
+		c.input(i, c.values[v])
 	}
-	delete(c.lastRead, c.values[plan.Logits])
-	if c.Dump != nil {
-		clear(c.lastRead)
-	}
-	for c.op = 0; c.op < len(plan.Ops); c.op++ {
-		if c.Dump != nil && e == &c.main {
-			c.compile(plan.Ops[c.op])
-			c.dump(c.op)
-		} else if fused := c.fuseGatedLinear(plan.Ops[c.op:]); fused > 0 {
+	for ; c.op < len(c.plan.Ops); c.op++ {
+		if fused := c.fuseGatedLinear(c.plan.Ops[c.op:]); fused > 0 {
 			c.op += fused - 1
 		} else {
-			c.compile(plan.Ops[c.op])
+			c.compile(c.plan.Ops[c.op])
 		}
 	}
-	e.logits = c.values[plan.Logits]
-	c.use(e.logits)
-	if hidden != backend.None {
-		e.hidden = c.values[hidden]
-		c.use(e.hidden)
+	c.use(returned...)
+	c.results = returned[:len(c.plan.Results)]
+	if c.plan.Logits != backend.None {
+		c.logits = c.values[c.plan.Logits]
 	}
-	c.bufferBytes = max(c.bufferBytes, place(e.buffers))
+	if extent := place(c.buffers); c.aside {
+		c.asideBytes = max(c.asideBytes, extent)
+	} else {
+		c.bufferBytes = max(c.bufferBytes, extent)
+	}
 }
 
-// survey finds each value's readers and rows.
-func (c *compiler) survey() {
+// survey finds each value's readers and rows, and returns the results and then the logits.
+func (c *compiler) survey() (returned []*value) {
 	c.values, c.readers, c.lastRead = nil, make([][]backend.Op, len(c.plan.Widths)), map[*value]int{}
-	for _, width := range c.plan.Widths {
-		c.values = append(c.values, newValue(width))
+	for v, picked := range c.plan.Picked() {
+		c.values = append(c.values, newValue(c.plan.Widths[v]))
+		c.values[v].picked = picked
 	}
 	for i, op := range c.plan.Ops {
-		in, out := op.Operands()
-		_, picked := op.(backend.Pick)
+		in, _ := op.Operands()
 		for _, v := range in {
 			c.readers[v], c.lastRead[c.values[v]] = append(c.readers[v], op), i
-			picked = picked || c.values[v].picked
-		}
-		if picked {
-			c.values[out].picked = true
 		}
 	}
+	for _, v := range append(slices.Clone(c.plan.Results), c.plan.Logits) {
+		if v != backend.None {
+			c.readers[v], returned = append(c.readers[v], nil), append(returned, c.values[v])
+			delete(c.lastRead, c.values[v])
+		}
+	}
+	return returned
 }
+
+// wholePlane is one op's part of every slot, in float32.
+type wholePlane struct {
+	*program
+	region backend.Region
+}
+
+func (c *compiler) wholePlane() wholePlane { return wholePlane{c.program, c.places[c.op].Slot} }
+
+func (p *wholePlane) state(slot int) []float32 { return mem.As[float32](p.region.In(p.Slot(slot))) }
 
 func (c *compiler) compile(op backend.Op) {
 	switch op := op.(type) {
@@ -166,7 +170,7 @@ func (c *compiler) compile(op backend.Op) {
 	case backend.SharedEmbed:
 		c.sharedEmbed(op)
 	default:
-		c.err = fmt.Errorf("the CPU cannot run the op %T", op)
+		c.err = fmt.Errorf("the CPU cannot run the op %s", backend.OpName(op))
 	}
 }
 
@@ -178,8 +182,8 @@ func lastStage[S stage](c *compiler) (s S, ok bool) {
 	return s, ok
 }
 
-// keep makes a buffer live through the stage that is being built, creating it if need be.
-func (c *compiler) keep(b **buffer, size int) {
+// useBuffer makes a buffer live through the stage that is being built, creating it if need be.
+func (c *compiler) useBuffer(b **buffer, size int) {
 	if *b == nil {
 		*b = &buffer{size: roundUp(size, cacheLine), first: len(c.stages) - 1}
 		c.buffers = append(c.buffers, *b)
@@ -205,33 +209,9 @@ func (c *compiler) useCodes(v *value) { c.useForms(v, forms{codes: true}, c.maxR
 
 func (c *compiler) useForms(v *value, f forms, rows int) {
 	if f.floats {
-		c.keep(&v.floats, 4*rows*v.stride)
+		c.useBuffer(&v.floats, 4*rows*v.stride)
 	}
 	if f.codes {
-		c.keep(&v.codes, kernel.QuantisedBytes(rows, v.width))
-	}
-}
-
-// dumpStage shows one op's output. Standing between two ops, it also keeps them from sharing a stage.
-type dumpStage struct {
-	*program
-	op  int
-	out *value
-}
-
-func (c *compiler) dump(op int) {
-	_, out := c.plan.Ops[op].Operands()
-	if out == backend.None {
-		return
-	}
-	c.stages = append(c.stages, &dumpStage{c.program, op, c.values[out]})
-	c.use(c.values[out])
-}
-
-func (s *dumpStage) prepare() int { return 1 }
-
-func (s *dumpStage) task(*worker, int) {
-	for row := range s.rowCount(s.out) {
-		s.Dump(s.op, row, s.out.row(row))
+		c.useBuffer(&v.codes, kernel.QuantisedBytes(rows, v.width))
 	}
 }

@@ -19,22 +19,23 @@ type convStage struct {
 
 func (c *compiler) conv(op backend.Conv) {
 	k, packed := c.kernels, kernel.PackTaps(op.Kernel, op.Taps)
-	c.addConv(op.Plane, c.values[op.In], c.values[op.Out], op.Taps, op.Skip+1, func(dst []float32, inputs [][]float32, channel int) {
+	c.addConv(c.wholePlane(), c.values[op.In], c.values[op.Out], op.Taps, op.Skip+1, func(dst []float32, inputs [][]float32, channel int) {
 		k.Convolve(dst, inputs, packed[channel*op.Taps:])
 	})
 }
 
-func (c *compiler) shift(op backend.Shift) { c.addShift(op.Plane, c.values[op.In], c.values[op.Out]) }
+func (c *compiler) shift(op backend.Shift) {
+	c.addShift(c.wholePlane(), c.values[op.In], c.values[op.Out])
+}
 
-func (c *compiler) addShift(plane backend.Plane, in, out *value) {
+func (c *compiler) addShift(plane wholePlane, in, out *value) {
 	c.addConv(plane, in, out, 2, 1, func(dst []float32, inputs [][]float32, _ int) { copy(dst, inputs[0]) })
 }
 
-func (c *compiler) addConv(plane backend.Plane, in, out *value, taps, dilation int, filter func([]float32, [][]float32, int)) {
-	s := &convStage{in: in, out: out, held: (taps - 1) * dilation, dilation: dilation, filter: filter}
+func (c *compiler) addConv(plane wholePlane, in, out *value, taps, dilation int, filter func([]float32, [][]float32, int)) {
+	s := &convStage{wholePlane: plane, in: in, out: out, held: (taps - 1) * dilation, dilation: dilation, filter: filter}
 	// Rows come from far away, so strips are as long as leaves each thread two.
 	s.channels = roundUp(ceilDiv(s.in.width, 2*c.Threads), layout.Lanes)
-	s.wholePlane = c.addWholePlane(plane, s.held*s.in.width)
 	c.stages = append(c.stages, s)
 	c.use(s.in, s.out)
 	s.log = c.addLog(s, s.in.width)
@@ -89,11 +90,11 @@ func (s *convStage) task(w *worker, i int) {
 	for _, snapshot := range r.Snapshots {
 		strip.save(snapshot.Slot, snapshot.After)
 	}
-	if r.firm > 0 {
-		strip.save(r.Slot, r.firm)
+	if r.committed > 0 {
+		strip.save(r.Slot, r.committed)
 	}
 	for t := 0; s.log.buffer != nil && t < r.Drafts; t++ {
-		copy(s.log.from(r.firstDraft+t, strip.channel).Data, strip.input(r.firm+t))
+		copy(s.log.from(r.firstDraft+t, strip.channel).Data, strip.input(r.committed+t))
 	}
 }
 

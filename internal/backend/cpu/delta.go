@@ -13,10 +13,11 @@ const (
 	// deltaTokens is how many tokens one strip of state takes before the next strip has its turn.
 	deltaTokens = 64
 	lengthEps   = 1e-6
+
+	_, _ = uint(backend.DeltaColumns - layout.DeltaColumns), uint(layout.DeltaColumns - backend.DeltaColumns)
 )
 
-// deltaStage has a task for each value head of each run. A head's state is strips of
-// [KeyDim][layout.DeltaColumns], the last padded with zeros.
+// deltaStage has a task for each value head of each run.
 type deltaStage struct {
 	wholePlane
 	op                    backend.Delta
@@ -28,9 +29,8 @@ type deltaStage struct {
 func (c *compiler) delta(op backend.Delta) {
 	s := &deltaStage{
 		op: op, qkv: c.values[op.QKV], alpha: c.values[op.Alpha], beta: c.values[op.Beta], out: c.values[op.Out],
-		strips: ceilDiv(op.ValueDim, layout.DeltaColumns),
+		strips: op.Strips(), wholePlane: c.wholePlane(),
 	}
-	s.wholePlane = c.addWholePlane(op.Plane, op.ValueHeads*s.headSize())
 	c.stages = append(c.stages, s)
 	c.use(s.qkv, s.alpha, s.beta, s.out)
 	s.log = c.addLog(s, op.ValueHeads*s.loggedSize())
@@ -72,10 +72,10 @@ func (s *deltaStage) task(w *worker, i int) {
 		copy(s.headState(snapshot.Slot, head), state)
 		done = snapshot.After
 	}
-	s.advance(&scratch, state, r, head, done, r.firm)
-	if r.firm < len(r.Tokens) {
+	s.advance(&scratch, state, r, head, done, r.committed)
+	if r.committed < len(r.Tokens) {
 		copy(scratch.trial, state)
-		s.advance(&scratch, scratch.trial, r, head, r.firm, len(r.Tokens))
+		s.advance(&scratch, scratch.trial, r, head, r.committed, len(r.Tokens))
 	}
 }
 
@@ -89,7 +89,7 @@ func (s *deltaStage) advance(scratch *deltaScratch, state []float32, r *run, hea
 			s.setStep(step, head, row+t)
 			copied := copy(values, s.qkv.row(row + t)[2*op.KeyHeads*op.KeyDim+head*op.ValueDim:][:op.ValueDim])
 			clear(values[copied:])
-			if draft := from + t - r.firm; draft >= 0 && s.log.buffer != nil {
+			if draft := from + t - r.committed; draft >= 0 && s.log.buffer != nil {
 				logged := s.log.from(r.firstDraft+draft, head*s.loggedSize()).Data
 				copy(logged[copy(logged, step):], values)
 			}

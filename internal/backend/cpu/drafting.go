@@ -24,8 +24,7 @@ func (c *compiler) scale(op backend.Scale) {
 
 func (c *compiler) recall(op backend.Recall) {
 	p, out := c.program, c.values[op.Out]
-	plane := c.addWholePlane(op.Plane, out.width)
-	c.recallWidth = out.width
+	plane := c.wholePlane()
 	c.eachRow(func(_ *worker, row int) {
 		if r := p.runs[p.runOf[row]]; r.Hidden != nil {
 			copy(out.row(row), r.Hidden)

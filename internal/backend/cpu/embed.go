@@ -7,7 +7,6 @@ import (
 
 func (c *compiler) embed(op backend.Embed) {
 	p, out, read := c.program, c.values[op.Out], c.rowReader(op.Table)
-	p.vocab = min(p.vocab, op.Table.Rows)
 	c.eachRow(func(w *worker, row int) { read(w, out.row(row), int(p.tokens[row])) }, out)
 }
 

@@ -185,18 +185,12 @@ func TestEveryChunkSizeAndThreadCount(t *testing.T) {
 
 func TestFusionChangesNothing(t *testing.T) {
 	plan, tokens := randomPlan(smallShape, quant.Q8_0, quant.Q4_1), randomTokens(5, 150)
-	var dumped [][]float32
-	unfused := compileForTest(t, plan, Options{Dump: func(op, _ int, values []float32) {
-		if op == len(plan.Ops)-1 {
-			dumped = append(dumped, slices.Clone(values))
-		}
-	}})
+	unfused := compileForTest(t, returningAll(plan), Options{})
 	fused := compileForTest(t, plan, Options{})
-	if !slices.ContainsFunc(fused.(*program).main.stages, func(s stage) bool { _, ok := s.(*gatedStage); return ok }) {
+	if !slices.ContainsFunc(fused.(*program).entries[0].stages, func(s stage) bool { _, ok := s.(*gatedStage); return ok }) {
 		t.Fatal("the MLP was not fused")
 	}
 	want := play(t, unfused, always(70), tokens)
-	sameLogits(t, dumped, want)
 	sameLogits(t, play(t, fused, always(70), tokens), want)
 }
 

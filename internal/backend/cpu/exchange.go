@@ -41,7 +41,7 @@ type wire struct {
 
 func newWire(ranks, capacity int) *wire { return &wire{capacity: capacity, sizes: make([]int, ranks)} }
 
-func (c *compiler) useWire(w *wire) { c.keep(&w.buffer, w.capacity) }
+func (c *compiler) useWire(w *wire) { c.useBuffer(&w.buffer, w.capacity) }
 
 func (w *wire) offset(rank int) (n int) {
 	for _, size := range w.sizes[:rank] {
@@ -228,7 +228,6 @@ func (c *compiler) gatherExperts(op backend.GatherExperts) {
 
 func (c *compiler) sharedEmbed(op backend.SharedEmbed) {
 	p, first := c.program, op.Owned[op.Peers.Rank()].From
-	p.vocab = min(p.vocab, op.Owned[len(op.Owned)-1].To)
 	s := &piecesStage{out: c.values[op.Out], pieces: 1, owned: op.Owned, key: func(row, _ int) int { return int(p.tokens[row]) }}
 	if op.Table != nil {
 		read := c.rowReader(op.Table)

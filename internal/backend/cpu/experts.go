@@ -42,7 +42,8 @@ func (c *compiler) compileExperts(op backend.Experts) {
 	var hidden forms
 	for _, source := range op.Experts {
 		e := c.experts[source]
-		if s.experts = append(s.experts, e); e == nil {
+		s.experts = append(s.experts, e)
+		if e == nil {
 			continue
 		}
 		s.hidden.width, s.hidden.stride = e.gate.Rows, paddedStride(e.gate.Rows)

@@ -67,16 +67,16 @@ func TestCachedExpertsGiveTheSameBits(t *testing.T) {
 }
 
 func TestTheCacheSparesRepacking(t *testing.T) {
-	const hidden, berths = 32, 13 // one token uses 8 experts, and a long pass nearly all 26
+	const hidden, frames = 32, 13 // one token uses 8 experts, and a long pass nearly all 26
 	plan := expertsPlan(32, hidden, quant.Q8_0)
 	reads := countReads(plan)
-	p := compileWithin(t, plan, berths*compileWithin(t, plan, 1).Footprint().Host.Experts)
+	p := compileWithin(t, plan, frames*compileWithin(t, plan, 1).Footprint().Host.Experts)
 	repacked := func(tokens []int32) int64 {
 		play(t, p, always(maxChunk), tokens)
 		return reads.Swap(0) / hidden
 	}
 	long := randomTokens(17, 150)
-	if cold, again := repacked(long), repacked(long); again > cold-berths/3 {
+	if cold, again := repacked(long), repacked(long); again > cold-frames/3 {
 		t.Errorf("a pass repacks %d experts, and %d when it is repeated", cold, again)
 	}
 	for range 3 {
@@ -140,13 +140,13 @@ func TestExpertsRunInADraft(t *testing.T) {
 	x := p.add(backend.Embed{Out: p.value(64), Table: table})
 	plan := p.finish(p.mixture(p.add(backend.Pick{In: x, Out: p.like(x)}), 6, 2, 32, true), table)
 	alone, _ := measure(t, plan, leastLimits)
-	plan.Draft = &backend.Draft{Plan: *plan, Hidden: backend.None}
+	plan.Entries = []backend.Entry{{Name: backend.DraftEntry, Plan: *plan}}
 	program := compileWithin(t, plan, 0)
 	if got := program.Footprint().Host.Experts; got != alone.Experts {
 		t.Errorf("the draft's experts take %d bytes more", got-alone.Experts)
 	}
 	batch := backend.Batch{Runs: []backend.Run{{Tokens: randomTokens(20, 9), Start: 1, Pages: []int{0}, Logits: 4}}}
 	want := mustRun(t, program, &batch)
-	batch.Draft = true
+	batch.Entry = backend.DraftEntry
 	sameLogits(t, mustRun(t, compileWithin(t, plan, 1), &batch), want)
 }

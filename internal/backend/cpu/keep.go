@@ -1,20 +1,20 @@
 package cpu
 
 import (
-	"errors"
-	"fmt"
 	"math"
+	"slices"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 // drafted is the draft rows of one run of the last pass.
 type drafted struct {
-	slot        int
-	first, rows int // in the logs
-	keep        int
-	position    int // of the first
+	slot     int
+	first    int // in the logs
+	position int // of the first
+	keep     int
 }
 
 // replayer is a stage that logs what draft rows would do to its whole plane.
@@ -34,8 +34,8 @@ type draftLog struct {
 // addLog gives the stage that is being built a log.
 func (c *compiler) addLog(s replayer, width int) draftLog {
 	log := draftLog{width: width}
-	if c.entry == &c.main && c.limits.Drafts > 0 {
-		c.keep(&log.buffer, 4*width*c.limits.Drafts)
+	if c.entry == c.entries[0] && c.limits.Drafts > 0 {
+		c.useBuffer(&log.buffer, 4*width*c.limits.Drafts)
 		log.last = math.MaxInt
 		for part := range s.parts() {
 			c.replaying.parts = append(c.replaying.parts, replayPart{s, part})
@@ -51,7 +51,8 @@ func (l draftLog) from(row, column int) kernel.Rows {
 // replayJob covers every whole plane at once, since replays do not depend on each other.
 type replayJob struct {
 	parts []replayPart
-	runs  []drafted
+	runs  []drafted // from the end of a pass, all of its runs; during Keep, those that keep some rows
+	rows  []int     // the draft rows of each, until Keep
 }
 
 type replayPart struct {
@@ -64,24 +65,25 @@ func (j *replayJob) task(w *worker, i int) {
 	part.replay(w, &j.runs[i/len(j.parts)], part.index)
 }
 
+// offer lets Keep follow the pass that has these runs.
+func (j *replayJob) offer(runs []run) {
+	j.runs, j.rows = j.runs[:0], j.rows[:0]
+	for _, r := range runs {
+		j.runs, j.rows = append(j.runs, drafted{slot: r.Slot, first: r.firstDraft, position: r.Start + r.committed}), append(j.rows, r.Drafts)
+	}
+}
+
 func (p *program) Keep(rows []int) error {
 	if p.pool == nil {
 		return errClosed
 	}
-	if len(rows) != len(p.keepable) {
-		return errors.New("draft rows can be kept only once, straight after their pass, with a count for each run")
-	}
 	j := &p.replaying
-	j.runs = j.runs[:0]
-	for i, d := range p.keepable {
-		if d.keep = rows[i]; d.keep < 0 || d.keep > d.rows {
-			return fmt.Errorf("run %d of the batch: cannot keep %d of %d draft rows", i, d.keep, d.rows)
-		}
-		if d.keep > 0 {
-			d.position = p.positions[p.runs[i].firstRow+p.runs[i].firm]
-			j.runs = append(j.runs, d)
-		}
+	if err := backend.CheckKeep(rows, j.rows); err != nil {
+		return err
 	}
-	p.keepable = p.keepable[:0]
+	for i, keep := range rows {
+		j.runs[i].keep = keep
+	}
+	j.runs, j.rows = slices.DeleteFunc(j.runs[:len(rows)], func(d drafted) bool { return d.keep == 0 }), j.rows[:0]
 	return p.pool.run(j, len(j.runs)*len(j.parts))
 }

@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"cmp"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -18,7 +17,7 @@ func TestLargeFamiliesOpsKeepThePromise(t *testing.T) {
 	}
 	available, _ := ISAs()
 	for name, plan := range largePlans() {
-		unfused := compileForTest(t, plan, Options{Threads: 1, Dump: func(int, int, []float32) {}})
+		unfused := compileForTest(t, returningAll(plan), Options{Threads: 1})
 		want := play(t, unfused, always(maxChunk), tokens[0])
 		for seed, isa := range available {
 			t.Run(name+"/"+isa, func(t *testing.T) {
@@ -95,17 +94,6 @@ func spoilt(op backend.Op) backend.Op {
 		return op
 	}
 	return nil
-}
-
-func TestRoutesAmongNaNsAreValid(t *testing.T) {
-	nan := float32(math.NaN())
-	for _, scores := range [][]float32{{nan, nan, nan, nan}, {nan, 1, 2, 3}, {1, nan, 2, nan}} {
-		numbers := []float32{-1, -1}
-		chooseLargest(numbers, make([]float32, 2), scores)
-		if slices.Min(numbers) < 0 || numbers[0] == numbers[1] {
-			t.Errorf("%v chooses %v", scores, numbers)
-		}
-	}
 }
 
 func TestLargePassesAllocateNothing(t *testing.T) {

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"slices"
-
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 	"github.com/idem-llm/idem/internal/backend/layout"
@@ -99,8 +97,7 @@ func (c *compiler) fuseGatedLinear(ops []backend.Op) int {
 	mix, ok := ops[2].(backend.Gate)
 	if !ok || mix.Gate != gate.Out || mix.In != up.Out || gate.In != up.In || gate.Bias != nil || up.Bias != nil ||
 		gate.Weight.Rows != up.Weight.Rows ||
-		len(c.readers[gate.Out]) != 1 || len(c.readers[up.Out]) != 1 ||
-		slices.Contains([]backend.Value{gate.Out, up.Out, mix.Out}, c.plan.Logits) {
+		len(c.readers[gate.Out]) != 1 || len(c.readers[up.Out]) != 1 {
 		return 0
 	}
 	s := &gatedStage{

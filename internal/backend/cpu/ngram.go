@@ -25,7 +25,8 @@ func (c *compiler) ngram(op backend.NGram) {
 	c.eachRow(func(_ *worker, row int) { latest.row(row)[0] = math.Float32frombits(uint32(l.tokens[row] ^ op.End)) }, latest)
 	for n := range len(op.Multipliers) - 1 {
 		l.history = append(l.history, newValue(1))
-		c.addShift(0, l.history[n], l.history[n+1])
+		token := backend.Region{Offset: c.places[c.op].Slot.Offset + n*backend.PlaneAlignment, Size: 4}
+		c.addShift(wholePlane{c.program, token}, l.history[n], l.history[n+1])
 	}
 	var rows int64
 	for _, shard := range op.Table {
@@ -61,7 +62,8 @@ func (l *ngramLookup) locate(row, head int) (shard *backend.Matrix, n int) {
 		hash ^= int64(token) * multiplier
 		ended = back > 0 && token == op.End
 	}
-	if hash %= op.Sizes[head]; hash < 0 {
+	hash %= op.Sizes[head]
+	if hash < 0 {
 		hash += op.Sizes[head]
 	}
 	hash += op.Offsets[head]

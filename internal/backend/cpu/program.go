@@ -3,7 +3,6 @@ package cpu
 import (
 	"cmp"
 	"errors"
-	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
@@ -13,18 +12,18 @@ import (
 // program implements backend.Program.
 type program struct {
 	Options
-	kernels            *kernel.Set
-	limits             backend.Limits
-	main, draft        entry
-	vocab, recallWidth int
-	replaying          replayJob
-	packed             []*packedMatrix // at load
-	grouping           grouping
-	cache              expertCache
-	packer             packer // for the cache
+	kernels   *kernel.Set
+	limits    backend.Limits
+	checker   *backend.Checker
+	entries   []*entry // of Plan.All
+	replaying replayJob
+	packed    []*packedMatrix // at load
+	grouping  grouping
+	cache     expertCache
+	packer    packer // for the cache
 
 	// Sizes in bytes.
-	packedBytes, expertBytes, mappedBytes, bufferBytes, workerBytes, encodedBytes, pageBytes, slotBytes int
+	packedBytes, expertBytes, mappedBytes, bufferBytes, asideBytes, workerBytes, encodedBytes int
 
 	weights, scratch *mem.Region
 	pages, slots     *mem.Cells
@@ -32,11 +31,15 @@ type program struct {
 	pass
 }
 
-// entry is a compiled plan. A program's two never run at once, so their buffers share its scratch.
+// entry is a compiled plan. Entries never run at once, so their buffers share the program's scratch.
 type entry struct {
-	stages         []stage
-	buffers        []*buffer
-	logits, hidden *value
+	stages  []stage
+	buffers []*buffer
+	logits  *value // or nil
+	results []*value
+	// aside marks a row-wise entry. Its buffers lie after those of the other kinds, whose logs and outputs outlive it.
+	aside     bool
+	cachePass int // of the expert cache, when it last ran
 }
 
 var errClosed = errors.New("the program is closed")
@@ -63,28 +66,34 @@ func (p *program) Limits() backend.Limits { return p.limits }
 func (p *program) Footprint() backend.Footprint {
 	host := backend.Memory{
 		Weights: int64(p.packedBytes + p.expertBytes + p.mappedBytes), Experts: int64(p.expertBytes), Scratch: int64(p.scratchBytes()),
-		Page: int64(p.pageBytes), Slot: int64(p.slotBytes),
+		Page: int64(p.checker.Layout.PageBytes), Slot: int64(p.checker.Layout.SlotBytes),
 	}
 	return backend.Footprint{Host: host, Page: host.Page, Slot: host.Slot}
 }
 
-func (p *program) scratchBytes() int { return p.bufferBytes + p.Threads*p.workerBytes }
+func (p *program) scratchBytes() int { return p.bufferBytes + p.asideBytes + p.Threads*p.workerBytes }
 
 func (p *program) allocate() error {
 	var errs [4]error
 	p.weights, errs[0] = mem.Reserve(p.packedBytes + p.expertBytes)
 	p.scratch, errs[1] = mem.Reserve(p.scratchBytes())
-	p.pages, errs[2] = mem.ReserveCells(p.limits.Pages, p.pageBytes)
-	p.slots, errs[3] = mem.ReserveCells(p.limits.Slots, p.slotBytes)
+	p.pages, errs[2] = mem.ReserveCells(p.limits.Pages, p.checker.Layout.PageBytes)
+	p.slots, errs[3] = mem.ReserveCells(p.limits.Slots, p.checker.Layout.SlotBytes)
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
-	for _, b := range slices.Concat(p.main.buffers, p.draft.buffers) {
-		b.bytes = p.scratch.Bytes[b.offset:][:b.size:b.size]
+	for _, e := range p.entries {
+		scratch := p.scratch.Bytes
+		if e.aside {
+			scratch = scratch[p.bufferBytes:]
+		}
+		for _, b := range e.buffers {
+			b.bytes = scratch[b.offset:][:b.size:b.size]
+		}
 	}
 	p.pool = newPool(p.Threads)
 	for i, w := range p.pool.workers {
-		w.scratch = mem.As[float32](p.scratch.Bytes[p.bufferBytes+i*p.workerBytes:][:p.workerBytes])
+		w.scratch = mem.As[float32](p.scratch.Bytes[p.bufferBytes+p.asideBytes+i*p.workerBytes:][:p.workerBytes])
 		w.encoded = make([]byte, p.encodedBytes)
 	}
 	return nil
@@ -125,32 +134,33 @@ func (p *program) Run(batch *backend.Batch, outputs *backend.Outputs) error {
 	if p.pool == nil {
 		return errClosed
 	}
-	if err := p.begin(batch); err != nil {
+	pass, err := p.checker.Check(batch)
+	if !pass.Aside {
+		p.replaying.offer(nil)
+	}
+	if err != nil {
 		return err
 	}
+	p.begin(batch, pass.Rows)
 	if err := p.copyState(batch); err != nil {
 		return err
 	}
-	e := &p.main
-	if batch.Draft {
-		e = &p.draft
-	} else {
-		p.cache.pass++
-	}
+	e := p.entries[pass.Entry]
+	p.cache.begin(e, pass.Entry == 0)
 	for _, s := range e.stages {
 		if err := p.perform(s); err != nil {
 			return err
 		}
 	}
-	outputs.Logits, outputs.Hidden = outputs.Logits[:0], outputs.Hidden[:0]
-	for row := range p.picks {
-		outputs.Logits = append(outputs.Logits, e.logits.row(row))
-		if e.hidden != nil {
-			outputs.Hidden = append(outputs.Hidden, e.hidden.row(row))
-		}
+	outputs.Reset(len(e.results))
+	if e.logits != nil {
+		outputs.Logits = p.appendRows(outputs.Logits, e.logits)
 	}
-	for _, r := range p.runs {
-		p.keepable = append(p.keepable, drafted{slot: r.Slot, first: r.firstDraft, rows: r.Drafts})
+	for i, v := range e.results {
+		outputs.Results[i] = p.appendRows(outputs.Results[i], v)
+	}
+	if !pass.Aside {
+		p.replaying.offer(p.runs)
 	}
 	return nil
 }

@@ -191,10 +191,16 @@ func (r *reference) experts(op backend.Experts, x []float64) (y []float64) {
 func dumpAll(t *testing.T, plan *backend.Plan, tokens []int32) map[backend.Value][][]float64 {
 	t.Helper()
 	values := map[backend.Value][][]float64{}
-	play(t, compileForTest(t, plan, Options{Dump: func(op, _ int, row []float32) {
-		_, out := plan.Ops[op].Operands()
-		values[out] = append(values[out], widen(row))
-	}}), always(len(tokens)), tokens)
+	var out backend.Outputs
+	batch := backend.Batch{Runs: []backend.Run{{Tokens: tokens, Pages: []int{0}, Logits: len(tokens)}}}
+	if err := compileForTest(t, returningAll(plan), Options{}).Run(&batch, &out); err != nil {
+		t.Fatal(err)
+	}
+	for v, rows := range out.Results {
+		for _, row := range rows {
+			values[backend.Value(v)] = append(values[backend.Value(v)], widen(row))
+		}
+	}
 	return values
 }
 
@@ -221,4 +227,12 @@ func TestOpsMatchFloat64(t *testing.T) {
 			}
 		})
 	}
+}
+
+func returningAll(plan *backend.Plan) *backend.Plan {
+	all := *plan
+	for v := range plan.Widths {
+		all.Results = append(all.Results, backend.Value(v))
+	}
+	return &all
 }

@@ -20,7 +20,7 @@ func TestBadBatchesAreRefused(t *testing.T) {
 		"no page 999":            func(_ *backend.Batch, r *backend.Run) { r.Pages[0] = 999 },
 		"take a snapshot":        func(_ *backend.Batch, r *backend.Run) { r.Snapshots = []backend.Snapshot{{After: 2}} },
 		"1 draft rows among 1":   func(_ *backend.Batch, r *backend.Run) { r.Drafts = 1 },
-		"has no draft":           func(b *backend.Batch, _ *backend.Run) { b.Draft = true },
+		"has no entry":           func(b *backend.Batch, _ *backend.Run) { b.Entry = backend.DraftEntry },
 		"a hidden row of 1":      func(_ *backend.Batch, r *backend.Run) { r.Hidden = []float32{1} },
 		"draft rows exceeds": func(_ *backend.Batch, r *backend.Run) {
 			r.Tokens, r.Drafts, r.Pages = make([]int32, 300), 299, make([]int, testPages)
@@ -52,7 +52,7 @@ func TestMisshapenPlansAreRefused(t *testing.T) {
 
 func TestDraftsThatCouldTouchTheTargetsStateAreRefused(t *testing.T) {
 	withDraft := randomPlan(smallShape, quant.F16)
-	withDraft.Draft = &backend.Draft{Plan: *randomPlan(smallShape, quant.F16), Hidden: backend.None}
+	withDraft.Entries = []backend.Entry{{Name: backend.DraftEntry, Plan: *randomPlan(smallShape, quant.F16)}}
 	masked := randomPlan(smallShape, quant.F16)
 	for i, op := range masked.Ops {
 		if attention, ok := op.(backend.Attention); ok {

@@ -51,6 +51,11 @@ func (c *compiler) takeOver(out, v *value, op int) {
 	}
 }
 
+func (c *compiler) input(i int, out *value) {
+	p := c.program
+	c.eachRow(func(_ *worker, row int) { copy(out.row(row), p.inputs[i][row*out.width:]) }, out)
+}
+
 func (c *compiler) norm(op backend.Norm) {
 	k, in, out := c.kernels, c.values[op.In], c.values[op.Out]
 	size := len(op.Gain) / max(op.Streams, 1)

@@ -8,30 +8,30 @@ import (
 	"github.com/idem-llm/idem/internal/base/mem"
 )
 
-// Sparse attention keeps each block in a leaf of its own, so that it fetches nothing but the chosen
+// Sparse attention keeps each block in a tile of its own, so that it fetches nothing but the chosen
 // ones. It joins them into dense panels, a strip of features at a time.
 
-// gatherKeys returns a panel of the keys of as many leaves as fill a tile, or fewer.
-func (f *leafFormat) gatherKeys(room []byte, leaves [][]byte, strip int) []byte {
-	features, from := min(layout.DensePanel, f.headDim-strip*layout.DensePanel), strip*f.stripBytes
-	if f.storage != backend.StoreQ8 {
-		interleave(room, 2*tile, leaves, from, 2*f.length, features)
-		return room[:features*f.rowBytes]
+// gatherKeys returns a panel of the keys of as many tiles as fill it, or fewer.
+func (f *tileFormat) gatherKeys(room []byte, tiles [][]byte, strip int) []byte {
+	features, from := min(layout.DensePanel, f.HeadDim-strip*layout.DensePanel), strip*f.StripBytes
+	if f.Storage != backend.StoreQ8 {
+		interleave(room, 2*pageTokens, tiles, from, 2*f.Length, features)
+		return room[:features*f.RowBytes]
 	}
 	for b := range features / layout.Block {
-		block, from := room[b*layout.KeyBlockBytes:], from+b*(layout.Block+2)*f.length
-		interleave(block, tile, leaves, from, f.length, layout.Block)
-		interleave(block[layout.Block*tile:], 2*tile, leaves, from+layout.Block*f.length, 2*f.length, 1)
+		block, from := room[b*layout.KeyBlockBytes:], from+b*(layout.Block+2)*f.Length
+		interleave(block, pageTokens, tiles, from, f.Length, layout.Block)
+		interleave(block[layout.Block*pageTokens:], 2*pageTokens, tiles, from+layout.Block*f.Length, 2*f.Length, 1)
 	}
-	return room[:features*f.rowBytes]
+	return room[:features*f.RowBytes]
 }
 
 // gatherValues does the same for their values.
-func (f *leafFormat) gatherValues(room []byte, leaves [][]byte, strip int) []byte {
-	for i, leaf := range leaves {
-		copy(room[i*f.stripBytes:], f.values(leaf, strip))
+func (f *tileFormat) gatherValues(room []byte, tiles [][]byte, strip int) []byte {
+	for i, tile := range tiles {
+		copy(room[i*f.StripBytes:], f.values(tile, strip))
 	}
-	return room[:len(leaves)*f.stripBytes]
+	return room[:len(tiles)*f.StripBytes]
 }
 
 // interleave puts narrow panels side by side. Each has rows of a power of two bytes, from an offset on.

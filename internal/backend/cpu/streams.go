@@ -27,7 +27,8 @@ func (c *compiler) affinity(op backend.Affinity) {
 		dst := out.row(row)
 		for i := range dst {
 			d := float64(k.Dot(a.row(row)[i*size:][:size], b.row(row)[i*size:])) / root
-			if dst[i] = 0; d != 0 {
+			dst[i] = 0
+			if d != 0 {
 				dst[i] = float32(math.Copysign(math.Sqrt(max(math.Abs(d), floor)), d))
 			}
 		}

@@ -25,7 +25,8 @@ func (c *compiler) newPackedMatrix(source *backend.Matrix) (*packedMatrix, error
 		return nil, fmt.Errorf("tensor %s: %w", source.Name, err)
 	}
 	m := &packedMatrix{Matrix: panels, source: source, size: panels.Bytes()}
-	if m.narrow = source.Type.IsFloat() && m.Rows <= kernel.NarrowRows; m.narrow {
+	m.narrow = source.Type.IsFloat() && m.Rows <= kernel.NarrowRows
+	if m.narrow {
 		m.size = roundUp(4*kernel.NarrowSize(m.Rows, m.Cols), cacheLine)
 	}
 	c.needScratch(m.carvePacking)
@@ -59,7 +60,8 @@ func (c *compiler) addMatrix(source *backend.Matrix) error {
 	}
 	c.packing[source], c.packed = m, append(c.packed, m)
 	c.packedBytes += m.size
-	if m.half = m.halved(); m.half != nil {
+	m.half = m.halved()
+	if m.half != nil {
 		c.needScratch(m.half.carvePacking)
 	}
 	return nil

@@ -7,11 +7,11 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 )
 
-// division decides where each value of a plan and of its draft is computed. Every rank comes to the same one.
+// division decides where each value of a plan and of its entries is computed. Every rank comes to the same one.
 type division struct {
-	ranks       int
-	main, draft *analysis
-	// A draft must find each named plane divided as the main plan keeps it.
+	ranks   int
+	entries []*analysis // of Plan.All
+	// An entry must find each named plane divided as the main plan keeps it.
 	turns   map[backend.Plane]int
 	filters map[backend.Plane]layout
 	counts  map[string]int // of the ops of each kind that have had a turn
@@ -43,21 +43,25 @@ type valueFacts struct {
 	floats bool     // something other than a quantised product reads it
 }
 
-func newDivision(plan *backend.Plan, ranks int) (d *division, err error) {
+func newDivision(plan *backend.Plan, ranks int) (*division, error) {
 	if err := plan.Check(); err != nil {
 		return nil, err
 	}
-	d = &division{ranks: ranks, turns: map[backend.Plane]int{}, filters: map[backend.Plane]layout{}, counts: map[string]int{}}
-	if d.main, err = d.analyse(plan, plan.Logits); err == nil && plan.Draft != nil {
-		d.draft, err = d.analyse(&plan.Draft.Plan, plan.Draft.Logits, plan.Draft.Hidden)
+	d := &division{ranks: ranks, turns: map[backend.Plane]int{}, filters: map[backend.Plane]layout{}, counts: map[string]int{}}
+	for _, p := range plan.All() {
+		a, err := d.analyse(p, append([]backend.Value{p.Logits}, p.Results...)...)
+		if err != nil {
+			return nil, err
+		}
+		d.entries = append(d.entries, a)
 	}
-	return d, err
+	return d, nil
 }
 
 func (d *division) turn(op backend.Op, plane backend.Plane) int {
 	turn, known := d.turns[plane]
 	if !known || plane == 0 {
-		kind := fmt.Sprintf("%T", op)
+		kind := backend.OpName(op)
 		turn = d.counts[kind]
 		d.turns[plane], d.counts[kind] = turn, turn+1
 	}
@@ -129,12 +133,14 @@ func (a *analysis) want(v backend.Value, l layout, floats bool) {
 // describeState spells out which columns of the planes a rank keeps, so that files of another division
 // are never taken for its own.
 func (d *division) describeState(rank int) (text []byte) {
-	for _, s := range d.main.steps {
-		switch s.op.(type) {
-		case backend.Attention, backend.Store, backend.Delta, backend.Conv, backend.NGram:
-			if text = fmt.Appendf(text, "%T", s.op); s.layout != nil {
-				text = fmt.Append(text, s.layout[rank])
-			}
+	for _, s := range d.entries[0].steps {
+		_, stateful := s.op.(backend.Stateful)
+		if _, shifts := s.op.(backend.Shift); !stateful || shifts { // every rank has all of a shifted row
+			continue
+		}
+		text = append(text, "backend."+backend.OpName(s.op)...)
+		if s.layout != nil {
+			text = fmt.Append(text, s.layout[rank])
 		}
 	}
 	return text

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 
@@ -98,7 +99,7 @@ func exercise(t *testing.T, p backend.Program, drafts bool) (digests []string) {
 		t.Helper()
 		check(t, p.Run(&batch, &outputs))
 		h := sha256.New()
-		for _, row := range append(outputs.Logits, outputs.Hidden...) {
+		for _, row := range slices.Concat(append(outputs.Results, outputs.Logits)...) {
 			check(t, binary.Write(h, binary.LittleEndian, row))
 		}
 		digests = append(digests, fmt.Sprintf("%s: %d rows, %x", name, len(outputs.Logits), h.Sum(nil)[:8]))
@@ -123,7 +124,7 @@ func exercise(t *testing.T, p backend.Program, drafts bool) (digests []string) {
 	}})
 	check(t, p.Keep([]int{0, 2}))
 	if drafts {
-		pass("draft", backend.Batch{Draft: true, Runs: []backend.Run{{Tokens: tokens[120:123], Start: 78, Pages: first, Slot: 1, Logits: 2}}})
+		pass("draft", backend.Batch{Entry: backend.DraftEntry, Runs: []backend.Run{{Tokens: tokens[120:123], Start: 78, Pages: first, Slot: 1, Logits: 2}}})
 	}
 	pass("decode", runs(backend.Run{Tokens: tokens[130:131], Start: 78, Pages: first, Slot: 1, Logits: 1}))
 	return digests

@@ -20,11 +20,11 @@ func requireEqualBits(t *testing.T, plan *backend.Plan, limits backend.Limits, r
 	t.Helper()
 	alone, err := localBackend(t, 0).Compile(plan, limits)
 	check(t, err)
-	want := exercise(t, alone, plan.Draft != nil)
+	want := exercise(t, alone, plan.Entry(backend.DraftEntry) != nil)
 	check(t, alone.Close())
 	for _, ranks := range rankCounts {
 		team := startTeam(t, plan, limits, ranks, localBackend)
-		if got := exercise(t, team, plan.Draft != nil); !slices.Equal(got, want) {
+		if got := exercise(t, team, plan.Entry(backend.DraftEntry) != nil); !slices.Equal(got, want) {
 			t.Errorf("%d ranks give\n%q, but one process\n%q", ranks, got, want)
 		}
 		check(t, errors.Join(team.stop(), errors.Join(team.errs...)))

@@ -34,9 +34,9 @@ type form struct {
 // planFor returns the plan of the rank that peers names.
 func (d *division) planFor(peers backend.Peers) *backend.Plan {
 	matrices := map[matrixShare]*backend.Matrix{}
-	plan := d.main.write(peers, matrices)
-	if d.draft != nil {
-		plan.Draft = &backend.Draft{Plan: *d.draft.write(peers, matrices), Hidden: d.draft.results[1]}
+	plan := d.entries[0].write(peers, matrices)
+	for i, entry := range d.entries[0].plan.Entries {
+		plan.Entries = append(plan.Entries, backend.Entry{Name: entry.Name, Plan: *d.entries[i+1].write(peers, matrices)})
 	}
 	return plan
 }
@@ -44,8 +44,11 @@ func (d *division) planFor(peers backend.Peers) *backend.Plan {
 func (a *analysis) write(peers backend.Peers, matrices map[matrixShare]*backend.Matrix) *backend.Plan {
 	w := &writer{
 		analysis: a, rank: peers.Rank(), peers: peers, matrices: matrices,
-		own:   backend.Plan{Widths: slices.Clone(a.plan.Widths), Logits: a.plan.Logits},
+		own:   backend.Plan{Widths: slices.Clone(a.plan.Widths), Inputs: a.plan.Inputs, Logits: a.plan.Logits, Results: a.plan.Results},
 		forms: make([][]form, len(a.values)), alike: map[bool]backend.Value{},
+	}
+	for _, v := range a.plan.Inputs { // the batch brings them whole to every rank
+		w.forms[v], w.alike[false] = []form{{nil, v}}, v
 	}
 	for i := range a.steps {
 		w.step(&a.steps[i])

@@ -68,7 +68,7 @@ func (s *selector) scores(outputs *backend.Outputs, row int, previous int32) []f
 	}
 	s.findCandidates(logits)
 	quant.Decode(b.Predecessor.Stored, s.before, b.Predecessor.StoredRow(int(previous), nil))
-	for i, gate := range outputs.Hidden[row] {
+	for i, gate := range outputs.Results[0][row] {
 		s.before[i] *= gate
 	}
 	for _, token := range s.candidates {

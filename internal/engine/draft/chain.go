@@ -17,9 +17,9 @@ func (n *Neural) proposeChains(wants []Want) error {
 		}
 		n.hidden = n.hidden[:0]
 		for i, w := range n.members {
-			if w.extend(n.outputs.Logits[i]) && len(n.outputs.Hidden) > 0 {
-				n.hidden = append(n.hidden, n.outputs.Hidden[i]...)
-				w.hidden = n.hidden[len(n.hidden)-len(n.outputs.Hidden[i]):]
+			if w.extend(n.outputs.Logits[i]) && len(n.outputs.Results) > 0 {
+				n.hidden = append(n.hidden, n.outputs.Results[0][i]...)
+				w.hidden = n.hidden[len(n.hidden)-len(n.outputs.Results[0][i]):]
 			}
 		}
 	}

@@ -43,7 +43,7 @@ type Neural struct {
 // NewNeural takes the program that was compiled from the drafter's Plan.
 func NewNeural(program backend.Program, drafter *model.Drafter) *Neural {
 	return &Neural{
-		program: program, drafter: drafter, batch: backend.Batch{Draft: true},
+		program: program, drafter: drafter, batch: backend.Batch{Entry: backend.DraftEntry},
 		tokens: make([]int32, 0, program.Limits().Rows), selector: newSelector(drafter.Block),
 	}
 }

@@ -17,7 +17,7 @@ type DFlash struct {
 	EmbeddingScale float32
 	// DFlash2 only.
 	ConvTaps, ConvGroup int
-	SelectorRank        int // the width of Draft.Hidden
+	SelectorRank        int // the width of the draft's hidden row
 }
 
 func (d DFlash) source() *source { return newSource(d.Weights, d.Eps, nil) }

@@ -16,7 +16,7 @@ type Drafter interface {
 	// context fills the drafter's planes at the end of each of the target's passes. It may emit whole
 	// layers: what leads to no plane is dropped.
 	context(b Builder, target *trunk)
-	// propose writes the backend.Draft.
+	// propose writes the plan of backend.DraftEntry.
 	propose(b Builder, target *trunk) (logits, hidden backend.Value)
 }
 
@@ -29,7 +29,10 @@ func (b Builder) attach(d Drafter, target *trunk) {
 	entry.err = b.err
 	logits, hidden := d.propose(entry, target)
 	entry.plan.Logits = logits
-	b.plan.Draft, b.err = &backend.Draft{Plan: entry.plan, Hidden: hidden}, cmp.Or(b.err, entry.err)
+	if hidden != backend.None {
+		entry.plan.Results = []backend.Value{hidden}
+	}
+	b.plan.Entries, b.err = []backend.Entry{{Name: backend.DraftEntry, Plan: entry.plan}}, cmp.Or(b.err, entry.err)
 }
 
 // prune returns the ops that lead to the logits or to a plane.
@@ -41,7 +44,7 @@ func prune(p *backend.Plan) []backend.Op {
 			switch a := op.(type) {
 			case backend.Attention:
 				op = a.Store()
-			case backend.Conv, backend.Delta, backend.Shift:
+			case backend.Stateful:
 			default:
 				continue
 			}

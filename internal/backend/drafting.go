@@ -1,22 +1,6 @@
 package backend
 
-// None stands for no Value.
-const None Value = -1
-
-// Plane lets an op of a Draft use the state that an op of the main plan keeps: the two name the same
-// positive number. Zero gives an op a plane of its own.
-type Plane int
-
-// Draft is a drafter's entry into a program. It shares the main plan's weights, pages and slots, and
-// reads planes that the main plan's ops fill on every pass, so whatever caches the target's state
-// caches the drafter's too.
-//
-// It writes keys and values only at its runs' positions, which the main plan later overwrites, and
-// leaves every slot as it was.
-type Draft struct {
-	Plan
-	Hidden Value // a second result beside the logits, or None
-}
+// The ops that drafters brought.
 
 // Shift gives each position the row of the one before, and position 0 zeros. The last row is a whole plane.
 type Shift struct {
@@ -83,3 +67,7 @@ func (o DynamicConv) fits(p *Plan) bool {
 	return p.sameWidth(o.In, o.Out) && o.Taps > 0 && len(o.Base) == o.Taps*width && divides(o.Group, width) &&
 		o.Offset >= 0 && o.Offset+o.Taps*width/o.Group <= p.Widths[o.Corrections]
 }
+
+func (Recall) dependsOnCuts() bool      { return true }
+func (DynamicConv) dependsOnCuts() bool { return true }
+func (DynamicConv) readsRuns()          {}
