@@ -83,6 +83,14 @@ type Delta struct {
 	Plane Plane
 }
 
+// KeyHead returns the one that a value head reads.
+func (o Delta) KeyHead(head int) int {
+	if o.Tiled {
+		return head % o.KeyHeads
+	}
+	return head / (o.ValueHeads / o.KeyHeads)
+}
+
 // Activation is the function that a Gate applies.
 type Activation int
 

@@ -125,8 +125,8 @@ func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment i
 			for i := range start % layout.Lanes {
 				scores[i] = float32(math.Inf(-1))
 			}
-			peak, weight := s.summary(results, n)
-			*peak, *weight = s.kernels.Softmax(scores)
+			summary := s.summary(results, n)
+			summary.Peak, summary.Weight = s.kernels.Softmax(scores)
 		}
 	}
 	for i := range count {

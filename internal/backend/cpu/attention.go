@@ -1,18 +1,15 @@
 package cpu
 
 import (
-	"math"
-
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/arith"
 	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 	"github.com/idem-llm/idem/internal/backend/layout"
 	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 const (
-	// segmentTokens fixes the absolute positions at which a row is cut. Each segment has a softmax of
-	// its own and they merge in order, on one thread or on many, so it is part of the numerics.
-	segmentTokens = 512
+	segmentTokens = arith.SegmentTokens
 	// blockQueries is about how many query heads share one reading of the keys and values.
 	blockQueries = 48
 	// splitTokens is how many rows of a full context can have their segments spread over threads.
@@ -158,7 +155,7 @@ func (s *attentionStage) headOf(v *value, t *attentionTask, n int) []float32 {
 
 func (s *attentionStage) task(w *worker, i int) {
 	t, scratch := &s.tasks[i], s.carve(&carver{memory: w.scratch})
-	scale := float32(1 / math.Sqrt(float64(s.HeadDim)))
+	scale := arith.InverseRoot(s.HeadDim)
 	for n := range t.results {
 		s.kernels.Scale(scratch.queries.Row(n, s.HeadDim), s.headOf(s.q, t, n), scale)
 	}
@@ -175,9 +172,8 @@ func (s *attentionStage) task(w *worker, i int) {
 	s.finish(scratch.total, t)
 }
 
-func (s *attentionStage) summary(results kernel.Rows, n int) (peak, weight *float32) {
-	summary := results.From(n, s.Strips*layout.DensePanel).Data
-	return &summary[0], &summary[1]
+func (s *attentionStage) summary(results kernel.Rows, n int) *arith.Segment {
+	return &mem.As[arith.Segment](mem.Bytes(results.From(n, s.Strips*layout.DensePanel).Data))[0]
 }
 
 // merge adds a later segment's results to the total of those before it.
@@ -189,23 +185,14 @@ func (s *attentionStage) merge(total, results kernel.Rows, t *attentionTask, seg
 			copy(total.Row(n, s.resultStride), results.Row(n, s.resultStride))
 			continue
 		}
-		peak, weight := s.summary(total, n)
-		newPeak, newWeight := s.summary(results, n)
-		keep, take := float32(1), float32(1)
-		if *newPeak > *peak {
-			keep, *peak = kernel.Exp(*peak-*newPeak), *newPeak
-		} else {
-			take = kernel.Exp(*newPeak - *peak)
-		}
-		*weight = float32(*weight*keep) + float32(*newWeight*take)
+		keep, take := s.summary(total, n).Merge(*s.summary(results, n))
 		s.kernels.Blend(total.Row(n, s.HeadDim), results.Row(n, s.HeadDim), keep, take)
 	}
 }
 
 func (s *attentionStage) finish(total kernel.Rows, t *attentionTask) {
 	for n := range t.results {
-		_, weight := s.summary(total, n)
-		s.kernels.Scale(s.headOf(s.out, t, n), total.Row(n, s.HeadDim), 1 / *weight)
+		s.kernels.Scale(s.headOf(s.out, t, n), total.Row(n, s.HeadDim), 1/s.summary(total, n).Weight)
 	}
 }
 

@@ -1,18 +1,15 @@
 package cpu
 
 import (
-	"math"
-
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/arith"
 	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 	"github.com/idem-llm/idem/internal/backend/layout"
-	"github.com/idem-llm/idem/internal/base/fmath"
 )
 
 const (
 	// deltaTokens is how many tokens one strip of state takes before the next strip has its turn.
 	deltaTokens = 64
-	lengthEps   = 1e-6
 
 	_, _ = uint(backend.DeltaColumns - layout.DeltaColumns), uint(layout.DeltaColumns - backend.DeltaColumns)
 )
@@ -125,21 +122,9 @@ func (s *deltaStage) replay(w *worker, d *drafted, head int) {
 
 func (s *deltaStage) setStep(step []float32, head, row int) {
 	op := &s.op
-	keyHead := head / (op.ValueHeads / op.KeyHeads)
-	if op.Tiled {
-		keyHead = head % op.KeyHeads
-	}
-	qkv := s.qkv.row(row)
+	qkv, keyHead := s.qkv.row(row), op.KeyHead(head)
 	query, key := qkv[keyHead*op.KeyDim:][:op.KeyDim], qkv[(op.KeyHeads+keyHead)*op.KeyDim:][:op.KeyDim]
-	decay := kernel.Exp(float32(op.Decay[head] * softplus(s.alpha.row(row)[head]+op.AlphaBias[head])))
-	kernel.SetDeltaStep(step, decay, kernel.Sigmoid(s.beta.row(row)[head]),
-		key, s.kernels.InverseLength(key, lengthEps),
-		query, s.kernels.InverseLength(query, lengthEps)/float32(math.Sqrt(float64(op.KeyDim))))
-}
-
-func softplus(x float32) float32 {
-	if x > 20 { // the difference from x is below float32's precision
-		return x
-	}
-	return float32(fmath.Log(1 + float64(kernel.Exp(x))))
+	keyFactor, queryFactor := arith.DeltaFactors(s.kernels.Dot(key, key), s.kernels.Dot(query, query), op.KeyDim)
+	decay := arith.DeltaDecay(s.alpha.row(row)[head], op.AlphaBias[head], op.Decay[head])
+	kernel.SetDeltaStep(step, decay, arith.Sigmoid(s.beta.row(row)[head]), key, keyFactor, query, queryFactor)
 }

@@ -1,9 +1,8 @@
 package cpu
 
 import (
-	"math"
-
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/arith"
 )
 
 // columnRun is neighbouring columns that stay together in a reordering.
@@ -21,7 +20,7 @@ func columnRuns(columns []int32) (runs []columnRun) {
 
 func (c *compiler) hadamard(op backend.Hadamard) {
 	k, in, out := c.kernels, c.values[op.In], c.values[op.Out]
-	runs, signs, factor := columnRuns(op.Columns), op.Signs, float32(1/math.Sqrt(float64(op.Block)))
+	runs, signs, factor := columnRuns(op.Columns), op.Signs, arith.InverseRoot(op.Block)
 	if signs == nil {
 		signs = ones(out.width)
 	}

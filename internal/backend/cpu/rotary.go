@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/base/fmath"
+	"github.com/idem-llm/idem/internal/backend/arith"
 )
 
 // angleTable holds each row's cosines and then its sines, for all the ops that turn by the same angles.
@@ -22,7 +22,7 @@ func (c *compiler) anglesFor(op backend.Rotary) *value {
 	}
 	p, table := c.program, newValue(2*len(op.Freqs))
 	c.angles = append(c.angles, angleTable{op.Freqs, op.Scale, table})
-	c.eachRow(func(_ *worker, row int) { setAngles(table.row(row), p.positions[row], op.Freqs, op.Scale) }, table)
+	c.eachRow(func(_ *worker, row int) { arith.Angles(table.row(row), p.positions[row], op.Freqs, op.Scale) }, table)
 	return table
 }
 
@@ -36,12 +36,4 @@ func (c *compiler) rotary(op backend.Rotary) {
 			k.Rotate(x[at:], angles[:len(op.Freqs)], angles[len(op.Freqs):])
 		}
 	}, out, in, table)
-}
-
-// setAngles writes a position's cosines and then its sines.
-func setAngles(dst []float32, position int, freqs []float64, scale float64) {
-	for i, freq := range freqs {
-		sin, cos := fmath.SinCos(float64(float64(position) * freq))
-		dst[i], dst[len(freqs)+i] = float32(cos*scale), float32(sin*scale)
-	}
 }

@@ -1,9 +1,8 @@
 package cpu
 
 import (
-	"math"
-
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/arith"
 )
 
 func (c *compiler) mean(op backend.Mean) {
@@ -19,18 +18,12 @@ func (c *compiler) mean(op backend.Mean) {
 }
 
 func (c *compiler) affinity(op backend.Affinity) {
-	const floor = 1e-6
 	k, a, b, out := c.kernels, c.values[op.A], c.values[op.B], c.values[op.Out]
 	size := a.width / out.width
-	root := math.Sqrt(float64(size))
 	c.eachRow(func(_ *worker, row int) {
 		dst := out.row(row)
 		for i := range dst {
-			d := float64(k.Dot(a.row(row)[i*size:][:size], b.row(row)[i*size:])) / root
-			dst[i] = 0
-			if d != 0 {
-				dst[i] = float32(math.Copysign(math.Sqrt(max(math.Abs(d), floor)), d))
-			}
+			dst[i] = arith.Affinity(k.Dot(a.row(row)[i*size:][:size], b.row(row)[i*size:]), size)
 		}
 	}, out, a, b)
 }

@@ -48,18 +48,18 @@ func offsetNibbles(block []byte, g int) (nibbles []byte, shift int) {
 	return block[len(block)-superBlock/2+g/2*offsetGroup:][:offsetGroup], g % 2 * 4
 }
 
-func decodeOffsetK(dst []float32, block []byte, bits int) {
+func (u *Unpacked) offsetK(block []byte, bits int) {
 	d, dmin := loadHalf(block), loadHalf(block[2:])
 	for g := range offsetGroups {
 		scale, minimum := unpackScale(block[offsetScales:], g)
-		step, low := d*float32(scale), float32(dmin*float32(minimum))
+		u.setScale(g*offsetGroup, offsetGroup, d*float32(scale), -dmin*float32(minimum))
 		nibbles, shift := offsetNibbles(block, g)
 		for j, b := range nibbles {
 			code := b >> shift & 15
 			if bits == 5 {
 				code |= block[offsetCodes+j] >> g & 1 << 4
 			}
-			dst[g*offsetGroup+j] = float32(step*float32(code)) - low
+			u.Codes[g*offsetGroup+j] = int8(code)
 		}
 	}
 }
@@ -96,14 +96,14 @@ func q6Bits(block []byte, g int) (nibbles, pairs []byte, nibbleShift, pairShift 
 	return block[half*64+run%2*32+start:][:q6Group], block[q6TopBits+half*32+start:][:q6Group], run / 2 * 4, run * 2
 }
 
-func decodeQ6K(dst []float32, block []byte) {
+func (u *Unpacked) q6K(block []byte) {
 	d := loadHalf(block[q6Scale:])
 	for g := range q6Groups {
-		step := d * float32(int8(block[q6Scales+g]))
+		u.Scales[g] = d * float32(int8(block[q6Scales+g]))
 		nibbles, pairs, nibbleShift, pairShift := q6Bits(block, g)
 		for j, b := range nibbles {
 			code := b>>nibbleShift&15 | pairs[j]>>pairShift&3<<4
-			dst[g*q6Group+j] = step * float32(int32(code)-q6Zero)
+			u.Codes[g*q6Group+j] = int8(code) - q6Zero
 		}
 	}
 }

@@ -13,14 +13,14 @@ import "encoding/binary"
 
 type codes32 [smallBlock]uint8
 
-func (c *codes32) unpack(src []byte, bits int) {
+func (u *Unpacked) codes32(src []byte, bits int, zero int8) {
 	for j, b := range src[len(src)-16:][:16] {
-		c[j], c[j+16] = b&15, b>>4
+		u.Codes[j], u.Codes[j+16] = int8(b&15)-zero, int8(b>>4)-zero
 	}
 	if bits == 5 {
 		top := binary.LittleEndian.Uint32(src)
-		for j := range c {
-			c[j] |= uint8(top>>j&1) << 4
+		for j := range smallBlock {
+			u.Codes[j] += int8(top>>j&1) << 4
 		}
 	}
 }
@@ -39,10 +39,10 @@ func (c *codes32) pack(dst []byte, bits int) {
 	}
 }
 
-func decodeQ8(dst []float32, block []byte) {
-	scale := loadHalf(block)
-	for j, code := range block[2:][:len(dst)] {
-		dst[j] = scale * float32(int8(code))
+func (u *Unpacked) q8(block []byte) {
+	u.setScale(0, smallBlock, loadHalf(block), 0)
+	for j, code := range block[2:][:smallBlock] {
+		u.Codes[j] = int8(code)
 	}
 }
 
@@ -57,13 +57,9 @@ func encodeQ8(block []byte, src []float32) {
 	}
 }
 
-func decodeCentred(dst []float32, block []byte, bits int) {
-	var codes codes32
-	codes.unpack(block[2:], bits)
-	scale, zero := loadHalf(block), int32(1)<<(bits-1)
-	for j, code := range codes {
-		dst[j] = scale * float32(int32(code)-zero)
-	}
+func (u *Unpacked) centred(block []byte, bits int) {
+	u.setScale(0, smallBlock, loadHalf(block), 0)
+	u.codes32(block[2:], bits, 1<<(bits-1))
 }
 
 func encodeCentred(block []byte, src []float32, bits int) {
@@ -78,13 +74,9 @@ func encodeCentred(block []byte, src []float32, bits int) {
 	codes.pack(block[2:], bits)
 }
 
-func decodeOffset(dst []float32, block []byte, bits int) {
-	var codes codes32
-	codes.unpack(block[4:], bits)
-	scale, low := loadHalf(block), loadHalf(block[2:])
-	for j, code := range codes {
-		dst[j] = float32(scale*float32(code)) + low
-	}
+func (u *Unpacked) offset(block []byte, bits int) {
+	u.setScale(0, smallBlock, loadHalf(block), loadHalf(block[2:]))
+	u.codes32(block[4:], bits, 0)
 }
 
 func encodeOffset(block []byte, src []float32, bits int) {

@@ -21,65 +21,102 @@ func Decode(t Type, dst []float32, src []byte) {
 		for i := range dst {
 			dst[i] = BF16ToFloat32(binary.LittleEndian.Uint16(src[2*i : 2*i+2]))
 		}
-	default:
+	case FP8:
 		for n, size := t.BlockSize(), t.BlockBytes(); len(dst) > 0; dst, src = dst[n:], src[size:] {
-			decodeBlock(t, dst[:n], src[:size])
+			decodeFP8(dst[:n], src[:size])
+		}
+	default:
+		var u Unpacked
+		for n, size := t.BlockSize(), t.BlockBytes(); len(dst) > 0; dst, src = dst[n:], src[size:] {
+			u.Unpack(t, src[:size])
+			u.decode(dst[:n], t.HasMinimum())
 		}
 	}
 }
 
-// decodeBlock is a switch because a call through a table would move callers' buffers to the heap.
-func decodeBlock(t Type, dst []float32, block []byte) {
+// Group is the fewest neighbouring weights that share a scale, in any type.
+const Group = 16
+
+// Unpacked is one stored block as integers: weight i is Scales[i/Group]·Codes[i], plus Minima[i/Group] if
+// the type has a minimum. Past the type's block size it is undefined.
+type Unpacked struct {
+	Codes          [superBlock]int8
+	Scales, Minima [superBlock / Group]float32
+}
+
+func (u *Unpacked) decode(dst []float32, hasMinimum bool) {
+	for g := range len(dst) / Group {
+		weights, scale, minimum := (*[Group]float32)(dst[g*Group:]), u.Scales[g], u.Minima[g]
+		for i, code := range (*[Group]int8)(u.Codes[g*Group:]) {
+			weights[i] = float32(scale * float32(code))
+			if hasMinimum { // adding 0 would change -0
+				weights[i] += minimum
+			}
+		}
+	}
+}
+
+// setScale gives n weights, from the first on, one scale and minimum.
+func (u *Unpacked) setScale(first, n int, scale, minimum float32) {
+	for g := first / Group; g*Group < first+n; g++ {
+		u.Scales[g], u.Minima[g] = scale, minimum
+	}
+}
+
+// Unpack reads one block of any supported type but the floats and FP8.
+//
+// It is a switch because a call through a table would move u to the heap.
+func (u *Unpacked) Unpack(t Type, block []byte) {
 	switch t {
 	case Q4_0:
-		decodeCentred(dst, block, 4)
+		u.centred(block, 4)
 	case Q5_0:
-		decodeCentred(dst, block, 5)
+		u.centred(block, 5)
 	case Q4_1:
-		decodeOffset(dst, block, 4)
+		u.offset(block, 4)
 	case Q5_1:
-		decodeOffset(dst, block, 5)
+		u.offset(block, 5)
 	case Q8_0:
-		decodeQ8(dst, block)
+		u.q8(block)
 	case Q4_K:
-		decodeOffsetK(dst, block, 4)
+		u.offsetK(block, 4)
 	case Q5_K:
-		decodeOffsetK(dst, block, 5)
+		u.offsetK(block, 5)
 	case Q6_K:
-		decodeQ6K(dst, block)
+		u.q6K(block)
 	case Q2_K:
-		decodeQ2K(dst, block)
+		u.q2K(block)
 	case Q3_K:
-		decodeQ3K(dst, block)
+		u.q3K(block)
 	case IQ4_NL:
-		decodeNibbles(dst, block[2:], &IQ4Levels, loadHalf(block))
+		u.nibbles(0, block[2:], &IQ4Levels, loadHalf(block))
 	case IQ4_XS:
-		decodeIQ4XS(dst, block)
+		u.iq4XS(block)
 	case IQ3_S:
-		decodeIQ3S(dst, block)
+		u.iq3S(block)
 	case IQ3_XXS:
-		decodeIQ3XXS(dst, block)
+		u.iq3XXS(block)
 	case IQ2_S:
-		decodeIQ2S(dst, block)
+		u.iq2S(block)
 	case IQ2_XS:
-		decodeIQ2XS(dst, block)
+		u.iq2XS(block)
 	case IQ2_XXS:
-		decodeIQ2XXS(dst, block)
+		u.iq2XXS(block)
 	case IQ1_S:
-		decodeIQ1S(dst, block)
+		u.iq1S(block)
 	case IQ1_M:
-		decodeIQ1M(dst, block)
+		u.iq1M(block)
 	case NVFP4:
-		decodeNVFP4(dst, block)
-	case FP8:
-		decodeFP8(dst, block)
+		u.nvfp4(block)
 	case MXFP4:
-		decodeNibbles(dst, block[1:], &E2M1Levels, MXFP4Step(block[0]))
+		u.nibbles(0, block[1:], &E2M1Levels, MXFP4Step(block[0]))
 	case Q1_0:
-		decodeSigns(dst, block)
+		u.signs(block)
 	case Q2_0, PQ2_0, TQ2_0:
-		decodePairs(t, dst, block)
+		u.pairs(t, block)
 	case TQ1_0, PTQ1_0:
-		decodeTrits(t, dst, block)
+		u.trits(t, block)
+	default:
+		panic("quant: " + t.String() + " has no integer codes")
 	}
 }

@@ -6,13 +6,15 @@ package quant
 func stridedPair(j int) (at, shift int) { return j/128*32 + j%32, j / 32 % 4 * 2 }
 
 // Q2_K: a byte for each group with its minimum above its scale, the codes, then d and dmin.
-// w = d·scale·code − dmin·minimum.
-func decodeQ2K(dst []float32, block []byte) {
+// w = d·scale·code − dmin·minimum. Unpacked codes include the scale, so that all groups share d.
+func (u *Unpacked) q2K(block []byte) {
 	d, dmin := loadHalf(block[80:]), loadHalf(block[82:])
-	for j := range dst {
+	for g, pair := range block[:16] {
+		u.Scales[g], u.Minima[g] = d, -dmin*float32(pair>>4)
+	}
+	for j := range u.Codes {
 		at, shift := stridedPair(j)
-		step, low := d*float32(block[j/16]&15), float32(dmin*float32(block[j/16]>>4))
-		dst[j] = float32(step*float32(block[16+at]>>shift&3)) - low
+		u.Codes[j] = int8(block[j/Group]&15) * int8(block[16+at]>>shift&3)
 	}
 }
 
@@ -22,11 +24,13 @@ func Q3KScale(block []byte, g int) int8 {
 }
 
 // Q3_K: 32 bytes of top bits, the codes' bit pairs, 12 bytes of scales, then d. w = d·scale·(code − 4).
-func decodeQ3K(dst []float32, block []byte) {
+func (u *Unpacked) q3K(block []byte) {
 	d := loadHalf(block[108:])
-	for j := range dst {
+	for g := range u.Scales {
+		u.Scales[g] = d * float32(Q3KScale(block, g))
+	}
+	for j := range u.Codes {
 		at, shift := stridedPair(j)
-		code := block[32+at]>>shift&3 | block[j%32]>>(j/32)&1<<2
-		dst[j] = d * float32(Q3KScale(block, j/16)) * float32(int(code)-4)
+		u.Codes[j] = int8(block[32+at]>>shift&3|block[j%32]>>(j/32)&1<<2) - 4
 	}
 }

@@ -30,9 +30,9 @@ func NVFP4Step(scale uint8) float32 {
 }
 
 // NVFP4: four scales, then four runs of 16 codes.
-func decodeNVFP4(dst []float32, block []byte) {
+func (u *Unpacked) nvfp4(block []byte) {
 	for run, scale := range block[:4] {
-		decodeNibbles(dst[16*run:][:16], block[4+8*run:], &E2M1Levels, NVFP4Step(scale))
+		u.nibbles(16*run, block[4+8*run:][:8], &E2M1Levels, NVFP4Step(scale))
 	}
 }
 

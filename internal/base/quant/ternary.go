@@ -12,12 +12,13 @@ func tritRuns(t Type) [3]tritRun {
 	return [3]tritRun{{2 * n, 5}, {n, 5}, {n / 4, 4}}
 }
 
-func decodeTrits(t Type, dst []float32, block []byte) {
-	d := loadHalf(block[len(block)-2:])
+func (u *Unpacked) trits(t Type, block []byte) {
+	u.setScale(0, t.BlockSize(), loadHalf(block[len(block)-2:]), 0)
+	dst := u.Codes[:]
 	for _, run := range tritRuns(t) {
 		for j, b := range block[:run.bytes] {
 			for n := range run.digits {
-				dst[n*run.bytes+j] = d * float32(int(b)*3>>8-1)
+				dst[n*run.bytes+j] = int8(int(b)*3>>8 - 1)
 				b *= 3
 			}
 		}
@@ -34,18 +35,18 @@ func pairPlace(t Type, j int) (at, shift int) {
 	return 2 + j/4, j % 4 * 2
 }
 
-func decodePairs(t Type, dst []float32, block []byte) {
-	d := loadHalf(block[t.geometry().scaleAt:])
-	for j := range dst {
+func (u *Unpacked) pairs(t Type, block []byte) {
+	u.setScale(0, t.BlockSize(), loadHalf(block[t.geometry().scaleAt:]), 0)
+	for j := range t.BlockSize() {
 		at, shift := pairPlace(t, j)
-		dst[j] = d * float32(int(block[at]>>shift&3)-1)
+		u.Codes[j] = int8(block[at]>>shift&3) - 1
 	}
 }
 
 // Q1_0: d, then one bit for each weight, set for +d and clear for −d.
-func decodeSigns(dst []float32, block []byte) {
-	d := loadHalf(block)
-	for j := range dst {
-		dst[j] = d * float32(int(block[2+j/8]>>(j%8)&1)*2-1)
+func (u *Unpacked) signs(block []byte) {
+	u.setScale(0, Q1_0.BlockSize(), loadHalf(block), 0)
+	for j := range Q1_0.BlockSize() {
+		u.Codes[j] = int8(block[2+j/8]>>(j%8)&1)*2 - 1
 	}
 }

@@ -161,6 +161,9 @@ func (t Type) InGGUF() bool { return t.IsSupported() && t != FP8 }
 // IsFloat reports whether t stores each weight as a plain float.
 func (t Type) IsFloat() bool { return t == F32 || t == F16 || t == BF16 }
 
+// HasMinimum reports whether t adds a float to its scaled codes.
+func (t Type) HasMinimum() bool { return t == Q4_1 || t == Q5_1 || t == Q2_K || t == Q4_K || t == Q5_K }
+
 // BlockSize is the number of weights in one block.
 func (t Type) BlockSize() int { return t.geometry().weights }
 

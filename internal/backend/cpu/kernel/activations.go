@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 
+	"github.com/idem-llm/idem/internal/backend/arith"
 	"github.com/idem-llm/idem/internal/backend/layout"
 )
 
@@ -58,25 +59,11 @@ func (s *Set) quantise(dst []byte, stride int, x []float32) {
 	}
 }
 
-// quantisePlain gives a block with a non-finite value a NaN scale. Its codes, on which machines
-// differ, then reach no result.
 func quantisePlain(record []byte, x []float32) {
-	var bits uint32
-	for _, v := range x {
-		bits = max(bits, math.Float32bits(v)&^(1<<31))
-	}
-	largest := math.Float32frombits(bits)
-	scale, inverse := largest/127, 127/largest
-	if largest < layout.QuantFloor {
-		scale, inverse = 0, 0
-	} else if largest > math.MaxFloat32 {
-		scale = float32(math.NaN())
-	}
-	var halves [2]int32
-	for i, v := range x {
-		code := int32(math.RoundToEven(float64(float32(v * inverse))))
+	block := arith.Quantise(x)
+	scale, halves := block.Scale, block.Sums
+	for i, code := range block.Codes {
 		record[i] = byte(code)
-		halves[i/(layout.Block/2)] += code
 	}
 	sum := halves[0] + halves[1]
 	put := func(offset int, word uint32) { binary.LittleEndian.PutUint32(record[offset:], word) }

@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"math"
 
+	"github.com/idem-llm/idem/internal/backend/arith"
 	"github.com/idem-llm/idem/internal/backend/layout"
-	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // AddProductF16 adds x·panel to layout.DensePanel columns of out, one fma for each of the panel's
@@ -32,12 +32,12 @@ func addKeysQ8Plain(out, x Rows, rows int, panel []byte) {
 			var sums [layout.DensePanel]float32
 			for k, input := range x.From(row, b*layout.Block).Data[:layout.Block] {
 				for i, code := range block[k*len(sums):][:len(sums)] {
-					sums[i] = fma(float32(int8(code)), input, sums[i])
+					sums[i] = arith.FMA(float32(int8(code)), input, sums[i])
 				}
 			}
 			totals := out.Row(row, len(sums))
 			for i, sum := range sums[:] {
-				totals[i] = fma(sum, denseF16.widen(block[layout.Block*len(sums)+2*i:]), totals[i])
+				totals[i] = arith.FMA(sum, denseF16.widen(block[layout.Block*len(sums)+2*i:]), totals[i])
 			}
 		}
 	}
@@ -59,7 +59,7 @@ func (s *Set) ToQ8(storage []byte, x []float32) Q8Records {
 func (q Q8Records) Block(b int) (codes []byte, scale uint16) {
 	record := q[b*layout.RecordBytes:]
 	wide := math.Float32frombits(binary.LittleEndian.Uint32(record[layout.RecordScale:]))
-	return record[:layout.Block], quant.Float32ToF16(lesser(layout.MaxF16, wide))
+	return record[:layout.Block], arith.ToF16(wide)
 }
 
 // AddPositive adds those of x that are above zero to dst, whose length is a multiple of layout.Lanes.
@@ -70,7 +70,7 @@ func (s *Set) AddPositive(dst, x []float32) {
 		return
 	}
 	for i := range dst {
-		dst[i] += greater(x[i], 0)
+		dst[i] += arith.Greater(x[i], 0)
 	}
 }
 

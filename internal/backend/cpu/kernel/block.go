@@ -3,6 +3,7 @@ package kernel
 import (
 	"math"
 
+	"github.com/idem-llm/idem/internal/backend/arith"
 	"github.com/idem-llm/idem/internal/backend/layout"
 	"github.com/idem-llm/idem/internal/base/quant"
 )
@@ -137,7 +138,7 @@ func (b *block) digits() (parts [len(layout.FloatDigits)]block) {
 	return parts
 }
 
-// accumulate defines the step that every quantised product repeats, block after block.
+// accumulate is the step of arith.Product, on packed weights and a record of activations.
 func (b *block) accumulate(q *layout.Quant, record []byte, total float32) float32 {
 	record = record[:layout.RecordBytes]
 	var low, high int32
@@ -147,16 +148,16 @@ func (b *block) accumulate(q *layout.Quant, record []byte, total float32) float3
 	}
 	term := float32(float32(b.factors[0]*low+b.factors[1]*high) * b.scales[0])
 	if q.Halves {
-		term = fma(float32(high), b.scales[1], float32(float32(low)*b.scales[0]))
+		term = arith.FMA(float32(high), b.scales[1], float32(float32(low)*b.scales[0]))
 	}
 	if q.Factors == layout.FactorPairs {
 		for half, minimum := range b.minima {
-			term = fma(minimum/-32, float32(int32(le.Uint32(record[layout.RecordHalves32+4*half:]))), term)
+			term = arith.FMA(minimum/-32, float32(int32(le.Uint32(record[layout.RecordHalves32+4*half:]))), term)
 		}
 	}
-	total = fma(term, math.Float32frombits(le.Uint32(record[layout.RecordScale:])), total)
+	total = arith.FMA(term, math.Float32frombits(le.Uint32(record[layout.RecordScale:])), total)
 	if q.Min && q.Factors != layout.FactorPairs {
-		total = fma(b.minima[0], math.Float32frombits(le.Uint32(record[layout.RecordScaledSum:])), total)
+		total = arith.FMA(b.minima[0], math.Float32frombits(le.Uint32(record[layout.RecordScaledSum:])), total)
 	}
 	return total
 }

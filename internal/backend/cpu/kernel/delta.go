@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/idem-llm/idem/internal/backend/layout"
+import (
+	"github.com/idem-llm/idem/internal/backend/arith"
+	"github.com/idem-llm/idem/internal/backend/layout"
+)
 
 // DeltaStepSize is the number of values that describe one token to Delta.
 func DeltaStepSize(keyDim int) int { return 2 + 2*keyDim }
@@ -31,13 +34,13 @@ func (s *Set) Delta(state, steps []float32, v, out Rows, tokens int) {
 		for column, value := range v.Row(t, width) {
 			var recalled, output float32
 			for k := range keyDim {
-				recalled = fma(state[k*width+column], pairs[2*k], recalled)
+				recalled = arith.FMA(state[k*width+column], pairs[2*k], recalled)
 			}
 			update := float32((value - float32(recalled*decay)) * strength)
 			for k := range keyDim {
 				cell := &state[k*width+column]
-				*cell = fma(pairs[2*k], update, float32(*cell*decay))
-				output = fma(*cell, pairs[2*k+1], output)
+				*cell = arith.FMA(pairs[2*k], update, float32(*cell*decay))
+				output = arith.FMA(*cell, pairs[2*k+1], output)
 			}
 			out.Row(t, width)[column] = output
 		}

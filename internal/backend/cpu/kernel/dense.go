@@ -5,6 +5,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/idem-llm/idem/internal/backend/arith"
 	"github.com/idem-llm/idem/internal/backend/layout"
 	"github.com/idem-llm/idem/internal/base/quant"
 )
@@ -111,7 +112,7 @@ func addProductPlain(f denseFormat, out, x Rows, rows int, panel []byte, depth i
 		for row := range rows {
 			input, totals := x.Data[row*x.Stride+k], out.Row(row, len(weights))
 			for i, w := range weights[:] {
-				totals[i] = fma(w, input, totals[i])
+				totals[i] = arith.FMA(w, input, totals[i])
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package kernel
 import (
 	"math/bits"
 
+	"github.com/idem-llm/idem/internal/backend/arith"
 	"github.com/idem-llm/idem/internal/backend/layout"
 )
 
@@ -16,8 +17,7 @@ var nearSigns = func() (signs []float32) {
 	return signs
 }()
 
-// Hadamard applies the Walsh-Hadamard transform, without its factor, in place. The length of x is a
-// power of two. Each round turns pairs (a, b) into (a+b, a-b), from neighbours to the furthest apart.
+// Hadamard is arith.Hadamard.
 func (s *Set) Hadamard(x []float32) {
 	if s.folds(len(x)) {
 		s.simd.nearButterflies(&x[0], &nearSigns[0], len(x))
@@ -26,11 +26,5 @@ func (s *Set) Hadamard(x []float32) {
 		}
 		return
 	}
-	for distance := 1; distance < len(x); distance *= 2 {
-		for group := 0; group < len(x); group += 2 * distance {
-			for i := group; i < group+distance; i++ {
-				x[i], x[i+distance] = x[i]+x[i+distance], x[i]-x[i+distance]
-			}
-		}
-	}
+	arith.Hadamard(x)
 }

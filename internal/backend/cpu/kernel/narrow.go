@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/idem-llm/idem/internal/backend/layout"
+import (
+	"github.com/idem-llm/idem/internal/backend/arith"
+	"github.com/idem-llm/idem/internal/backend/layout"
+)
 
 // A narrow matrix has so few output channels that a panel would be mostly padding. It is float32,
 // [input][channel] with none, and its product has the bits of MulFloat's.
@@ -34,7 +37,7 @@ func (s *Set) MulNarrow(out, x Rows, rows int, packed []float32, channels, input
 		clear(totals)
 		for k, input := range x.Row(row, inputs) {
 			for i, w := range packed[k*channels:][:channels] {
-				totals[i] = fma(w, input, totals[i])
+				totals[i] = arith.FMA(w, input, totals[i])
 			}
 		}
 	}

@@ -3,8 +3,8 @@ package kernel
 import (
 	"math"
 
+	"github.com/idem-llm/idem/internal/backend/arith"
 	"github.com/idem-llm/idem/internal/backend/layout"
-	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 // rowRoutines are the generated functions that work along a row.
@@ -57,7 +57,7 @@ func (s *Set) Blend(dst, x []float32, keep, take float32) {
 		s.simd.blend(&dst[0], &x[0], n, keep, take)
 	}
 	for i := n; i < len(dst); i++ {
-		dst[i] = fma(x[i], take, float32(dst[i]*keep))
+		dst[i] = arith.Blend(dst[i], x[i], keep, take)
 	}
 }
 
@@ -69,11 +69,11 @@ func (s *Set) Clamp(dst, x []float32, low, high float32) {
 		s.simd.clamp(&dst[0], &x[0], n, low, high)
 	}
 	for i := n; i < len(dst); i++ {
-		dst[i] = greater(low, lesser(high, x[i]))
+		dst[i] = arith.Clamp(x[i], low, high)
 	}
 }
 
-// GateSiLU writes silu(gate)·x.
+// GateSiLU writes arith.SiLU(gate)·x.
 func (s *Set) GateSiLU(dst, gate, x []float32) {
 	gate, x = gate[:len(dst)], x[:len(dst)]
 	n := s.vectorPart(len(dst))
@@ -81,7 +81,7 @@ func (s *Set) GateSiLU(dst, gate, x []float32) {
 		s.simd.gateSiLU(&dst[0], &gate[0], &x[0], n)
 	}
 	for i := n; i < len(dst); i++ {
-		dst[i] = silu(gate[i]) * x[i]
+		dst[i] = arith.SiLU(gate[i]) * x[i]
 	}
 }
 
@@ -93,7 +93,7 @@ func (s *Set) GateSigmoid(dst, gate, x []float32) {
 		s.simd.gateSigmoid(&dst[0], &gate[0], &x[0], n)
 	}
 	for i := n; i < len(dst); i++ {
-		dst[i] = Sigmoid(gate[i]) * x[i]
+		dst[i] = arith.Sigmoid(gate[i]) * x[i]
 	}
 }
 
@@ -105,9 +105,7 @@ func (s *Set) Rotate(x, cos, sin []float32) {
 		s.simd.rotate(&low[0], &high[0], &cos[0], &sin[0], n)
 	}
 	for i := n; i < len(cos); i++ {
-		a, b := low[i], high[i]
-		low[i] = float32(a*cos[i]) - float32(b*sin[i])
-		high[i] = float32(b*cos[i]) + float32(a*sin[i])
+		low[i], high[i] = arith.Turn(low[i], high[i], cos[i], sin[i])
 	}
 }
 
@@ -119,7 +117,7 @@ func (s *Set) ToF16(dst []uint16, x []float32) {
 		s.simd.toF16(&dst[0], &x[0], n)
 	}
 	for i := n; i < len(x); i++ {
-		dst[i] = quant.Float32ToF16(greater(-layout.MaxF16, lesser(layout.MaxF16, x[i])))
+		dst[i] = arith.ToF16(x[i])
 	}
 }
 
@@ -132,20 +130,13 @@ func (s *Set) Dot(x, y []float32) float32 {
 	if s.folds(len(x)) {
 		return s.simd.dot(&x[0], &y[0], len(x))
 	}
-	var sums lanes
-	for i, v := range x {
-		sums[i%len(sums)] = fma(v, y[i], sums[i%len(sums)])
-	}
-	return sums.fold(plus)
+	return arith.Dot(x, y)
 }
-
-// InverseLength is 1/√(Σx² + eps).
-func (s *Set) InverseLength(x []float32, eps float32) float32 { return 1 / sqrt(s.Dot(x, x)+eps) }
 
 // Norm writes x/√(mean(x²) + eps)·gain.
 func (s *Set) Norm(dst, x, gain []float32, eps float32) {
 	x = x[:len(gain)]
-	s.ScaleByGain(dst, x, gain, 1/sqrt(s.Dot(x, x)/float32(len(x))+eps))
+	s.ScaleByGain(dst, x, gain, arith.NormFactor(s.Dot(x, x), len(x), eps))
 }
 
 // ScaleByGain writes x·factor·gain.
@@ -172,19 +163,7 @@ func (s *Set) Softmax(x []float32) (peak, sum float32) {
 		peak = s.simd.max(&x[0], len(x))
 		return peak, s.simd.expSum(&x[0], len(x), peak)
 	}
-	var peaks, sums lanes
-	for i := range peaks {
-		peaks[i] = lowest
-	}
-	for i, v := range x {
-		peaks[i%len(peaks)] = greater(v, peaks[i%len(peaks)])
-	}
-	peak = peaks.fold(greater)
-	for i := range x {
-		x[i] = Exp(x[i] - peak)
-		sums[i%len(sums)] += x[i]
-	}
-	return peak, sums.fold(plus)
+	return arith.Softmax(x)
 }
 
 // PackTaps rearranges a convolution's [channel][tap] weights for Convolve.
@@ -214,8 +193,8 @@ func (s *Set) Convolve(dst []float32, inputs [][]float32, packed []float32) {
 	for i := n; i < len(dst); i++ {
 		var sum float32
 		for tap, x := range inputs {
-			sum = fma(x[i], packed[tapIndex(i, tap, len(inputs))], sum)
+			sum = arith.FMA(x[i], packed[tapIndex(i, tap, len(inputs))], sum)
 		}
-		dst[i] = silu(sum)
+		dst[i] = arith.SiLU(sum)
 	}
 }

@@ -81,14 +81,6 @@ func TestDeltaAgreesWhereverItIsCut(t *testing.T) {
 	})
 }
 
-func TestExpIsAccurate(t *testing.T) {
-	for x := float32(layout.ExpFloor); x < layout.ExpCeiling; x += 0.0137 {
-		if got, want := float64(Exp(x)), math.Exp(float64(x)); !(math.Abs(got/want-1) <= 3e-7) {
-			t.Fatalf("Exp(%g) = %g, want %g", x, got, want)
-		}
-	}
-}
-
 // Each product is half a unit in the last place of c, off by less than float64 can hold.
 func TestFMARoundsOnceOnHalfwayCases(t *testing.T) {
 	var a, b, c, want []float32

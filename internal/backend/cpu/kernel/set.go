@@ -1,8 +1,8 @@
 // Package kernel is the arithmetic of a pass on the CPU.
 //
-// Every output value is one fixed sequence of IEEE operations, defined by the plain Go in this
-// package. The generated assembly spreads its lanes over different outputs and repeats that
-// sequence, so all instruction sets give the same bits and may even share a row between them.
+// Every output value is one fixed sequence of IEEE operations, which package arith defines. Each kernel has
+// a twin in plain Go. The generated assembly spreads its lanes over different outputs and repeats the
+// same sequence, so all instruction sets give the same bits and may even share a row between them.
 package kernel
 
 //go:generate go run ./gen
