@@ -16,9 +16,14 @@ const indexFrom = 16
 
 // Parse reads exactly one JSON value. A repeated key keeps its first place and its last value, as in
 // Python. Invalid UTF-8 and lone surrogates become U+FFFD, as in encoding/json.
-func Parse(text string) (Value, error) {
+func Parse(text string) (Value, error) { return parse(text, 0) }
+
+// ParseFields is Parse for an object such as a request, each of whose fields may be MaxDepth deep.
+func ParseFields(text string) (Value, error) { return parse(text, -1) }
+
+func parse(text string, depth int) (Value, error) {
 	p := parser{src: text}
-	v, err := p.value(0)
+	v, err := p.value(depth)
 	if err != nil {
 		return Value{}, err
 	}
@@ -184,27 +189,32 @@ func (p *parser) number() (Value, error) {
 
 // stringBody reads from after the opening quote to after the closing one.
 func (p *parser) stringBody() (string, error) {
-	var decoded []byte // stays nil, and the source is shared, until an escape is met
+	var decoded strings.Builder // stays empty, and the source is shared, until an escape is met
 	for start := p.pos; p.pos < len(p.src); {
 		switch c := p.src[p.pos]; {
 		case c == '"':
 			s := p.src[start:p.pos]
 			p.pos++
-			if decoded != nil {
-				s = string(append(decoded, s...))
+			if decoded.Len() > 0 {
+				decoded.WriteString(s)
+				s = decoded.String()
 			}
 			if !utf8.ValidString(s) {
 				s = string([]rune(s))
 			}
 			return s, nil
 		case c == '\\':
-			decoded = append(decoded, p.src[start:p.pos]...)
+			if decoded.Len() == 0 {
+				decoded.Grow(p.closingQuote() - start) // so that a long text is copied once
+			}
+			decoded.WriteString(p.src[start:p.pos])
 			p.pos++
 			r, ok := p.escape()
 			if !ok {
 				return "", p.expected("an escape")
 			}
-			decoded, start = utf8.AppendRune(decoded, r), p.pos
+			decoded.WriteRune(r)
+			start = p.pos
 		case c < ' ':
 			return "", p.expected("an escape for the control character")
 		default:
@@ -212,6 +222,17 @@ func (p *parser) stringBody() (string, error) {
 		}
 	}
 	return "", p.expected("a closing quote")
+}
+
+// closingQuote returns about where the string that is being read ends.
+func (p *parser) closingQuote() int {
+	end := p.pos
+	for ; end < len(p.src) && p.src[end] != '"'; end++ {
+		if p.src[end] == '\\' {
+			end++
+		}
+	}
+	return end
 }
 
 func (p *parser) escape() (rune, bool) {
