@@ -34,7 +34,7 @@ var _ weights.Source = (*File)(nil)
 // unsupported type fails here. Errors start with the path of the file at fault.
 func Open(path string) (*File, error) {
 	f := &File{path: path, tensors: map[string]weights.Tensor{}}
-	if err := f.open(path); err != nil {
+	if err := weights.Guard(func() error { return f.open(path) }); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil

@@ -9,8 +9,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/idem-llm/idem/internal/base/quant"
 	"github.com/idem-llm/idem/internal/files/weights"
@@ -26,7 +30,7 @@ type TensorSpec struct {
 }
 
 // Write streams a version 3 file. It appears under path only once it is whole; on an error, whatever
-// was there stays.
+// was there stays. It removes what killed writers have left in the folder.
 func Write(path string, metadata *Metadata, tensors []TensorSpec) error {
 	if err := write(path, metadata, tensors); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -47,6 +51,7 @@ func write(path string, metadata *Metadata, tensors []TensorSpec) error {
 	if err != nil {
 		return err
 	}
+	removeAbandoned(path)
 	temp, err := os.OpenFile(path+"."+rand.Text()[:8]+".partial", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		return fmt.Errorf("cannot create the file: %w", cause.Err)
@@ -66,6 +71,25 @@ func write(path string, metadata *Metadata, tensors []TensorSpec) error {
 		return err
 	}
 	return os.Rename(temp.Name(), path)
+}
+
+var partialName = regexp.MustCompile(`^(.+)\.[A-Z2-7]{8}\.partial$`)
+
+// removeAbandoned removes the partial files of earlier tries at path, and those beside it that have long stopped growing.
+func removeAbandoned(path string) {
+	dir := filepath.Dir(path)
+	entries, _ := os.ReadDir(dir) // creating the file will tell what is wrong
+	for _, entry := range entries {
+		match := partialName.FindStringSubmatch(entry.Name())
+		if match == nil || !entry.Type().IsRegular() {
+			continue
+		}
+		info, err := entry.Info()
+		idle := err == nil && time.Since(info.ModTime()) > time.Hour
+		if match[1] == filepath.Base(path) || idle && strings.HasSuffix(match[1], ".gguf") {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
 }
 
 // paddedWriter counts what passes through it, to pad sections to the length of zeros.

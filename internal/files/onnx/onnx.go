@@ -3,6 +3,7 @@
 package onnx
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 )
@@ -181,9 +182,7 @@ func (p *parser) tensor(s span) (name string, t Tensor, hasValues bool) {
 	case outside.Location == "":
 		p.fail(s.start, "tensor %.100q is external, but names no file", name)
 	default:
-		if t.Location, t.Offset, t.Size = outside.Location, outside.Offset, outside.Size; t.Size == 0 {
-			t.Size = elements * t.Type.Size()
-		}
+		t.Location, t.Offset, t.Size = outside.Location, outside.Offset, cmp.Or(outside.Size, elements*t.Type.Size())
 	}
 	return name, t, listed || t.Size > 0
 }

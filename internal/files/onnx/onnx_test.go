@@ -62,15 +62,15 @@ func nested(depth int) []byte {
 }
 
 var malformed = map[string][]byte{
-	"no graph":                decode("0801"),
-	"cut off":                 decode("0880"),
-	"a field of 5 bytes":      decode("3a05 00"),
-	"the number 0":            decode("0000"),
-	"wire type 3":             decode("0b"),
-	"nested more than 8":      nested(maxDepth + 1),
-	"more than 2814749767106": decode("3a0e 2a0c 088080808008 088080808008"),
-	"names no file":           decode("3a06 2a04 0801 7001"),
-	`offset "-1"`:             decode("3a10 2a0e 6a0c 0a06 6f6666736574 1202 2d31"),
+	"no graph": decode("0801"),
+	"byte 1, a field is malformed: unexpected EOF": decode("0880"),
+	"byte 3, a field is malformed: unexpected EOF": decode("0801 3a05 00"),
+	"invalid field number":                         decode("0000"),
+	"reserved wire type":                           decode("0f"),
+	"nested more than 8":                           nested(maxDepth + 1),
+	"more than 2814749767106":                      decode("3a0e 2a0c 088080808008 088080808008"),
+	"names no file":                                decode("3a06 2a04 0801 7001"),
+	`offset "-1"`:                                  decode("3a10 2a0e 6a0c 0a06 6f6666736574 1202 2d31"),
 }
 
 func TestMalformedModelsAreRefused(t *testing.T) {

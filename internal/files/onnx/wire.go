@@ -1,16 +1,9 @@
 package onnx
 
 import (
-	"encoding/binary"
 	"fmt"
-)
 
-// Protobuf's wire types, without the groups that ONNX never uses.
-const (
-	wireVarint  = 0
-	wireFixed64 = 1
-	wireBytes   = 2
-	wireFixed32 = 5
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // span is a part of the file, from start up to end.
@@ -18,7 +11,7 @@ type span struct{ start, end int }
 
 // field is one field of a message: a number or, if it is delimited, a span.
 type field struct {
-	number    uint64
+	number    protowire.Number
 	delimited bool
 	value     uint64
 	span
@@ -26,9 +19,9 @@ type field struct {
 
 // parser keeps the first error, after which every message seems to be empty.
 type parser struct {
-	data   []byte
-	fields int
-	err    error
+	data     []byte
+	consumed int
+	err      error
 }
 
 func (p *parser) fail(at int, format string, args ...any) {
@@ -37,49 +30,41 @@ func (p *parser) fail(at int, format string, args ...any) {
 	}
 }
 
-// varint takes a number from the start of s.
-func (p *parser) varint(s *span) uint64 {
-	if p.fields++; p.fields > maxNumbers {
+// advance moves the start of s past the n bytes that protowire has consumed, or records its error.
+func (p *parser) advance(s *span, n int) {
+	p.consumed++
+	if p.consumed > maxNumbers {
 		p.fail(s.start, "the graph has more than %d numbers", maxNumbers)
 	}
-	value, n := binary.Uvarint(p.data[s.start:s.end])
-	if n <= 0 {
-		p.fail(s.start, "a number is cut off or too large")
-		return 0
+	if n < 0 {
+		p.fail(s.start, "a field is malformed: %v", protowire.ParseError(n))
 	}
-	s.start += n
-	return value
+	s.start += max(n, 0)
 }
 
-func (p *parser) take(s *span, n uint64) span {
-	if left := s.end - s.start; n > uint64(left) {
-		p.fail(s.start, "a field of %d bytes lies in a message that has only %d more", n, left)
-		return span{}
-	}
-	s.start += int(n)
-	return span{s.start - int(n), s.start}
+// varint takes a number from the start of s.
+func (p *parser) varint(s *span) uint64 {
+	value, n := protowire.ConsumeVarint(p.data[s.start:s.end])
+	p.advance(s, n)
+	return value
 }
 
 // message yields the fields of s in order.
 func (p *parser) message(s span) func(yield func(field) bool) {
 	return func(yield func(field) bool) {
 		for s.start < s.end && p.err == nil {
-			at := s.start
-			key := p.varint(&s)
-			f := field{number: key >> 3}
-			switch wire := key & 7; {
-			case f.number == 0:
-				p.fail(at, "a field has the number 0")
-			case wire == wireVarint:
+			number, kind, n := protowire.ConsumeTag(p.data[s.start:s.end])
+			p.advance(&s, n)
+			f := field{number: number}
+			switch rest := p.data[s.start:s.end]; kind {
+			case protowire.VarintType:
 				f.value = p.varint(&s)
-			case wire == wireBytes:
-				f.delimited, f.span = true, p.take(&s, p.varint(&s))
-			case wire == wireFixed64:
-				p.take(&s, 8)
-			case wire == wireFixed32:
-				p.take(&s, 4)
+			case protowire.BytesType:
+				content, n := protowire.ConsumeBytes(rest)
+				p.advance(&s, n)
+				f.delimited, f.span = true, span{s.start - len(content), s.start}
 			default:
-				p.fail(at, "a field has the wire type %d", wire)
+				p.advance(&s, protowire.ConsumeFieldValue(number, kind, rest))
 			}
 			if p.err != nil || !yield(f) {
 				return

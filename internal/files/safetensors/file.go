@@ -29,6 +29,8 @@ const (
 type File struct {
 	weights.FileSet
 
+	Index string // the path of the list of shards, or empty
+
 	dir     string
 	entries map[string]*entry
 }
@@ -44,7 +46,7 @@ func Open(dir string) (*File, error) {
 	case exists(single):
 		f.entries, err = f.add(single)
 	case exists(index):
-		err = f.addShards(index)
+		f.Index, err = index, f.addShards(index)
 	default:
 		err = fmt.Errorf("%s: found neither %s nor %s; only safetensors and GGUF weights are supported", dir, singleName, indexName)
 	}
@@ -65,7 +67,11 @@ func (f *File) add(path string) (map[string]*entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, err := parse(data)
+	var entries map[string]*entry
+	err = weights.Guard(func() (err error) {
+		entries, err = parse(data)
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -81,7 +87,11 @@ func (f *File) addShards(index string) error {
 	if err != nil {
 		return err
 	}
-	shards, err := parseIndex(mapping.Bytes())
+	var shards map[string][]string
+	err = weights.Guard(func() (err error) {
+		shards, err = parseIndex(mapping.Bytes())
+		return err
+	})
 	if err := errors.Join(err, mapping.Close()); err != nil {
 		return fmt.Errorf("%s: %w", index, err)
 	}
@@ -94,7 +104,8 @@ func (f *File) addShards(index string) error {
 			return err
 		}
 		for _, name := range shards[shard] {
-			if f.entries[name] = entries[name]; entries[name] == nil {
+			f.entries[name] = entries[name]
+			if entries[name] == nil {
 				return fmt.Errorf("%s: tensor %.100q is missing, though %s puts it here", path, name, indexName)
 			}
 		}

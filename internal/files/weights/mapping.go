@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"time"
 	"unsafe"
 
 	"github.com/idem-llm/idem/internal/base/textfile"
@@ -13,7 +14,9 @@ import (
 
 // Mapping is a file mapped read-only.
 type Mapping struct {
-	data []byte
+	data  []byte
+	file  *os.File // stays open, since the path may come to name another file
+	stamp Stamp
 }
 
 // live holds the open mappings. Release touches nothing else, because dropping pages of ordinary
@@ -25,57 +28,57 @@ var live = struct {
 
 // Map maps a whole file and refuses what textfile.Diagnose recognises. Errors start with the path.
 func Map(path string) (*Mapping, error) {
-	data, err := mapPath(path)
-	if err != nil {
+	m := new(Mapping)
+	if err := m.open(path); err != nil {
+		_ = m.Close() // the first error is the one to tell
 		if cause, ok := errors.AsType[*fs.PathError](err); ok {
 			err = cause.Err
 		}
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	m := &Mapping{data}
-	live.Lock()
-	defer live.Unlock()
-	live.mappings[m] = struct{}{}
 	return m, nil
 }
 
-func mapPath(path string) ([]byte, error) {
+func (m *Mapping) open(path string) error {
 	// Opening a pipe would block, so look first.
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, errors.New("not a regular file")
+		return errors.New("not a regular file")
 	}
-	file, err := os.Open(path)
+	m.file, err = os.Open(path)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer file.Close()
-	if info, err = file.Stat(); err != nil {
-		return nil, err
-	}
-	if info.Size() == 0 {
-		return nil, textfile.Diagnose(nil)
-	}
-	data, err := mapFile(file, int(info.Size()))
+	m.stamp, err = stampOf(m.file)
 	if err != nil {
-		return nil, fmt.Errorf("cannot map the file: %w", err)
+		return err
 	}
-	if err := textfile.Diagnose(data); err != nil {
-		return nil, errors.Join(err, unmap(data))
+	if m.stamp.Size == 0 {
+		return textfile.Diagnose(nil)
 	}
-	return data, nil
+	time.Sleep(untilSettled(m.stamp.Modified))
+	m.stamp.Settled = untilSettled(m.stamp.Changed) == 0
+	m.data, err = mapFile(m.file, int(m.stamp.Size))
+	if err != nil {
+		return fmt.Errorf("cannot map the file: %w", err)
+	}
+	live.Lock()
+	live.mappings[m] = struct{}{}
+	live.Unlock()
+	return Guard(func() error { return textfile.Diagnose(m.data) })
 }
 
-// Bytes is the file's content, valid until Close.
+// Bytes is the file's content, valid until Close. Read it under Guard.
 func (m *Mapping) Bytes() []byte { return m.data }
 
 // Close unmaps the file. A second call does nothing.
 func (m *Mapping) Close() error {
 	live.Lock()
 	defer live.Unlock()
+	_ = m.file.Close() // it was only read
 	if m.data == nil {
 		return nil
 	}
@@ -94,14 +97,20 @@ func Release(part []byte) {
 	}
 	live.RLock()
 	defer live.RUnlock()
+	if m, start := mappingAt(address(part)); m != nil {
+		dropPages(m.data[start-start%os.Getpagesize() : start+len(part)])
+	}
+}
+
+// mappingAt needs live's lock.
+func mappingAt(at uintptr) (m *Mapping, offset int) {
 	for m := range live.mappings {
 		// An address below the mapping wraps around to a large offset.
-		if offset := address(part) - address(m.data); offset < uintptr(len(m.data)) {
-			start := int(offset)
-			dropPages(m.data[start-start%os.Getpagesize() : start+len(part)])
-			return
+		if offset := at - address(m.data); offset < uintptr(len(m.data)) {
+			return m, int(offset)
 		}
 	}
+	return nil, 0
 }
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }

@@ -17,3 +17,10 @@ func unmap(data []byte) error { return unix.Munmap(data) }
 func dropPages(pages []byte) {
 	_ = unix.Madvise(pages, unix.MADV_DONTNEED) // refused advice costs memory and nothing else
 }
+
+func stampOf(file *os.File) (Stamp, error) {
+	var s unix.Stat_t
+	err := unix.Fstat(int(file.Fd()), &s)
+	links := uint64(s.Nlink) //nolint:unconvert // its type depends on the system
+	return Stamp{Size: s.Size, Inode: s.Ino, Links: links, Modified: s.Mtim.Nano(), Changed: s.Ctim.Nano()}, err
+}

@@ -26,3 +26,24 @@ func dropPages(pages []byte) {
 	// Unlocking pages that are not locked reports an error and takes them out of the working set.
 	_ = windows.VirtualUnlock(address(pages), uintptr(len(pages)))
 }
+
+func stampOf(file *os.File) (Stamp, error) {
+	handle := windows.Handle(file.Fd())
+	var info windows.ByHandleFileInformation
+	if err := windows.GetFileInformationByHandle(handle, &info); err != nil {
+		return Stamp{}, err
+	}
+	var basic struct { // FILE_BASIC_INFO
+		_, _, written, changed windows.Filetime
+		_                      uint64
+	}
+	err := windows.GetFileInformationByHandleEx(
+		handle, windows.FileBasicInfo, (*byte)(unsafe.Pointer(&basic)), uint32(unsafe.Sizeof(basic)))
+	return Stamp{
+		Size:     int64(info.FileSizeHigh)<<32 | int64(info.FileSizeLow),
+		Inode:    uint64(info.FileIndexHigh)<<32 | uint64(info.FileIndexLow),
+		Links:    uint64(info.NumberOfLinks),
+		Modified: basic.written.Nanoseconds(),
+		Changed:  basic.changed.Nanoseconds(),
+	}, err
+}

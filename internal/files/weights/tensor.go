@@ -29,6 +29,9 @@ type Source interface {
 	Tensor(name string) (Tensor, error)
 	// Files lists the paths that hold the tensors.
 	Files() []string
+	// Stamps and Check are those of FileSet.
+	Stamps() []Stamp
+	Check(sameContent func() bool) error
 	Close() error
 }
 

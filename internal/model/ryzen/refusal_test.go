@@ -168,7 +168,7 @@ func TestRefusals(t *testing.T) {
 		{NoEmbedding, "1.8", "none that has bytes", func(p *packtest.Pack) { p.Initializers[0].Dims = nil }},
 		{NoTokenizer, "1.8", "--tokenizer", without("tokenizer.json")},
 		{NoTokenizer, "1.8", "HTML", file("tokenizer.json", "<html>")},
-		{BadGraph, "1.8", "a field of 127 bytes", file(packtest.GraphName, "\x3a\x7f")},
+		{BadGraph, "1.8", "a field is malformed", file(packtest.GraphName, "\x3a\x7f")},
 		{BadGraph, "1.8", "elements", initializer("huge", 1<<40, 1<<40)},
 		{BadGraph, "1.8", "found 4", file(packtest.DataName, "data")},
 		{BadGraph, "1.8", "leaves the pack", all(location("../outside"), file("../outside", strings.Repeat("x", 90_000)))},
