@@ -187,7 +187,7 @@ func TestBadFolder(t *testing.T) {
 		{"tokenizer.json", "", "tokenizer.json: the file is missing"},
 		{"tokenizer.json", "{", "tokenizer.json: "},
 		{"generation_config.json", `{"top_p": 7}`, "generation_config.json: top_p is 7"},
-		{"tokenizer_config.json", `{"chat_template": []}`, "no template named default"},
+		{"tokenizer_config.json", `{"chat_template": [{"name": "default"}]}`, "chat_template.template is missing"},
 		{"model.safetensors", "\x10\x00\x00\x00\x00\x00\x00\x00{", "model.safetensors: "},
 		{"model.safetensors", "\x4d\x00\x00\x00\x00\x00\x00\x00" +
 			`{"model.embed_tokens.weight":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}x`, "has none of NVFP4's scales"},

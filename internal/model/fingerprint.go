@@ -4,11 +4,10 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"runtime"
-	"sync"
-	"sync/atomic"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/files/weights"
+	"github.com/idem-llm/idem/internal/model/checkpoint"
 )
 
 // pieceBytes is the unit of parallel hashing. Changing it changes every fingerprint.
@@ -21,28 +20,46 @@ type digest = [sha256.Size]byte
 //
 // The weights are read once for as long as their files stay the same: their digest is remembered in a
 // small file under cacheDir. If that is empty or cannot be written, each call reads them.
+// The result is good only if Check passes afterwards.
 func (m *Model) Fingerprint(cacheDir string) string {
-	return fingerprint("", m.Plan, m.loader, m.files, cacheDir)
+	return fingerprint("", m.Plan, m.loaded.Weights, cacheDir)
 }
 
 // fingerprint covers an earlier fingerprint, a plan, and the content of the matrices that a loader has handed out.
-func fingerprint(earlier string, plan *backend.Plan, l *loader, files []fileState, cacheDir string) string {
+func fingerprint(earlier string, plan *backend.Plan, l *checkpoint.Loader, cacheDir string) string {
 	h := sha256.New()
 	_, _ = h.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(earlier))), earlier...))
 	_, _ = h.Write(binary.LittleEndian.AppendUint64(nil, backend.NumericsVersion))
 	plan.Encode(h)
-	memo := newMemo(cacheDir, files, l)
-	content, ok := memo.read()
-	if !ok {
-		content = hashContent(l.mapped())
-		memo.write(content)
-	}
+	content := contentDigest(l, cacheDir)
 	_, _ = h.Write(content[:])
 	return hex.EncodeToString(h.Sum(nil))
 }
 
+// contentDigest leaves a failure to read the files for Check to tell.
+func contentDigest(l *checkpoint.Loader, cacheDir string) digest {
+	memo := newMemo(cacheDir, l)
+	content, ok := memo.read()
+	if !ok {
+		err := l.Read(func() (err error) {
+			content, err = hashContent(l.Mapped())
+			return err
+		})
+		if err != nil {
+			l.Spoil(err)
+			return content
+		}
+		memo.write(content)
+	}
+	l.Remember(func() bool {
+		now, err := hashContent(l.Mapped())
+		return err == nil && now == content
+	})
+	return content
+}
+
 // hashContent hashes the matrices' bytes on every core, and lets go of each piece's pages afterwards.
-func hashContent(matrices []*backend.Matrix) digest {
+func hashContent(matrices []*backend.Matrix) (digest, error) {
 	var pieces []piece
 	for _, m := range matrices {
 		size := m.Rows * m.Stored.RowBytes(m.Cols)
@@ -51,8 +68,11 @@ func hashContent(matrices []*backend.Matrix) digest {
 		}
 	}
 	sums := make([]byte, len(pieces)*sha256.Size)
-	inParallel(len(pieces), func(i int) { copy(sums[i*sha256.Size:], pieces[i].sum()) })
-	return sha256.Sum256(sums)
+	err := weights.Parallel(len(pieces), func(i int) error {
+		copy(sums[i*sha256.Size:], pieces[i].sum())
+		return nil
+	})
+	return sha256.Sum256(sums), err
 }
 
 // piece is a range of the bytes that a matrix's stored rows make up.
@@ -76,18 +96,4 @@ func (p piece) sum() []byte {
 	}
 	p.Release(p.Data[first*codeBytes : (last+1)*codeBytes])
 	return h.Sum(nil)
-}
-
-// inParallel calls do for each number below n.
-func inParallel(n int, do func(i int)) {
-	var next atomic.Int64
-	var workers sync.WaitGroup
-	for range min(n, runtime.GOMAXPROCS(0)) {
-		workers.Go(func() {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-				do(i)
-			}
-		})
-	}
-	workers.Wait()
 }

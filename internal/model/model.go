@@ -1,22 +1,17 @@
-// Package model opens a GGUF file or a Hugging Face folder as a plan and the settings around it,
-// and converts either to GGUF.
-//
-// A family is written once, in package nn's terms. What a format calls things and how it stores them
-// is settled in that format's files.
+// Package model opens a GGUF file or a Hugging Face folder as a plan and the settings around it, and
+// fingerprints it. Package checkpoint reads the formats, and package family says what they mean.
 package model
 
 import (
-	"cmp"
+	"context"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
-	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/files/weights"
+	"github.com/idem-llm/idem/internal/model/checkpoint"
+	"github.com/idem-llm/idem/internal/model/convert"
+	"github.com/idem-llm/idem/internal/model/drafter"
+	"github.com/idem-llm/idem/internal/model/family"
 	"github.com/idem-llm/idem/internal/text/sample"
 	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
@@ -39,34 +34,22 @@ type Model struct {
 	Vocab   int // the width of a row of logits; the tokenizer may have fewer tokens
 
 	Tokenizer        *tokenizer.Tokenizer
-	ChatTemplate     string          // Jinja; empty if the model has none
-	BOSText, EOSText string          // the template's bos_token and eos_token
-	StopTokens       []int32         // sorted
-	Sampling         sample.Settings // the model's defaults, else its family's
+	ChatTemplates    map[string]string // Jinja, by name, such as "default" and "tool_use"
+	ChatTemplate     string            // the default one; empty if the model has none
+	BOSText, EOSText string            // the template's bos_token and eos_token
+	StopTokens       []int32           // sorted
+	Sampling         sample.Settings   // the model's defaults, else its family's
 
-	loader *loader
-	files  []fileState // nil if they may have changed while they were opened
+	loaded *family.Model
 }
 
-// checkpoint is what a format reads from its files.
-type checkpoint struct {
-	path     string
-	format   format
-	source   weights.Source
-	config   config
-	spec     tokenizer.Spec
-	template string
-	stops    []int32
-	sampling sample.Settings
-}
-
-// stopTexts end a reply in any model that has them as control tokens. Files often name only one.
-var stopTexts = []string{"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"}
+// Quantizations lists the names that Options.Quantize takes.
+func Quantizations() []string { return checkpoint.Quantizations() }
 
 // Open reads a model's settings and small tensors, and checks the shapes of its matrices without reading them.
 // The path is a Hugging Face folder, a GGUF file, or the first file of a split GGUF.
 func Open(path string, opts Options) (*Model, error) {
-	recipe, err := parseRecipe(opts.Quantize)
+	recipe, err := checkpoint.ParseRecipe(opts.Quantize)
 	if err != nil {
 		return nil, err
 	}
@@ -74,76 +57,29 @@ func Open(path string, opts Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	began := time.Now()
-	c, err := openCheckpoint(path)
+	c, err := checkpoint.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	c.config.decoder.Storage = storage
-	m, err := c.build(recipe)
-	if err != nil {
-		_ = c.source.Close() // the first error is the one to tell
-		return nil, withPath(path, err)
-	}
-	m.files = c.settledFiles(began)
-	return m, nil
-}
-
-// namedError already begins with the path of a file.
-type namedError struct{ error }
-
-func withPath(path string, err error) error {
-	if errors.As(err, new(namedError)) {
+	var m *family.Model
+	err = c.Read(func() error {
+		if drafter.IsDFlash(c.Top) {
+			return errors.New("this is a drafter, which runs only beside the model that it was trained for")
+		}
+		m, err = family.Load(c, recipe, storage)
 		return err
-	}
-	return fmt.Errorf("%s: %w", path, err)
-}
-
-func openCheckpoint(path string) (*checkpoint, error) {
-	info, err := os.Stat(path)
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("%s: %w", path, errors.Unwrap(err))
-	case info.IsDir():
-		return openFolder(path)
-	case strings.HasSuffix(path, ".safetensors"):
-		return nil, fmt.Errorf("%s: weights alone are no model; name the folder that holds them and config.json", path)
-	default:
-		return openGGUF(path)
-	}
-}
-
-func (c *checkpoint) build(r recipe) (*Model, error) {
-	l := c.fresh(r)
-	plan, err := c.config.plan(l, nil)
+	})
 	if err != nil {
+		_ = c.Close() // the first error is the one to tell
 		return nil, err
 	}
-	if err := cmp.Or(l.checkAllRead(), l.checkRotated(plan)); err != nil {
-		return nil, err
-	}
-	t, err := c.newTokenizer()
-	if err != nil {
-		return nil, err
-	}
+	t := m.Tokenizer
 	return &Model{
-		Plan: plan, Family: c.config.family.name, Format: c.format.name(),
-		Layers: c.config.decoder.Layers, Context: c.config.context, Vocab: c.config.decoder.Vocab,
-		Tokenizer: t, ChatTemplate: c.template, BOSText: spelling(t, t.BOS()), EOSText: spelling(t, t.EOS()),
-		StopTokens: stopTokens(t, c.stops), Sampling: c.sampling,
-		loader: l,
+		Plan: m.Plan, Family: m.Family.Name, Format: c.Format(), Layers: m.Layers, Context: m.Context, Vocab: m.Vocab,
+		Tokenizer: t, ChatTemplates: m.Templates, ChatTemplate: m.Templates[checkpoint.DefaultTemplate],
+		BOSText: spelling(t, t.BOS()), EOSText: spelling(t, t.EOS()), StopTokens: m.StopTokens, Sampling: m.Sampling,
+		loaded: m,
 	}, nil
-}
-
-func (c *checkpoint) newTokenizer() (*tokenizer.Tokenizer, error) {
-	if n, vocab := len(c.spec.Tokens), c.config.decoder.Vocab; n > vocab {
-		return nil, fmt.Errorf("the tokenizer has %d tokens, but the model's vocabulary only %d", n, vocab)
-	}
-	t, err := tokenizer.New(c.spec)
-	if _, inFolder := c.format.(folderFormat); inFolder && err != nil {
-		err = namedError{fmt.Errorf("%s: %w", filepath.Join(c.path, "tokenizer.json"), err)}
-	}
-	return t, err
 }
 
 func spelling(t *tokenizer.Tokenizer, id int32) string {
@@ -153,19 +89,27 @@ func spelling(t *tokenizer.Tokenizer, id int32) string {
 	return string(t.Bytes(id))
 }
 
-func stopTokens(t *tokenizer.Tokenizer, named []int32) []int32 {
-	stops := slices.Clone(named)
-	if t.EOS() != tokenizer.None {
-		stops = append(stops, t.EOS())
-	}
-	for _, text := range stopTexts {
-		if id, ok := t.Lookup(text); ok && t.IsControl(id) {
-			stops = append(stops, id)
-		}
-	}
-	slices.Sort(stops)
-	return slices.Compact(stops)
+// Types sums up the tensors by the type they are computed in, with the most bytes first.
+func (m *Model) Types() []checkpoint.TypeSummary { return m.loaded.Weights.Types() }
+
+// QuantisedInVain reports whether Options.Quantize met quantised matrices, and changed no others.
+func (m *Model) QuantisedInVain() bool { return m.loaded.Weights.QuantisedInVain() }
+
+// Convert writes the model as a GGUF file, as convert.Write does.
+func (m *Model) Convert(ctx context.Context, path string, progress func(done, total int64)) error {
+	return convert.Write(ctx, m.loaded, path, progress)
 }
 
+// Files lists every file that the model was read from.
+func (m *Model) Files() []string { return m.loaded.Table.Paths() }
+
+// CheckOutput refuses a path to write to that is one of some Files, by whatever name or link.
+func CheckOutput(path string, files []string) error { return weights.CheckOutput(path, files) }
+
+// Check fails from the time that a file of weights has been written or cut: what was computed since the
+// last call may then be wrong. It costs a system call for each file, and any goroutine may call it.
+// A change of a file's name or permissions makes one call hash the weights again.
+func (m *Model) Check() error { return m.loaded.Table.Unchanged() }
+
 // Close unmaps the weights. A program compiled from Plan must be closed first.
-func (m *Model) Close() error { return m.loader.source.Close() }
+func (m *Model) Close() error { return m.loaded.Table.Close() }

@@ -15,8 +15,8 @@ type Weights interface {
 	Matrix(name string, rows, cols int) (*backend.Matrix, error)
 	// Stack returns count matrices of one shape: a layer's experts.
 	Stack(name string, count, rows, cols int) ([]*backend.Matrix, error)
-	// Table returns the shards of a matrix that has at least so many rows.
-	Table(name string, leastRows, cols int) ([]*backend.Matrix, error)
+	// Shards returns the parts of a matrix that has at least so many rows.
+	Shards(name string, leastRows, cols int) ([]*backend.Matrix, error)
 	// Floats returns the values of a small tensor.
 	Floats(name string, shape ...int) ([]float32, error)
 }

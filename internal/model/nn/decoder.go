@@ -118,14 +118,3 @@ func (b Builder) residuals(r Residual, x backend.Value, mixer, ffn Block, pick b
 	}
 	return r.Branch(b, "ffn", ffn, x)
 }
-
-// Normed is a block whose output is normalised.
-type Normed struct {
-	Block Block
-	Norm  string // the name of the gains
-}
-
-// Apply implements Block.
-func (n Normed) Apply(b Builder, x backend.Value) backend.Value {
-	return b.Norm(n.Norm, b.Width(x), n.Block.Apply(b, x))
-}

@@ -83,7 +83,7 @@ func (g *NGrams) apply(b Builder, s *Streams, x backend.Value) backend.Value {
 	}
 	var table []*backend.Matrix
 	if b.err == nil {
-		table, b.err = b.weights.Table("per_layer_token_embd.weight", int(rows), g.HeadDim)
+		table, b.err = b.weights.Shards("per_layer_token_embd.weight", int(rows), g.HeadDim)
 	}
 	found := b.Emit(backend.NGram{
 		Out: b.NewValue(len(g.Sizes) * g.HeadDim), Table: table, Multipliers: g.Multipliers, Sizes: g.Sizes, Offsets: g.Offsets, End: g.End,

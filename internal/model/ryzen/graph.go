@@ -35,7 +35,10 @@ func parseGraph(d folder, name string) (*onnx.Graph, error) {
 	}
 	var g *onnx.Graph
 	if err == nil {
-		g, err = onnx.Parse(mapping.Bytes())
+		err = weights.Guard(func() (err error) {
+			g, err = onnx.Parse(mapping.Bytes())
+			return err
+		})
 		err = errors.Join(err, mapping.Close())
 	}
 	if err != nil {

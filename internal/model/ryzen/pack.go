@@ -9,10 +9,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 
-	"github.com/idem-llm/idem/internal/model"
+	"github.com/idem-llm/idem/internal/model/convert"
 )
 
 // Options supply what a pack lacks.
@@ -33,10 +35,11 @@ type Pack struct {
 	Refusals []*Refusal // it can be written only if there is none
 
 	dir       folder
+	config    string // the path of Options.Config
 	blobs     map[string]*blob
 	token     *tokenFile
 	graph     graph
-	blueprint *model.Blueprint
+	blueprint *convert.Blueprint
 	geometry  geometry
 	embedding floats
 	matrices  []*matrix
@@ -55,7 +58,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Pack, error) {
 	if opts.Progress == nil {
 		opts.Progress = func(int64, int64) {}
 	}
-	p := &Pack{dir: folder(dir), blobs: map[string]*blob{}}
+	p := &Pack{dir: folder(dir), config: opts.Config, blobs: map[string]*blob{}}
 	p.examine(ctx, opts)
 	if err := cmp.Or(p.readErr(), p.failure); err != nil {
 		return nil, errors.Join(err, p.Close())
@@ -69,6 +72,24 @@ func (p *Pack) Err() error {
 		return nil
 	}
 	return fmt.Errorf("the pack is refused: %w", p.Refusals[0])
+}
+
+// Files lists those of the pack, and those that the options name. A GGUF in the pack's folder is no part of it.
+func (p *Pack) Files() []string {
+	names := slices.Concat(p.dir.names(".", "*"), slices.Collect(maps.Keys(p.blobs)), []string{p.graph.name})
+	var files []string
+	if p.config != "" {
+		files = append(files, p.config)
+	}
+	for _, name := range names {
+		if filepath.Ext(name) != ".gguf" {
+			files = append(files, filepath.Join(string(p.dir), name))
+		}
+	}
+	if p.blueprint != nil {
+		files = append(files, p.blueprint.Files()...)
+	}
+	return files
 }
 
 // Close closes the pack's files.

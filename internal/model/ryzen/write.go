@@ -1,6 +1,7 @@
 package ryzen
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,8 @@ import (
 
 	"github.com/idem-llm/idem/internal/base/quant"
 	"github.com/idem-llm/idem/internal/files/gguf"
-	"github.com/idem-llm/idem/internal/model"
+	"github.com/idem-llm/idem/internal/files/weights"
+	"github.com/idem-llm/idem/internal/model/convert"
 )
 
 // drawBlueprint settles all of the GGUF but its weights.
@@ -19,7 +21,7 @@ func (p *Pack) drawBlueprint(s settings, family string, sh shape, tokenizerDir s
 	}
 	config, err := s.settled(family, sh)
 	if err == nil {
-		p.blueprint, err = model.NewBlueprint(config)
+		p.blueprint, err = convert.NewBlueprint(config)
 	}
 	if err != nil {
 		return refuse(UnsupportedArchitecture, s.modelType(), "settings that idem can run", fmt.Sprint("that ", err))
@@ -28,7 +30,7 @@ func (p *Pack) drawBlueprint(s settings, family string, sh shape, tokenizerDir s
 	if tokenizerDir != "" {
 		dir = folder(tokenizerDir)
 	}
-	if err := p.blueprint.ReadTokenizer(dir.text); err != nil {
+	if err := p.blueprint.ReadTokenizer(string(dir), dir.text); err != nil {
 		return refuse(NoTokenizer, string(dir), "a tokenizer", fmt.Sprintf("that %v; name the base model's folder with --tokenizer", err))
 	}
 	if !p.blueprint.HasChatTemplate() {
@@ -40,7 +42,7 @@ func (p *Pack) drawBlueprint(s settings, family string, sh shape, tokenizerDir s
 // Write writes the GGUF, which appears under path only once it is whole. It holds little more than one
 // attention matrix in memory. If progress is not nil, it is told of the bytes written.
 func (p *Pack) Write(ctx context.Context, path string, progress func(done, total int64)) error {
-	if err := p.Err(); err != nil {
+	if err := cmp.Or(p.Err(), weights.CheckOutput(path, p.Files())); err != nil {
 		return err
 	}
 	tensors := []gguf.TensorSpec{{

@@ -1,0 +1,196 @@
+package checkpoint
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/idem-llm/idem/internal/backend"
+)
+
+// Loader implements nn.Weights by a table, and keeps a list of what it hands out.
+type Loader struct {
+	*Table
+	Recipe Recipe
+	Loaded []Tensor
+	read   map[string]bool // by stored name
+}
+
+// NewLoader returns one that has handed out nothing.
+func (t *Table) NewLoader(r Recipe) *Loader {
+	return &Loader{Table: t, Recipe: r, read: map[string]bool{}}
+}
+
+// Matrix implements nn.Weights.
+func (l *Loader) Matrix(name string, rows, cols int) (*backend.Matrix, error) {
+	t := Tensor{Name: name, Shape: []int{rows, cols}}
+	if err := l.readWhole(&t, 1, rows, cols); err != nil {
+		return nil, err
+	}
+	t.Parts[0].RowIndex = l.rowIndex(name, rows)
+	return l.handOut(t)[0], nil
+}
+
+// Stack implements nn.Weights.
+func (l *Loader) Stack(name string, count, rows, cols int) ([]*backend.Matrix, error) {
+	t, read := Tensor{Name: name, Shape: []int{count, rows, cols}}, l.readWhole
+	if l.HasStored(l.partName(name, 0)) {
+		read = l.readParts
+	}
+	if err := read(&t, count, rows, cols); err != nil {
+		return nil, err
+	}
+	return l.handOut(t), nil
+}
+
+// Shards implements nn.Weights.
+func (l *Loader) Shards(name string, leastRows, cols int) ([]*backend.Matrix, error) {
+	t, read, shards := Tensor{Name: name, Shape: []int{0, cols}}, l.readWhole, 0
+	for ; l.HasStored(l.partName(name, shards)); shards++ {
+		read = l.readParts
+	}
+	if err := read(&t, max(shards, 1), 0, cols); err != nil {
+		return nil, err
+	}
+	for _, part := range t.Parts {
+		t.Shape[0] += part.Rows
+	}
+	if t.Shape[0] < leastRows {
+		last := t.Parts[len(t.Parts)-1].Name
+		return nil, fmt.Errorf("the table that ends with tensor %s has %d rows, but the configuration needs %d", last, t.Shape[0], leastRows)
+	}
+	return l.handOut(t), nil
+}
+
+// Floats implements nn.Weights.
+func (l *Loader) Floats(name string, shape ...int) ([]float32, error) {
+	stored, before, after := l.locate(name)
+	whole := slices.Clone(shape)
+	whole[0] += before + after
+	values, err := readFloats(l.Source, stored, whole...)
+	if err != nil {
+		return nil, err
+	}
+	values = values[before : len(values)-after]
+	if index := l.rowIndex(name, len(values)); index != nil {
+		inFile := slices.Clone(values)
+		for i, from := range index {
+			values[i] = inFile[from]
+		}
+	}
+	if settle := l.Module(name).Settle; settle != nil && l.InFolder() {
+		for i, v := range values {
+			values[i] = settle(v)
+		}
+	}
+	if !Within(values, math.MaxFloat32) {
+		return nil, fmt.Errorf("tensor %s has a value that is not finite", stored)
+	}
+	l.Loaded, l.read[stored] = append(l.Loaded, FloatTensor(name, shape, values)), true
+	return values, nil
+}
+
+// rowIndex maps a tensor's rows to those in the file; nil is the identity.
+func (l *Loader) rowIndex(name string, rows int) []int32 {
+	if order := l.Module(name).Rows; order != nil && !l.InFolder() {
+		return order(rows)
+	}
+	return nil
+}
+
+// readWhole takes t's parts from one stored tensor, which may hold other rows too.
+func (l *Loader) readWhole(t *Tensor, count, rows, cols int) (err error) {
+	stored, before, after := l.locate(t.Name)
+	var s storedMatrices
+	if right := l.Module(t.Name).Right; right != "" && l.InFolder() {
+		s, err = l.halves(stored, l.folderName(t.Name, right), rows, cols)
+	} else {
+		s, err = l.matrices(stored, count, before+rows+after, cols)
+	}
+	if err != nil {
+		return err
+	}
+	l.markRead(s)
+	t.Whole = stored
+	each := s.Rows / count
+	for i := range count {
+		t.Parts = append(t.Parts, s.cut(i, i*each+before, each-before-after))
+	}
+	return nil
+}
+
+// readParts takes each of t's parts from a stored tensor of its own.
+func (l *Loader) readParts(t *Tensor, count, rows, cols int) error {
+	for i := range count {
+		s, err := l.matrices(l.partName(t.Name, i), 1, rows, cols)
+		if err != nil {
+			return err
+		}
+		l.markRead(s)
+		t.Parts = append(t.Parts, s.cut(0, 0, s.Rows))
+	}
+	return nil
+}
+
+func (l *Loader) markRead(s storedMatrices) {
+	for _, name := range s.tensors {
+		l.read[name] = true
+	}
+}
+
+// handOut gives t's parts the names and types that they have in every format.
+func (l *Loader) handOut(t Tensor) []*backend.Matrix {
+	for i, m := range t.Parts {
+		m.Name, m.Type = t.Name, l.typeOf(t, m)
+		if len(t.Parts) > 1 {
+			m.Name = fmt.Sprintf("%s[%d]", t.Name, i)
+		}
+	}
+	l.Loaded = append(l.Loaded, t)
+	return t.Parts
+}
+
+// Mapped returns the matrices that have been handed out and lie in files. The plan itself holds the rest.
+func (l *Loader) Mapped() []*backend.Matrix {
+	var matrices []*backend.Matrix
+	for _, t := range l.Loaded {
+		if t.Parts[0].Release != nil {
+			matrices = append(matrices, t.Parts...)
+		}
+	}
+	return matrices
+}
+
+// CheckAllRead refuses a tensor that was not handed out, since the file then means something other
+// than what. It judges only the stored names that match.
+func (l *Loader) CheckAllRead(what string, matches func(stored string) bool) error {
+	for _, name := range l.Names() {
+		if l.read[name] || scalesActivations(name) || l.ignores(name) || !matches(name) {
+			continue
+		}
+		if l.InFolder() && l.Tied && name == l.storedName(OutputHead) {
+			if l.isCopy(name, l.storedName(EmbeddingTable)) {
+				continue
+			}
+			return fmt.Errorf("tensor %s is no copy of the embedding, though tie_word_embeddings is true; set that to false to use it", name)
+		}
+		return fmt.Errorf("tensor %.200q is no part of %s", name, what)
+	}
+	return nil
+}
+
+// scalesActivations knows the tensors of engines that round activations, keys or values to a scale fixed in advance.
+func scalesActivations(name string) bool {
+	return slices.Contains([]string{"input_scale", "input_global_scale", "k_scale", "v_scale"}, name[strings.LastIndexByte(name, '.')+1:])
+}
+
+// isCopy tells a head that was trained apart by its first rows, since training moves them all.
+func (l *Loader) isCopy(headName, tableName string) bool {
+	const sample = 1 << 16
+	head, headErr := l.arrays.Array(headName)
+	table, tableErr := l.arrays.Array(tableName)
+	n := min(len(head.Data), sample)
+	return headErr != nil || tableErr != nil || len(head.Data) == len(table.Data) && bytes.Equal(head.Data[:n], table.Data[:n])
+}

@@ -1,0 +1,95 @@
+package family
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/model/checkpoint"
+	"github.com/idem-llm/idem/internal/model/nn"
+	"github.com/idem-llm/idem/internal/text/sample"
+)
+
+// Qwen3.5 is a hybrid of attention and Gated DeltaNet. It is also Qwen3.6 and Qwen3.8.
+var (
+	qwen35 = Family{
+		Name: "qwen3.5", ModelType: "qwen3_5", Architecture: "qwen35",
+		Sampling: sample.Settings{Temperature: 1, TopK: 20, TopP: 0.95, RepetitionPenalty: 1},
+		read:     func(t *checkpoint.Table) *Network { return readQwen35(t, false) },
+	}
+	qwen35MoE = Family{
+		Name: "qwen3.5-moe", ModelType: "qwen3_5_moe", Architecture: "qwen35moe", Sampling: qwen35.Sampling,
+		read: func(t *checkpoint.Table) *Network { return readQwen35(t, true) },
+	}
+)
+
+func readQwen35(t *checkpoint.Table, experts bool) *Network {
+	h := readHybrid(t, Usual{Experts: experts, HeadTensor: "mtp.fc.weight"})
+	t.Tensors(checkpoint.Modules{
+		"ffn_norm":               {Folder: "post_attention_layernorm", GGUF: "post_attention_norm"},
+		"nextn.eh_proj":          {Folder: "/mtp.fc"},
+		"nextn.shared_head_norm": {Folder: "/mtp.norm"},
+	})
+	t.Folder.Key("output_gate_type").Choice("silu", "swish")
+	return h.assemble(t, backend.SiLU)
+}
+
+// hybrid is what Qwen3.5 hands down to later families, before they add their own.
+type hybrid struct {
+	*Network
+	attention nn.Attention
+	ffn       nn.Block
+	linear    []bool // whether each layer has the delta rule in place of attention
+}
+
+func readHybrid(t *checkpoint.Table, u Usual) (h hybrid) {
+	u.HeadDim, u.Rotary, u.LayerTypes = 256, 0.25, append(u.LayerTypes, "linear_attention")
+	h.Network, h.attention, h.ffn = readStack(t, u)
+	t.Tensors(checkpoint.Modules{
+		"nextn.enorm": {Folder: "/mtp.pre_fc_norm_embedding"},
+		"nextn.hnorm": {Folder: "/mtp.pre_fc_norm_hidden"},
+	})
+	h.attention.QKNorm, h.attention.Gate = true, nn.GateInQueries
+	joinQKV(t, h.attention, 2)
+	interval := t.Unexported("full_attention_interval", "full_attention_interval").Or(4).Count(checkpoint.MaxLayers)
+	h.linear = layersOfType(t, "linear_attention", interval)
+	if u.Experts {
+		h.ffn = readSharedMixture(t)
+	}
+	return h
+}
+
+// assemble reads the delta rule, whose output has that gate, and makes the layers and the multi-token head.
+func (h hybrid) assemble(t *checkpoint.Table, gate backend.Activation) *Network {
+	interval := slices.Index(h.linear, false) + 1
+	if interval == 0 || !slices.Equal(h.linear, allBut(interval, h.Layers)) {
+		t.CannotExport("layer_types that have attention at no fixed interval")
+	}
+	t.Export("full_attention_interval", interval)
+	// The pairs take time, height and width positions in turn, which are all the same in text.
+	pairs := int32(h.attention.Rope.Dim / 2)
+	t.Export("rope.dimension_sections", []int32{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0})
+
+	t.Amend(func(name string, m *checkpoint.Module) {
+		if strings.Contains(name, "norm") { // a folder has each gain less one, but for the delta rule's, which comes next
+			m.Settle = func(v float32) float32 { return v + 1 }
+		}
+	})
+	delta := readDelta(t)
+	delta.Gate = gate
+	if h.Rotation != nil && t.Top.Key(hadamardKeys).Key("gdn_v_grouped").Or(false).Flag() {
+		h.Rotation.Grouped = checkpoint.Inverse(runIndex(tiledHeads(delta), delta.ValueDim))
+	}
+
+	h.Layer = func(i int) (nn.Block, nn.Block) {
+		if h.linear[i] {
+			return delta, h.ffn
+		}
+		return h.attention, h.ffn
+	}
+	if t.Has(fmt.Sprintf("blk.%d.nextn.eh_proj.weight", h.Layers)) {
+		h.MTP = &nn.MTP{Eps: h.Eps, Rotation: h.Rotation, Attention: h.attention, FFN: h.ffn}
+	}
+	return h.Network
+}
