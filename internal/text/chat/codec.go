@@ -19,7 +19,7 @@ type Codec struct {
 // NewCodec returns the codec of a model that has rows logits, and whose replies end at any of the stop tokens.
 func NewCodec(template *Template, tok *tokenizer.Tokenizer, rows int, stops []int32) *Codec {
 	think := template.format.think
-	tokens := tagsAsText{tok, []string{callOpen, callClose, think.open, think.close}}
+	tokens := tagsAsText{tok, append([]string{think.open, think.close}, template.format.calls.tags...)}
 	vocabulary := sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(tokens, rows, stops) })
 	return &Codec{template: template, tokenizer: tok, words: (rows + 63) / 64, vocabulary: vocabulary}
 }

@@ -1,32 +1,45 @@
 package chat
 
-import "strings"
+import (
+	"slices"
+	"strings"
 
-// The spellings that the parser and the constraint share.
-const (
-	callOpen       = "<tool_call>"
-	callClose      = "</tool_call>"
-	functionOpen   = "<function="
-	functionClose  = "</function>"
-	parameterOpen  = "<parameter="
-	afterName      = ">\n"
-	parameterClose = "\n</parameter>\n" // any other white space around a value is the value's own
-	nameKey        = `{"name":`
-	pythonTag      = "<|python_tag|>" // may precede a call of Llama 3
-
-	whitespace = " \t\r\n"
+	"github.com/idem-llm/idem/internal/base/jsonv"
+	"github.com/idem-llm/idem/internal/text/grammar"
 )
+
+// syntaxes are tried in order. Each has one file, which gives its detector, parser and grammar.
+var syntaxes = []*syntax{xmlParameters, bareJSON, jsonInTags}
+
+// syntax is one way in which models write calls.
+type syntax struct {
+	detect  func(sample) bool
+	think   []thinkTags // of its own, which are tried before knownThinkTags
+	tags    []string    // those that a vocabulary may hold as control tokens
+	opening string      // the text after which a call must follow
+
+	// readAnswer is the parser's state where text or a call may start.
+	readAnswer func(*Parser) bool
+	// readCall matches a call up to its arguments, and returns the state that reads those.
+	readCall func(*Parser, *cursor) (name string, arguments state)
+
+	// answer is the grammar of free text with the calls that it may hold.
+	answer func(callRules) grammar.Rule
+	// call is the grammar of a call to any of the tools, from after the opening.
+	call      func([]toolRule) grammar.Rule
+	arguments func(schema jsonv.Value, opts grammar.Options) (rule grammar.Rule, warnings []string, err error)
+}
+
+// sample is what a template makes of a tool named probe, whose one parameter is customKey.
+type sample struct {
+	tools string // a prompt that offers it
+	call  string // a history that calls it, without white space
+}
+
+const whitespace = " \t\r\n"
 
 // MaxName is the most bytes in the name of a tool, with its namespace.
 const MaxName = 256
-
-type callSyntax uint8
-
-const (
-	jsonInTags    callSyntax = iota // <tool_call>{"name": …, "arguments": …}</tool_call>
-	xmlParameters                   // <tool_call><function=NAME><parameter=KEY>…
-	bareJSON                        // {"name": …, "parameters": …} as the whole reply
-)
 
 type thinkTags struct{ open, close string }
 
@@ -47,7 +60,7 @@ const (
 // format is how a model writes reasoning and calls, and how its template opens turns.
 type format struct {
 	think          thinkTags // empty for a model that does not reason
-	calls          callSyntax
+	calls          *syntax
 	oneCallPerTurn bool
 	dropsReasoning bool // from the turns before the last user message
 	// verbatim is set for a template that puts one line break beside each tag and trims nothing, as Ripple's
@@ -61,29 +74,27 @@ type format struct {
 // detectFormat learns the format by rendering small conversations.
 func (t *Template) detectFormat(source string) format {
 	var f format
-	for _, tags := range knownThinkTags {
-		if strings.Contains(source, tags.close) {
-			f.think = tags
-			break
-		}
-	}
 	question := message{role: User, text: "probe question"}
 	tools := []offeredTool{{&Tool{Description: "probe description"}, "probe", customParameters}}
 	call := ToolCall{ID: "probe0001", Name: "probe", Arguments: "probe argument", Custom: true}
 	withCalls := func(calls ...ToolCall) string {
 		return t.probe(tools, false, question, message{role: Assistant, calls: calls})
 	}
-	offered := t.probe(tools, true, question)
-	switch called := strings.Join(strings.Fields(withCalls(call)), ""); {
-	case strings.Contains(called, callOpen+functionOpen+"probe>"):
-		f.calls = xmlParameters
-	case strings.Contains(called, callOpen+`{"name":"probe","arguments":`):
-	case strings.Contains(called, `{"name":"probe","parameters":{"`+customKey):
-		f.calls = bareJSON
-	case !strings.Contains(offered, "probe description"):
+	s := sample{tools: t.probe(tools, true, question), call: strings.Join(strings.Fields(withCalls(call)), "")}
+	f.calls = jsonInTags
+	switch i := slices.IndexFunc(syntaxes, func(c *syntax) bool { return c.detect(s) }); {
+	case i >= 0:
+		f.calls = syntaxes[i]
+	case !strings.Contains(s.tools, "probe description"):
 		f.toolNote = "the chat template does not show tools to the model"
-	case !strings.Contains(offered, callOpen) || !strings.Contains(offered, `"arguments"`):
+	default:
 		f.toolNote = "the chat template's tool-call syntax is not supported, so calls in it arrive as text"
+	}
+	for _, tags := range slices.Concat(f.calls.think, knownThinkTags) {
+		if strings.Contains(source, tags.close) {
+			f.think = tags
+			break
+		}
 	}
 	f.oneCallPerTurn = withCalls(call) != "" && withCalls(call, call) == ""
 	reasoned := message{role: Assistant, text: "probe answer", reasoning: "probe reasoning"}
@@ -91,7 +102,7 @@ func (t *Template) detectFormat(source string) format {
 		!strings.Contains(t.probe(nil, false, question, reasoned, question), reasoned.reasoning)
 	spaced := message{role: Assistant, text: "\nprobe answer\n", reasoning: "\nprobe reasoning\n", calls: []ToolCall{call}}
 	f.verbatim = strings.Contains(t.probe(tools, false, question, spaced),
-		strings.Join([]string{f.think.open, spaced.reasoning, f.think.close, spaced.text, callOpen}, "\n"))
+		strings.Join([]string{f.think.open, spaced.reasoning, f.think.close, spaced.text, f.calls.opening}, "\n"))
 	f.userHeader, f.assistantHeader = t.detectHeaders()
 	if f.think.open != "" { // whether old turns keep their reasoning can depend on the request
 		f.assistantHeader, _, _ = strings.Cut(f.assistantHeader, f.think.open)

@@ -6,7 +6,7 @@ import "strings"
 // deltas are split: the parser holds back whatever the text to come could still give another meaning.
 type Parser struct {
 	rules   replyRules
-	state   func() (moved bool) // consumes from pending, and reports whether to go on
+	state   state
 	pending string
 	closed  bool // no more text will come
 	cut     bool // because of the output limit
@@ -17,6 +17,9 @@ type Parser struct {
 	calls     int    // finished calls
 	call      *openCall
 }
+
+// state consumes from the pending text, and reports whether to go on.
+type state func() (moved bool)
 
 // NewParser returns a parser for one reply.
 func (t *Turn) NewParser() *Parser {
@@ -110,7 +113,7 @@ func (p *Parser) verbatim(kind EventKind, text string, tagMayFollow bool) {
 }
 
 // afterTag moves on to the next state and drops the white space on both sides of the tag just read.
-func (p *Parser) afterTag(rest string, next func() bool) bool {
+func (p *Parser) afterTag(rest string, next state) bool {
 	p.pending, p.state, p.blank, p.skipBlank = rest, next, nil, true
 	return true
 }
@@ -138,20 +141,23 @@ func (p *Parser) reasoning() bool {
 
 // beforeAnswer is where a call may start in every format: at the start, and after another call.
 func (p *Parser) beforeAnswer() bool {
-	callsInText := len(p.rules.tools) > 0 && !p.rules.jsonAnswer && p.rules.format.calls != bareJSON
-	if callsInText && p.rules.format.verbatim { // even white space before a call is text
-		p.state = p.textAndCalls
-		return true
+	switch {
+	case len(p.rules.tools) == 0:
+		p.state = p.textOnly
+	case p.rules.jsonAnswer:
+		p.state = p.callOrText
+	default:
+		p.state = func() bool { return p.rules.format.calls.readAnswer(p) }
 	}
-	if len(p.rules.tools) > 0 {
-		if started, waits := p.startCall(); started || waits {
-			return started
-		}
+	return true
+}
+
+// callOrText reads an answer in which a call cannot follow text.
+func (p *Parser) callOrText() bool {
+	if started, waits := p.startCall(); started || waits {
+		return started
 	}
 	p.state = p.textOnly
-	if callsInText {
-		p.state = p.textAndCalls
-	}
 	return true
 }
 
@@ -175,8 +181,10 @@ func (p *Parser) textOnly() bool {
 	return false
 }
 
+// textAndCalls reads an answer in which a call may open anywhere.
 func (p *Parser) textAndCalls() bool {
-	at, found := findTag(p.pending, callOpen)
+	opening := p.rules.format.calls.opening
+	at, found := findTag(p.pending, opening)
 	if p.closed && !found {
 		p.answer(p.take(len(p.pending)), whitespace)
 		if p.calls == 0 {
@@ -192,6 +200,6 @@ func (p *Parser) textAndCalls() bool {
 	if started, waits := p.startCall(); started || waits {
 		return started
 	}
-	p.answer(p.take(len(callOpen)), whitespace)
+	p.answer(p.take(len(opening)), whitespace)
 	return true
 }

@@ -10,9 +10,6 @@ import (
 // openCall is the state of the call being read.
 type openCall struct {
 	tool   *offeredTool
-	scan   jsonScanner // for the JSON syntaxes
-	key    []byte      // of the XML parameter whose name is being read
-	value  xmlValue    // for XML parameters
 	custom customInput
 }
 
@@ -20,24 +17,8 @@ type openCall struct {
 // does not name a callable tool is left to be text.
 func (p *Parser) startCall() (started, waits bool) {
 	c := cursor{rest: p.pending}
-	var name string
-	next := p.jsonArguments
-	switch p.rules.format.calls {
-	case jsonInTags:
-		c.words(callOpen, "{", `"name"`, ":")
-		name = jsonCallName(&c, `"arguments"`)
-	case bareJSON:
-		if p.skipBlank {
-			c.words("")
-		}
-		c.optional(pythonTag)
-		c.literal(nameKey) // exactly what starts the constraint
-		name = jsonCallName(&c, `"parameters"`)
-	case xmlParameters:
-		c.words(callOpen, functionOpen)
-		name, next = c.name(">"), p.firstParameter
-	}
-	if c.starved && p.cut && strings.Contains(p.pending, callOpen) {
+	name, next := p.rules.format.calls.readCall(p, &c)
+	if c.starved && p.cut && strings.Contains(p.pending, p.rules.format.calls.opening) {
 		p.pending, p.blank = "", nil // half an opening is not part of the answer
 	}
 	i := slices.IndexFunc(p.rules.tools, func(t offeredTool) bool { return t.name == name })
@@ -50,17 +31,6 @@ func (p *Parser) startCall() (started, waits bool) {
 		Kind: CallStart, Index: p.calls, Call: ToolCall{Name: tool.Name, Namespace: tool.Namespace, Custom: tool.Custom},
 	})
 	return p.afterTag(c.rest, next), false
-}
-
-// jsonCallName reads from a call's name up to the brace that opens its arguments.
-func jsonCallName(c *cursor, argumentsKey string) string {
-	c.words(`"`)
-	name := c.name(`"`)
-	c.words(",", argumentsKey, ":", "")
-	arguments := c.rest
-	c.literal("{")
-	c.rest = arguments
-	return name
 }
 
 // arguments emits the next piece of the call's JSON.
@@ -77,22 +47,8 @@ func (p *Parser) endCall() {
 	p.calls++
 }
 
-func (p *Parser) jsonArguments() bool {
-	p.arguments(p.take(p.call.scan.advance(p.pending)))
-	if !p.call.scan.done {
-		return false
-	}
-	p.endCall()
-	if p.rules.format.calls == bareJSON {
-		p.state = p.skipping("}")
-	} else {
-		p.state = p.skipping("}", callClose)
-	}
-	return true
-}
-
 // skipping returns a state that drops the words that close a call, as far as they are there.
-func (p *Parser) skipping(words ...string) func() bool {
+func (p *Parser) skipping(words ...string) state {
 	if len(words) == 0 {
 		return p.beforeAnswer
 	}
@@ -124,7 +80,8 @@ func (c *customInput) decode(piece string) string {
 		case c.escape == "" && b != '\\':
 			text.WriteByte(b)
 		default:
-			if c.escape += piece[i : i+1]; len(c.escape) == escapeLength(c.escape) {
+			c.escape += piece[i : i+1]
+			if len(c.escape) == escapeLength(c.escape) {
 				v, _ := jsonv.Parse(`"` + c.escape + `"`)
 				text.WriteString(v.Str())
 				c.escape = ""
@@ -136,7 +93,8 @@ func (c *customInput) decode(piece string) string {
 
 // escapeLength returns the length of the JSON escape that starts with s, a surrogate pair being one.
 func escapeLength(s string) int {
-	switch s = strings.ToLower(s); {
+	s = strings.ToLower(s)
+	switch {
 	case !strings.HasPrefix(s, `\u`):
 		return len(`\n`)
 	case s >= `\ud8` && s < `\udc`:

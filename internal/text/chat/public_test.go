@@ -68,7 +68,7 @@ func TestRequestsRenderAsInTransformers(t *testing.T) {
 
 // TestRealFormats has each template spell a call, which the constraint must admit and the parser read back.
 func TestRealFormats(t *testing.T) {
-	for file, want := range map[string]callSyntax{
+	for file, want := range map[string]*syntax{
 		"Qwen-Qwen2.5-7B-Instruct": jsonInTags, "Qwen-Qwen3-0.6B": jsonInTags, "Qwen3-Instruct-2507": jsonInTags,
 		"Qwen-QwQ-32B": jsonInTags, "NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use": jsonInTags,
 		"Qwen3.5-4B": xmlParameters, "Qwen3.6": xmlParameters, "Qwen3.8": xmlParameters,

@@ -1,14 +1,8 @@
 package chat
 
 import (
-	"fmt"
-	"slices"
-	"sync"
-
 	"github.com/idem-llm/idem/internal/text/grammar"
 )
-
-var parameterTags = grammar.Tags{Open: parameterOpen, AfterKey: afterName, Close: parameterClose, End: functionClose}
 
 // besideTag is the white space next to a call's tags. No template indents there, and small models would stall.
 var besideTag = grammar.Literal("", " ", "\n")
@@ -35,23 +29,11 @@ func (t *Turn) replyRule(req *Request) (grammar.Rule, error) {
 
 // answerRule returns the grammar of what follows the reasoning, and whether that may be free text.
 func (t *Turn) answerRule(req *Request) (answer grammar.Rule, free bool, err error) {
-	bare := t.reply.format.calls == bareJSON
-	opening := callOpen
-	if bare {
-		opening = nameKey
-	}
-	body, err := t.callBody()
+	rules, err := t.callRules(req)
 	if err != nil {
 		return nil, false, err
 	}
-	mode, most := req.ToolChoice.Mode, grammar.Unbounded
-	if req.SingleCall || mode == ChoiceNamed || t.reply.format.oneCallPerTurn {
-		most = 1
-	}
-	calls := grammar.Sequence(grammar.Literal(opening), body)
-	if most != 1 {
-		calls = grammar.Sequence(calls, grammar.Repeat(grammar.Sequence(besideTag, calls), 0, most))
-	}
+	mode, calls := req.ToolChoice.Mode, rules.only()
 	switch {
 	case t.reply.jsonAnswer:
 		value, err := t.responseRule(req.Response)
@@ -63,86 +45,63 @@ func (t *Turn) answerRule(req *Request) (answer grammar.Rule, free bool, err err
 		return calls, false, nil
 	case len(t.tools) == 0:
 		return grammar.Text(), true, nil
-	case bare:
-		return grammar.Choice(grammar.TextNotStarting(opening), calls), true, nil
 	}
-	// With no callable tool the body matches nothing, which leaves text that cannot open a call.
-	textThenCall := grammar.Sequence(grammar.TextUntil(opening), body)
-	if most == 1 {
-		return grammar.Choice(grammar.TextWithout(opening), textThenCall), true, nil
-	}
-	return grammar.Sequence(grammar.Repeat(textThenCall, 0, most), grammar.TextWithout(opening)), true, nil
+	return t.reply.format.calls.answer(rules), true, nil
 }
 
-// callBody returns the grammar of a call to any callable tool, from after the text that opens it.
-func (t *Turn) callBody() (grammar.Rule, error) {
-	lit, space := grammar.Literal, grammar.Space()
-	var before, between, after grammar.Rule // around the name and the arguments
-	switch t.reply.format.calls {
-	case jsonInTags:
-		before = grammar.Sequence(besideTag, lit(nameKey), space, lit(`"`))
-		between = grammar.Sequence(lit(`",`), space, lit(`"arguments":`), space)
-		after = grammar.Sequence(lit("}"), besideTag, lit(callClose))
-	case bareJSON:
-		before = grammar.Sequence(space, lit(`"`))
-		between = grammar.Sequence(lit(`",`), space, lit(`"parameters":`), space)
-		after = lit("}")
-	case xmlParameters:
-		before, between, after = grammar.Sequence(besideTag, lit(functionOpen)), lit(afterName), lit("\n"+callClose)
+// callRules is the grammar of the calls that a reply may make.
+type callRules struct {
+	opening string
+	body    grammar.Rule // of one call, after its opening; with no callable tool it matches nothing
+	most    int
+}
+
+// only matches calls and no text.
+func (c callRules) only() grammar.Rule {
+	call := grammar.Sequence(grammar.Literal(c.opening), c.body)
+	if c.most == 1 {
+		return call
 	}
-	options := make([]grammar.Rule, len(t.reply.tools))
-	total := new(grammar.Total)
+	return grammar.Sequence(call, grammar.Repeat(grammar.Sequence(besideTag, call), 0, c.most))
+}
+
+// textAndCallsRule matches text in which a call may open anywhere.
+func textAndCallsRule(c callRules) grammar.Rule {
+	textThenCall := grammar.Sequence(grammar.TextUntil(c.opening), c.body)
+	if c.most == 1 {
+		return grammar.Choice(grammar.TextWithout(c.opening), textThenCall)
+	}
+	return grammar.Sequence(grammar.Repeat(textThenCall, 0, c.most), grammar.TextWithout(c.opening))
+}
+
+// toolRule is a callable tool and the grammar of its arguments.
+type toolRule struct {
+	name      string
+	arguments grammar.Rule
+}
+
+// anyTool matches what spell makes of any one of the tools.
+func anyTool(tools []toolRule, spell func(toolRule) grammar.Rule) grammar.Rule {
+	options := make([]grammar.Rule, len(tools))
+	for i, tool := range tools {
+		options[i] = spell(tool)
+	}
+	return grammar.Choice(options...)
+}
+
+func (t *Turn) callRules(req *Request) (callRules, error) {
+	tools, total := make([]toolRule, len(t.reply.tools)), new(grammar.Total)
 	for i, tool := range t.reply.tools {
 		arguments, err := t.argumentsRule(tool, total)
 		if err != nil {
-			return nil, err
+			return callRules{}, err
 		}
-		options[i] = grammar.Sequence(lit(tool.name), between, arguments)
+		tools[i] = toolRule{tool.name, arguments}
 	}
-	return grammar.Sequence(before, grammar.Choice(options...), after), nil
-}
-
-// argumentsRule compiles a strict tool now, since it may have to be refused, and any other when it is called.
-func (t *Turn) argumentsRule(tool offeredTool, total *grammar.Total) (grammar.Rule, error) {
-	compile := func() (grammar.Rule, []string, error) {
-		opts := grammar.Options{Strict: tool.Strict, Object: true, Total: total}
-		if t.reply.format.calls == xmlParameters {
-			return grammar.Parameters(tool.schema, parameterTags, opts)
-		}
-		return grammar.Schema(tool.schema, opts)
+	f := t.reply.format
+	rules := callRules{opening: f.calls.opening, body: f.calls.call(tools), most: grammar.Unbounded}
+	if req.SingleCall || req.ToolChoice.Mode == ChoiceNamed || f.oneCallPerTurn {
+		rules.most = 1
 	}
-	if tool.Strict {
-		rule, _, err := compile()
-		if err != nil {
-			return nil, refuse("tools", "the strict tool %q is refused: %v", tool.name, err)
-		}
-		return rule, nil
-	}
-	return grammar.Lazy(func() grammar.Rule {
-		rule, warnings, _ := compile() // only a strict schema fails
-		t.unenforced.add(tool.name, warnings)
-		return rule
-	}), nil
-}
-
-// unenforcedList is written by whichever goroutine drives a constraint.
-type unenforcedList struct {
-	mu    sync.Mutex
-	notes []string
-}
-
-func (l *unenforcedList) add(tool string, warnings []string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, warning := range warnings {
-		l.notes = append(l.notes, fmt.Sprintf("tool %q: %s", tool, warning))
-	}
-}
-
-// Unenforced returns, for the log, the keywords that could not be enforced in the tools called so far.
-// They are not among the prompt's Notes because a tool's schema is read only when it is called.
-func (t *Turn) Unenforced() []string {
-	t.unenforced.mu.Lock()
-	defer t.unenforced.mu.Unlock()
-	return slices.Clone(t.unenforced.notes)
+	return rules, nil
 }

@@ -6,12 +6,6 @@ import (
 	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
-// A value ends only where the rest of the syntax follows its closing tag, so it may hold any of the tags.
-const (
-	beforeNextParameter = parameterClose + parameterOpen
-	afterLastParameter  = parameterClose + functionClose + "\n" + callClose
-)
-
 // maxScalar is the longest raw text that is still tried as a number, boolean or null.
 const maxScalar = 64
 
@@ -34,53 +28,10 @@ type xmlValue struct {
 	held         []byte
 }
 
-func (p *Parser) firstParameter() bool {
-	end, parameter := cursor{rest: p.pending}, cursor{rest: p.pending}
-	end.words(functionClose)
-	parameter.words(parameterOpen)
-	switch {
-	case end.starved || parameter.starved:
-		return false
-	case !parameter.failed:
-		p.arguments("{")
-		return p.afterTag(parameter.rest, p.parameterName)
-	}
-	p.arguments("{}")
-	p.endCall()
-	p.state = p.skipping(functionClose, callClose)
-	return true
-}
-
-func (p *Parser) parameterName() bool {
-	at, found := findTag(p.pending, afterName)
-	if p.call.key = append(p.call.key, p.take(at)...); !found {
-		return false
-	}
-	key := string(p.call.key)
-	p.call.key = nil
-	p.arguments(jsonv.NewString(key).String() + ": ")
-	root := p.call.tool.schema
+// newXMLValue starts the value of the parameter key, for a tool whose schema is root.
+func newXMLValue(root jsonv.Value, key string) xmlValue {
 	schema := propertySchema(root, key)
-	p.call.value = xmlValue{kinds: kindsOf(root, schema), root: root, schema: schema}
-	return p.afterTag(p.pending[len(afterName):], p.parameterValue)
-}
-
-func (p *Parser) parameterValue() bool {
-	next, nextFound := findTag(p.pending, beforeNextParameter)
-	last, lastFound := findTag(p.pending, afterLastParameter)
-	at := min(next, last)
-	text, value := p.pending[:at], &p.call.value
-	switch {
-	case nextFound && at == next:
-		p.arguments(value.write(text) + value.end() + ", ")
-		return p.afterTag(p.pending[at+len(beforeNextParameter):], p.parameterName)
-	case lastFound && at == last:
-		p.arguments(value.write(text) + value.end() + "}")
-		p.endCall()
-		return p.afterTag(p.pending[at+len(afterLastParameter):], p.beforeAnswer)
-	}
-	p.arguments(value.write(p.take(at)))
-	return false
+	return xmlValue{kinds: kindsOf(root, schema), root: root, schema: schema}
 }
 
 // write takes more of the value and returns the JSON that is now certain.

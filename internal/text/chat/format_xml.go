@@ -1,0 +1,103 @@
+package chat
+
+import (
+	"strings"
+
+	"github.com/idem-llm/idem/internal/base/jsonv"
+	"github.com/idem-llm/idem/internal/text/grammar"
+)
+
+// xmlParameters is the syntax of Qwen3.5 and later, with each tag on its own line:
+//
+//	<tool_call><function=NAME><parameter=KEY>VALUE</parameter>…</function></tool_call>
+var xmlParameters = &syntax{
+	detect:     func(s sample) bool { return strings.Contains(s.call, callOpen+functionOpen+"probe>") },
+	tags:       []string{callOpen, callClose},
+	opening:    callOpen,
+	readAnswer: (*Parser).textAndCalls,
+	readCall:   readXMLCall,
+	answer:     textAndCallsRule,
+	call:       xmlCallRule,
+	arguments: func(schema jsonv.Value, opts grammar.Options) (grammar.Rule, []string, error) {
+		return grammar.Parameters(schema, parameterTags, opts)
+	},
+}
+
+const (
+	functionOpen   = "<function="
+	functionClose  = "</function>"
+	parameterOpen  = "<parameter="
+	afterName      = ">\n"
+	parameterClose = "\n</parameter>\n" // any other white space around a value is the value's own
+
+	// A value ends only where the rest of the syntax follows its closing tag, so it may hold any of the tags.
+	beforeNextParameter = parameterClose + parameterOpen
+	afterLastParameter  = parameterClose + functionClose + "\n" + callClose
+)
+
+var parameterTags = grammar.Tags{Open: parameterOpen, AfterKey: afterName, Close: parameterClose, End: functionClose}
+
+func xmlCallRule(tools []toolRule) grammar.Rule {
+	lit := grammar.Literal
+	named := anyTool(tools, func(t toolRule) grammar.Rule { return grammar.Sequence(lit(t.name+afterName), t.arguments) })
+	return grammar.Sequence(besideTag, lit(functionOpen), named, lit("\n"+callClose))
+}
+
+func readXMLCall(p *Parser, c *cursor) (name string, arguments state) {
+	c.words(callOpen, functionOpen)
+	return c.name(">"), (&xmlReader{Parser: p}).firstParameter
+}
+
+// xmlReader reads the parameters of one call.
+type xmlReader struct {
+	*Parser
+	key   []byte // of the parameter whose name is being read
+	value xmlValue
+}
+
+func (p *xmlReader) firstParameter() bool {
+	end, parameter := cursor{rest: p.pending}, cursor{rest: p.pending}
+	end.words(functionClose)
+	parameter.words(parameterOpen)
+	switch {
+	case end.starved || parameter.starved:
+		return false
+	case !parameter.failed:
+		p.arguments("{")
+		return p.afterTag(parameter.rest, p.parameterName)
+	}
+	p.arguments("{}")
+	p.endCall()
+	p.state = p.skipping(functionClose, callClose)
+	return true
+}
+
+func (p *xmlReader) parameterName() bool {
+	at, found := findTag(p.pending, afterName)
+	p.key = append(p.key, p.take(at)...)
+	if !found {
+		return false
+	}
+	key := string(p.key)
+	p.key, p.value = nil, newXMLValue(p.call.tool.schema, key)
+	p.arguments(jsonv.NewString(key).String() + ": ")
+	return p.afterTag(p.pending[len(afterName):], p.parameterValue)
+}
+
+func (p *xmlReader) parameterValue() bool {
+	next, nextFound := findTag(p.pending, beforeNextParameter)
+	last, lastFound := findTag(p.pending, afterLastParameter)
+	at := min(next, last)
+	text := p.pending[:at]
+	switch {
+	case nextFound && at == next:
+		p.arguments(p.value.write(text) + p.value.end() + ", ")
+		return p.afterTag(p.pending[at+len(beforeNextParameter):], p.parameterName)
+	case lastFound && at == last:
+		p.arguments(p.value.write(text) + p.value.end() + "}")
+		p.endCall()
+		return p.afterTag(p.pending[at+len(afterLastParameter):], p.beforeAnswer)
+	}
+	p.arguments(p.value.write(p.take(at)))
+	return false
+}
