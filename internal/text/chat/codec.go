@@ -18,8 +18,10 @@ type Codec struct {
 
 // NewCodec returns the codec of a model that has rows logits, and whose replies end at any of the stop tokens.
 func NewCodec(template *Template, tok *tokenizer.Tokenizer, rows int, stops []int32) *Codec {
-	think := template.format.think
-	tokens := tagsAsText{tok, append([]string{think.open, think.close}, template.format.calls.tags...)}
+	tokens := tagsAsText{tok, template.format.replyTags()}
+	if template.toolUse != nil {
+		tokens.tags = append(tokens.tags, template.toolUse.format.replyTags()...)
+	}
 	vocabulary := sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(tokens, rows, stops) })
 	return &Codec{template: template, tokenizer: tok, words: (rows + 63) / 64, vocabulary: vocabulary}
 }
@@ -71,13 +73,13 @@ func (c *Codec) Prepare(req *Request) (*Turn, error) {
 		Prompt: prompt,
 		Tokens: c.tokenizer.Encode(prompt.Text, tokenizer.Options{Special: true, Plain: prompt.Plain}),
 		reply: replyRules{
-			format:     c.template.format,
+			format:     *prompt.format,
 			thinking:   prompt.thinking,
 			tools:      callable(prompt.tools, req.ToolChoice),
 			jsonAnswer: req.Response.Kind != ResponseText,
 		},
 	}
-	turn.Hints = c.hints(turn.Tokens, prompt.rewritable)
+	turn.Hints = c.hints(prompt.format, turn.Tokens, prompt.rewritable)
 	if err := c.constrain(turn, req); err != nil {
 		return nil, err
 	}
@@ -91,8 +93,7 @@ type Hint struct {
 }
 
 // hints finds the turns by the control tokens that open them, so it needs no further render.
-func (c *Codec) hints(tokens []int32, rewritable int) []Hint {
-	f := c.template.format
+func (c *Codec) hints(f *format, tokens []int32, rewritable int) []Hint {
 	var hints []Hint
 	var replies []int // indices of hints
 	seenUser := false

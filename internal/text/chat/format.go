@@ -144,6 +144,11 @@ func commonPrefix(a, b string) int {
 	return n
 }
 
+// replyTags returns the tags that a reply may hold.
+func (f format) replyTags() []string {
+	return append([]string{f.think.open, f.think.close}, f.calls.tags...)
+}
+
 // openReasoning matches the tag that opens the reasoning at the start of a reply.
 func (f format) openReasoning(reply string) cursor {
 	c := cursor{rest: reply}

@@ -16,6 +16,10 @@ type Parser struct {
 	skipBlank bool   // nothing but white space has followed the last tag
 	calls     int    // finished calls
 	call      *openCall
+
+	written                  int // bytes in all
+	closingStart, closingEnd int // of the tag that ended the reasoning
+	answering                bool
 }
 
 // state consumes from the pending text, and reports whether to go on.
@@ -30,7 +34,7 @@ func (t *Turn) NewParser() *Parser {
 	case thinkingOpen:
 		p.state, p.skipBlank = p.reasoning, true
 	case thinkingOver:
-		p.state = p.beforeAnswer
+		p.state, p.answering = p.beforeAnswer, true
 	}
 	return p
 }
@@ -38,6 +42,7 @@ func (t *Turn) NewParser() *Parser {
 // Write takes the next text of the reply, with control tokens spelled out but without the stop token.
 func (p *Parser) Write(text string) []Event {
 	p.pending += text
+	p.written += len(text)
 	for p.state() {
 	}
 	events := p.events
@@ -57,6 +62,24 @@ func (p *Parser) Close(cut bool) ([]Event, Finish) {
 		return events, FinishToolCalls
 	}
 	return events, FinishStop
+}
+
+// ReasoningEnd says where the reasoning ends, in bytes given to Write. Once it is over, as it is after Close,
+// the tag that closed it lies from start to end; they are equal if there was none. Until then both count the
+// bytes that are known not to be part of the answer.
+func (p *Parser) ReasoningEnd() (start, end int, over bool) {
+	if !p.answering {
+		return p.consumed(), p.consumed(), p.closed
+	}
+	return p.closingStart, p.closingEnd, true
+}
+
+func (p *Parser) consumed() int { return p.written - len(p.pending) }
+
+// endReasoning moves on to the answer, which follows tag at the start of the pending text.
+func (p *Parser) endReasoning(tag string) bool {
+	p.closingStart, p.closingEnd, p.answering = p.consumed(), p.consumed()+len(tag), true
+	return p.afterTag(p.pending[len(tag):], p.beforeAnswer)
 }
 
 func (p *Parser) emit(kind EventKind, text string) {
@@ -125,7 +148,7 @@ func (p *Parser) beforeReasoning() bool {
 	case !c.failed:
 		return p.afterTag(c.rest, p.reasoning)
 	}
-	p.state = p.beforeAnswer
+	p.state, p.answering = p.beforeAnswer, true
 	return true
 }
 
@@ -136,7 +159,7 @@ func (p *Parser) reasoning() bool {
 		at = len(p.pending)
 	}
 	p.prose(ReasoningDelta, p.take(at), "\n")
-	return found && p.afterTag(p.pending[len(tag):], p.beforeAnswer)
+	return found && p.endReasoning(tag)
 }
 
 // beforeAnswer is where a call may start in every format: at the start, and after another call.

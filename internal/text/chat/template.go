@@ -3,6 +3,7 @@ package chat
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +25,9 @@ type Template struct {
 	jinja  *jinja.Template
 	opts   Options
 	format format
+
+	toolUse  *Template // serves the requests that have tools, if set
+	unusable error     // why this one of a model's templates serves none
 }
 
 // Prompt is a rendered request.
@@ -32,6 +36,7 @@ type Prompt struct {
 	Plain []tokenizer.Range // the parts of Text that came from the request and hold no control token
 	Notes []string          // what was left out or cannot be honoured, for the log
 
+	format   *format
 	noted    map[string]bool
 	tools    []offeredTool
 	thinking thinkingState
@@ -57,13 +62,42 @@ func NewTemplate(source string, opts Options) (*Template, error) {
 	return t, nil
 }
 
+// NewNamedTemplates compiles a model's templates, by name. As in transformers, a request with tools gets
+// "tool_use" if there is one, and any other gets "default". It is an error if neither can be used.
+func NewNamedTemplates(sources map[string]string, opts Options) (*Template, error) {
+	compile := func(name string) *Template {
+		t, err := NewTemplate(sources[name], opts)
+		if sources[name] == "" {
+			err = fmt.Errorf("none of the model's chat templates %q is named %q", slices.Sorted(maps.Keys(sources)), name)
+		}
+		if err != nil {
+			return &Template{format: format{calls: jsonInTags}, unusable: err}
+		}
+		return t
+	}
+	t := compile("default")
+	if sources["tool_use"] != "" {
+		t.toolUse = compile("tool_use")
+	}
+	if t.unusable != nil && (t.toolUse == nil || t.toolUse.unusable != nil) {
+		return nil, t.unusable
+	}
+	return t, nil
+}
+
 // continueMark is put after the text to continue, to find where the template printed that. Its final space
 // shows whether the template trims.
 const continueMark = "\uE000continue\uE000 "
 
 // Render normalises the request's history and renders it. Its error is always a *RequestError.
 func (t *Template) Render(req *Request) (*Prompt, error) {
-	p := &Prompt{noted: map[string]bool{}}
+	if t.toolUse != nil && len(req.Tools) > 0 {
+		return t.toolUse.Render(req)
+	}
+	if t.unusable != nil {
+		return nil, refuse("messages", "%v", t.unusable)
+	}
+	p := &Prompt{format: &t.format, noted: map[string]bool{}}
 	messages, err := p.normalise(req.Messages, t.format.oneCallPerTurn)
 	if err != nil {
 		return nil, err

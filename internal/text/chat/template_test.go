@@ -221,3 +221,29 @@ func TestHints(t *testing.T) {
 		t.Errorf("got %q", got.String())
 	}
 }
+
+func TestNamedTemplatesAreChosenByTheRequest(t *testing.T) {
+	for _, c := range []struct {
+		sources       map[string]string
+		without, with string // the prompt, or a part of the refusal
+	}{
+		{map[string]string{"default": "D", "tool_use": "T", "rag": "{%"}, "D", "T"},
+		{map[string]string{"default": "D", "rag": "R"}, "D", "D"},
+		{map[string]string{"tool_use": "T"}, `["tool_use"] is named "default"`, "T"},
+		{map[string]string{"default": "D", "tool_use": "{% include 'a' %}"}, "D", "include"},
+	} {
+		for name, source := range c.sources {
+			c.sources[name] = outline + "{{ tools }}" + source
+		}
+		codec := NewCodec(must(NewNamedTemplates(c.sources, Options{})), testTokenizer, testTokenizer.Len(), nil)
+		for i, want := range []string{c.without, c.with} {
+			turn, err := codec.Prepare(&Request{Messages: []Message{say(User, "hi")}, Tools: testTools[:i]})
+			if err == nil && !strings.HasSuffix(turn.Text, want) || err != nil && (len(want) == 1 || !strings.Contains(err.Error(), want)) {
+				t.Errorf("%q with %d tools: got %v, %v", c.sources, i, turn, err)
+			}
+		}
+	}
+	if _, err := NewNamedTemplates(map[string]string{"rag": "R"}, Options{}); err == nil {
+		t.Error("templates that serve no request were accepted")
+	}
+}

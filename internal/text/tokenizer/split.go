@@ -38,7 +38,7 @@ var preTokenizers = []preTokenizer{
 		pieceLength: func(text string) int { return gpt2Piece(text, true) },
 	},
 	{
-		names:       []string{"llama-bpe", "llama3", "llama-v3"},
+		names:       []string{"llama-bpe", "llama3", "llama-v3", "smaug-bpe"},
 		pattern:     llama3Pattern,
 		implied:     rules{ignoreMerges: true},
 		pieceLength: func(text string) int { return llamaPiece(text, letter, 3) },
