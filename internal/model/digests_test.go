@@ -63,6 +63,9 @@ func TestCommittedDigests(t *testing.T) {
 		if lost := lostDigests(committed, lines); len(lost) > 0 {
 			t.Fatalf("these would change under the same numerics version; raise it, or delete the lines of fixtures that changed:\n%s", strings.Join(lost, "\n"))
 		}
+		if committed[0] == lines[0] { // the old lines keep their order
+			lines = append(committed, lostDigests(lines, committed)...)
+		}
 		must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
 		return
 	}

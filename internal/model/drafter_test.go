@@ -169,6 +169,7 @@ func fuzzDrafter(f *testing.F, name, file string) {
 	m := open(f, modeltest.Target.Folder(), "")
 	f.Fuzz(func(t *testing.T, data []byte) {
 		must(t, os.WriteFile(file, data, 0o600))
+		modeltest.Age(t, file)
 		if d, err := m.OpenDrafter(name); err == nil {
 			_, err = measure(d.Plan)
 			must(t, d.Close())

@@ -71,6 +71,7 @@ func editedGGUF(t *testing.T, f modeltest.Fixture, e edits) string {
 	}
 	path := filepath.Join(t.TempDir(), "edited.gguf")
 	must(t, gguf.Write(path, &metadata, specs))
+	modeltest.Age(t, path)
 	return path
 }
 
@@ -285,6 +286,7 @@ func TestBadGGUF(t *testing.T) {
 func fuzzFile(f *testing.F, path, file string) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		must(t, os.WriteFile(file, data, 0o600))
+		modeltest.Age(t, file)
 		m, err := model.Open(path, model.Options{})
 		if err == nil {
 			must(t, m.Close())

@@ -42,6 +42,7 @@ func convert(t testing.TB, path, quantize string) string {
 	t.Helper()
 	out := filepath.Join(t.TempDir(), "converted.gguf")
 	must(t, open(t, path, quantize).Convert(t.Context(), out, nil))
+	modeltest.Age(t, out)
 	return out
 }
 

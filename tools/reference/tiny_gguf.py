@@ -167,7 +167,7 @@ def tile_value_heads(spec: Spec, t: Any, axis: int) -> Any:
 
 
 def converted(spec: Spec, name: str, t: Any) -> Any:
-    if spec.architecture == "llama" and (".q_proj" in name or ".k_proj" in name):
+    if spec.pairs_neighbours and (".q_proj" in name or ".k_proj" in name):
         return t.unflatten(0, (-1, 2, spec.head_dim // 2)).transpose(1, 2).flatten(0, 2)
     if name.endswith(("mlp.gate.weight", "shared_expert_gate.weight", "ple.conv1d.weight")):
         return t.squeeze().float()

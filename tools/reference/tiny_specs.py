@@ -20,6 +20,8 @@ class Spec:
     positions: int = 70  # past the first page
     fused_experts: bool = False  # in the trunk; an MTP head stores them one by one
     mtp: bool = False
+    head_norms: bool = True  # of queries and keys
+    pairs_neighbours: bool = False  # its GGUF reorders the rows of queries and keys
 
     @property
     def hybrid(self) -> bool:
@@ -90,6 +92,8 @@ SPECS = [
         },
         ("bfloat16", "float16", "float32"),
         shards=3,
+        head_norms=False,
+        pairs_neighbours=True,
         sampling={"do_sample": True, "temperature": 0.75, "top_p": 0.875},
     ),
     Spec(
@@ -99,6 +103,8 @@ SPECS = [
         sizes(2, 32, 64, 2, 1, model_type="llama", attention_bias=True, rms_norm_eps=1e-2)
         | {"max_position_embeddings": 2048, "tie_word_embeddings": True, "rope_theta": 100000, "rope_scaling": None},
         ("bfloat16",),
+        head_norms=False,
+        pairs_neighbours=True,
     ),
     Spec(
         "qwen2",
@@ -113,6 +119,7 @@ SPECS = [
         },
         ("float16",),
         template_file="chat_template.json",
+        head_norms=False,
         sampling={"do_sample": True, "temperature": 0.5, "top_k": 7, "min_p": 0.125, "repetition_penalty": 1.25},
     ),
     Spec(

@@ -39,7 +39,7 @@ class Weights:
         for name, rows in ("q", queries * (2 if self.spec.hybrid else 1)), ("k", keys), ("v", keys):
             self.linear(f"{p}{name}_proj", rows, self.width, bias or self.spec.architecture == "qwen2")
         self.linear(p + "o_proj", self.width, queries, bias)
-        if self.spec.architecture not in ("llama", "qwen2"):
+        if self.spec.head_norms:
             self.norm(p + "q_norm", dim)
             self.norm(p + "k_norm", dim)
         if self.spec.ripple:

@@ -6,7 +6,9 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
+	"time"
 )
 
 // Fixture names a tiny model in testdata/models. Each has 323 rows of vocabulary, a byte-level tokenizer
@@ -44,8 +46,18 @@ const (
 )
 
 // Fixtures lists those that are both a folder and a GGUF.
-func Fixtures() []Fixture {
-	return []Fixture{Llama, SmolLM, Qwen2, Qwen3, Qwen35, Qwen35Odd, Qwen3MoE, Qwen35MoE, FlashNext, Ripple}
+func Fixtures() (fixtures []Fixture) {
+	entries, err := os.ReadDir(root)
+	if err != nil {
+		panic(err) // or tests that range over the list would pass
+	}
+	for _, entry := range entries {
+		f := Fixture(entry.Name())
+		if _, err := os.Stat(f.GGUF()); err == nil && entry.IsDir() {
+			fixtures = append(fixtures, f)
+		}
+	}
+	return fixtures
 }
 
 // Variant is one way to open a fixture.
@@ -56,8 +68,9 @@ type Variant struct {
 }
 
 // Variants has every family, and every kind of state that a plan may keep, for tests of properties that all must have.
+// A new fixture joins it as its folder.
 func Variants() []Variant {
-	return []Variant{
+	variants := []Variant{
 		{Name: "llama", Path: Llama.GGUF()},
 		{Name: "qwen2", Path: Qwen2.Folder()},
 		{Name: "qwen3", Path: Qwen3.Folder()},
@@ -72,6 +85,13 @@ func Variants() []Variant {
 		{Name: "nvfp4", Path: NVFP4Compressed.Folder()},
 		{Name: "fp8", Path: FP8Qwen.Folder()},
 	}
+	for _, f := range Fixtures() {
+		listed := slices.ContainsFunc(variants, func(v Variant) bool { return v.Name == string(f) })
+		if !listed && f != SmolLM && f != Qwen35Odd { // second fixtures of their families
+			variants = append(variants, Variant{Name: string(f), Path: f.Folder()})
+		}
+	}
+	return variants
 }
 
 // root is found before any test can change the working directory.
@@ -97,7 +117,18 @@ func (f Fixture) Copy(t testing.TB) string {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), filepath.Base(f.Folder()))
 	check(t, os.CopyFS(dir, os.DirFS(f.Folder())))
+	entries, err := os.ReadDir(dir)
+	check(t, err)
+	for _, entry := range entries {
+		Age(t, filepath.Join(dir, entry.Name()))
+	}
 	return dir
+}
+
+// Age dates a file back, so that opening it need not wait for its clock to tick.
+func Age(t testing.TB, path string) {
+	t.Helper()
+	check(t, os.Chtimes(path, time.Time{}, time.Now().Add(-time.Minute)))
 }
 
 // Reference returns a sequence, and the log-probabilities that transformers gives after each of its tokens.
