@@ -178,4 +178,15 @@ SPECS = [
         ("float16", "bfloat16", "float32"),
         template_file="chat_template.jinja",
     ),
+    Spec(
+        "smollm3",
+        "smollm3",
+        "llama-bpe",
+        sizes(5, 32, 32, 4, 2, model_type="smollm3", no_rope_layers=[1, 1, 1, 0, 1], pad_token_id=None)
+        | {"max_position_embeddings": 65536, "tie_word_embeddings": True, "rope_theta": 5e3, "rope_scaling": None},
+        ("bfloat16",),
+        template_file="chat_template.jinja",
+        head_norms=False,
+        pairs_neighbours=True,
+    ),
 ]
