@@ -9,6 +9,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/backend/cpu/pool"
 )
 
 const maxThreads = 1024
@@ -17,14 +18,17 @@ const maxThreads = 1024
 type Options struct {
 	Threads int    // 0 gives one for each physical core that the process may use
 	ISA     string // "" or "auto" gives the fastest
+	// ShareWith, if set, takes the place of Threads: the programs of both backends take turns on the same threads.
+	ShareWith *Backend
 	// Progress, if set, is told how many bytes of weights have been repacked.
 	Progress func(done, total int64)
 }
 
-// Backend implements backend.Backend.
+// Backend implements backend.Backend. Its programs share its threads, and may run from different goroutines.
 type Backend struct {
 	options Options
 	kernels *kernel.Set
+	pool    *pool.Pool
 }
 
 // New checks the options against this CPU.
@@ -39,7 +43,12 @@ func New(options Options) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{options, kernels}, nil
+	threads := pool.New(options.Threads)
+	if options.ShareWith != nil {
+		threads = options.ShareWith.pool
+	}
+	options.Threads, options.ShareWith = threads.Threads(), nil
+	return &Backend{options, kernels, threads}, nil
 }
 
 // ISAs names the instruction sets that this CPU runs, slowest first, and those that it does not.
@@ -77,7 +86,8 @@ func (b *Backend) Compile(plan *backend.Plan, limits backend.Limits) (backend.Pr
 	if err != nil {
 		return nil, err
 	}
-	if err = p.allocate(); err == nil {
+	err = p.allocate()
+	if err == nil {
 		err = p.packWeights()
 	}
 	if err != nil {

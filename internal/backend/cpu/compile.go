@@ -37,7 +37,7 @@ func (b *Backend) layOut(plan *backend.Plan, limits backend.Limits) (*program, e
 		return nil, err
 	}
 	c := &compiler{
-		program: &program{Options: b.options, kernels: b.kernels, limits: limits, checker: checker},
+		program: &program{Options: b.options, kernels: b.kernels, pool: b.pool, limits: limits, checker: checker},
 		packing: map[*backend.Matrix]*packedMatrix{}, mapped: map[*backend.Matrix]bool{}, experts: map[backend.Expert]*expert{},
 	}
 	var ops []backend.Op

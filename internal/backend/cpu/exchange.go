@@ -76,7 +76,7 @@ func (s *collectiveStage) drive() error {
 	if err := s.collect(s.bytes[:total], s.sizes); err != nil || s.unpack == nil {
 		return err
 	}
-	return s.pool.run(s, s.prepare())
+	return s.workers.run(s, s.prepare())
 }
 
 func (s *collectiveStage) prepare() int             { return len(s.sizes) }

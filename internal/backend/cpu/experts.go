@@ -76,10 +76,10 @@ func (s *expertsStage) drive() error {
 			return err
 		}
 		s.grouping.wave = rest[:ready]
-		if err := s.pool.run(s, s.prepare()); err != nil {
+		if err := s.workers.run(s, s.prepare()); err != nil {
 			return err
 		}
-		if err := s.pool.run(downJob{s}, ready*downJob{s}.strips()); err != nil {
+		if err := s.workers.run(downJob{s}, ready*downJob{s}.strips()); err != nil {
 			return err
 		}
 	}

@@ -74,7 +74,7 @@ func (j *replayJob) offer(runs []run) {
 }
 
 func (p *program) Keep(rows []int) error {
-	if p.pool == nil {
+	if p.workers == nil {
 		return errClosed
 	}
 	j := &p.replaying
@@ -85,5 +85,5 @@ func (p *program) Keep(rows []int) error {
 		j.runs[i].keep = keep
 	}
 	j.runs, j.rows = slices.DeleteFunc(j.runs[:len(rows)], func(d drafted) bool { return d.keep == 0 }), j.rows[:0]
-	return p.pool.run(j, len(j.runs)*len(j.parts))
+	return p.workers.run(j, len(j.runs)*len(j.parts))
 }

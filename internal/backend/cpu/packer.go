@@ -18,7 +18,7 @@ const (
 
 // packer repacks panels on every thread. A step may be part of a large matrix or many small ones.
 type packer struct {
-	pool     *pool
+	workers  *workers
 	step     int // in bytes of the file
 	progress func(packed int)
 
@@ -43,7 +43,7 @@ func (j *releaseJob) task(_ *worker, i int) { (*j)[i].Release((*j)[i].Data) }
 func (p *packer) add(m *packedMatrix) error {
 	p.release(m.source)
 	for i := range m.Panels() {
-		if p.read >= p.step && len(p.panels) >= len(p.pool.workers) {
+		if p.read >= p.step && len(p.panels) >= len(p.workers.all) {
 			if err := p.flush(); err != nil {
 				return err
 			}
@@ -67,12 +67,12 @@ func (p *packer) flush() error {
 	if len(p.panels) == 0 {
 		return nil
 	}
-	err := p.pool.run(p, len(p.panels))
+	err := p.workers.run(p, len(p.panels))
 	p.panels, p.read = p.panels[:0], 0
 	if err != nil {
 		return fmt.Errorf("cannot repack the weights: %w", err)
 	}
-	err = p.pool.run(&p.sources, len(p.sources))
+	err = p.workers.run(&p.sources, len(p.sources))
 	p.sources = slices.Delete(p.sources, 0, p.earlier)
 	p.earlier = len(p.sources)
 	if p.progress != nil {
@@ -123,14 +123,18 @@ func (p *program) packWeights() error {
 		total += m.size
 	}
 	p.cache.allocate(p.weights.Bytes[total:])
-	p.packer = packer{pool: p.pool, step: leastPackStep}
-	loader := &packer{pool: p.pool, step: max(leastPackStep, total/mostPackSteps)}
+	p.packer = packer{workers: p.workers, step: leastPackStep}
+	loader := &packer{workers: p.workers, step: max(leastPackStep, total/mostPackSteps)}
 	if p.Progress != nil {
 		loader.progress = func(packed int) { p.Progress(int64(packed), int64(total)) }
 	}
 	rest := p.weights.Bytes
 	for _, m := range p.packed {
-		if m.half != nil && isWidenedBF16(m.source.Data) {
+		halves := false // found in a task, since the file may have gone
+		if err := p.workers.run(call(func() { halves = m.half != nil && isWidenedBF16(m.source.Data) }), 1); err != nil {
+			return fmt.Errorf("cannot repack the weights: %w", err)
+		}
+		if halves {
 			loader.written += m.size - m.half.size
 			*m = *m.half
 		}

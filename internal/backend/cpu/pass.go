@@ -71,7 +71,7 @@ func (p *program) copyState(batch *backend.Batch) error {
 	apply := func(copies []backend.Copy, unit func(int) []byte) error {
 		for _, c := range copies {
 			p.copying = copyJob{unit(c.To), unit(c.From)}
-			if err := p.pool.run(&p.copying, ceilDiv(len(p.copying.dst), copyPiece)); err != nil {
+			if err := p.workers.run(&p.copying, ceilDiv(len(p.copying.dst), copyPiece)); err != nil {
 				return err
 			}
 		}

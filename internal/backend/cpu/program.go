@@ -6,6 +6,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
+	"github.com/idem-llm/idem/internal/backend/cpu/pool"
 	"github.com/idem-llm/idem/internal/base/mem"
 )
 
@@ -27,7 +28,8 @@ type program struct {
 
 	weights, scratch *mem.Region
 	pages, slots     *mem.Cells
-	pool             *pool
+	pool             *pool.Pool
+	workers          *workers // nil unless it is ready to run
 	pass
 }
 
@@ -58,7 +60,7 @@ func (p *program) perform(s stage) error {
 	if d, ok := s.(driver); ok {
 		return d.drive()
 	}
-	return p.pool.run(s, s.prepare())
+	return p.workers.run(s, s.prepare())
 }
 
 func (p *program) Limits() backend.Limits { return p.limits }
@@ -91,8 +93,11 @@ func (p *program) allocate() error {
 			b.bytes = scratch[b.offset:][:b.size:b.size]
 		}
 	}
-	p.pool = newPool(p.Threads)
-	for i, w := range p.pool.workers {
+	p.pool.Join()
+	p.workers = &workers{pool: p.pool, all: make([]worker, p.Threads)}
+	for i := range p.workers.all {
+		w := &p.workers.all[i]
+		w.index = i
 		w.scratch = mem.As[float32](p.scratch.Bytes[p.bufferBytes+p.asideBytes+i*p.workerBytes:][:p.workerBytes])
 		w.encoded = make([]byte, p.encodedBytes)
 	}
@@ -123,15 +128,15 @@ func (p *program) WriteState(ref backend.Ref, write func([]byte) error) error {
 }
 
 func (p *program) Close() error {
-	if p.pool != nil {
-		p.pool.close()
-		p.pool = nil
+	if p.workers != nil {
+		p.pool.Leave()
+		p.workers = nil
 	}
 	return errors.Join(p.weights.Close(), p.scratch.Close(), p.pages.Close(), p.slots.Close())
 }
 
 func (p *program) Run(batch *backend.Batch, outputs *backend.Outputs) error {
-	if p.pool == nil {
+	if p.workers == nil {
 		return errClosed
 	}
 	pass, err := p.checker.Check(batch)

@@ -55,7 +55,8 @@ func (m *Machine) Bandwidth() float64 {
 	share := streamBytes / piece / m.threads
 	return m.rate(func(thread int) float64 {
 		for i := range sweeps * share {
-			m.kernels.Dot(mem.As[float32](m.stream.Bytes[(thread*share+i%share)*piece:][:piece]), mem.As[float32](m.stream.Bytes[(thread*share+i%share)*piece:][:piece]))
+			x := mem.As[float32](m.stream.Bytes[(thread*share+i%share)*piece:][:piece])
+			m.kernels.Dot(x, x)
 		}
 		return float64(sweeps * share * piece)
 	})

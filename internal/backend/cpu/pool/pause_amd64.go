@@ -1,6 +1,6 @@
 //go:build !purego
 
-package cpu
+package pool
 
 // pause leaves the core to its sibling thread for a moment.
 func pause()

@@ -1,5 +1,5 @@
 //go:build purego || !amd64
 
-package cpu
+package pool
 
 func pause() {}
