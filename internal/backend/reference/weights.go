@@ -1,0 +1,77 @@
+package reference
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/arith"
+	"github.com/idem-llm/idem/internal/backend/layout"
+	"github.com/idem-llm/idem/internal/base/quant"
+)
+
+// weights has the rows of a matrix in the form that its products take.
+type weights struct {
+	floats [][]float32
+	blocks [][]arith.Block
+}
+
+func unpackedBytes(m *backend.Matrix) int64 {
+	if m.Type.IsFloat() {
+		return 4 * int64(m.Rows*m.Cols)
+	}
+	return int64(m.Rows*m.Cols/layout.Block*arith.ChainOf(m.Type).Blocks()) * int64(unsafe.Sizeof(arith.Block{}))
+}
+
+// encodedRow returns a row in the type that the matrix is computed in.
+func encodedRow(m *backend.Matrix, row int) []byte {
+	stored := m.StoredRow(row, make([]byte, m.Stored.RowBytes(m.Cols)))
+	if m.Type == m.Stored {
+		return stored
+	}
+	floats, encoded := make([]float32, m.Cols), make([]byte, m.Type.RowBytes(m.Cols))
+	quant.Decode(m.Stored, floats, stored)
+	quant.Encode(m.Type, encoded, floats)
+	return encoded
+}
+
+func (w *weights) load(m *backend.Matrix) {
+	for row := range m.Rows {
+		if m.Type.IsFloat() {
+			w.floats = append(w.floats, make([]float32, m.Cols))
+			quant.Decode(m.Type, w.floats[row], encodedRow(m, row))
+		} else {
+			w.blocks = append(w.blocks, arith.Unpack(nil, m.Type, encodedRow(m, row)))
+		}
+	}
+}
+
+func (p *program) multiply(m *backend.Matrix, x []float32) []float32 {
+	y := make([]float32, m.Rows)
+	if w := p.weights[m]; m.Type.IsFloat() {
+		for i, row := range w.floats {
+			y[i] = arith.FloatProduct(row, x)
+		}
+	} else {
+		var quantised []arith.Activations
+		for block := range slices.Chunk(x, layout.Block) {
+			quantised = append(quantised, arith.Quantise(block))
+		}
+		for i, row := range w.blocks {
+			y[i] = arith.Product(arith.ChainOf(m.Type), row, quantised)
+		}
+	}
+	applyScale(y, m)
+	return y
+}
+
+func lookUp(y []float32, table *backend.Matrix, row int) {
+	quant.Decode(table.Type, y, encodedRow(table, row))
+	applyScale(y, table)
+}
+
+func applyScale(y []float32, m *backend.Matrix) {
+	if m.Scale != 0 {
+		scale(y, y, m.Scale)
+	}
+}
