@@ -1,4 +1,4 @@
-package cpu
+package backendtest
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/arith"
+	"github.com/idem-llm/idem/internal/backend/reference"
 	"github.com/idem-llm/idem/internal/base/quant"
 )
 
@@ -32,13 +34,13 @@ func dot64(a, b []float32) (sum float64) {
 	return sum
 }
 
-func newPlainAttention(c attentionCase, tokens []int32) *plainAttention {
+func newPlainAttention(c AttentionCase, tokens []int32) *plainAttention {
 	_, op, in := c.write()
 	a := &plainAttention{attentionInputs: in, op: op, tokens: tokens}
-	for token := range testVocab {
-		a.k[token], a.v[token] = roundedTo(c.storage.Type(), a.k[token]), roundedTo(c.storage.Type(), a.v[token])
+	for token := range Vocab {
+		a.k[token], a.v[token] = roundedTo(c.Storage.Type(), a.k[token]), roundedTo(c.Storage.Type(), a.v[token])
 	}
-	for first := 0; c.block > 0 && first+c.block <= len(tokens); first += c.block {
+	for first := 0; c.Block > 0 && first+c.Block <= len(tokens); first += c.Block {
 		a.blockKeys = append(a.blockKeys, a.blockKey(first))
 	}
 	return a
@@ -117,16 +119,15 @@ func (a *plainAttention) check(t *testing.T, got []float32, position int, sees f
 
 func TestAttentionMatchesFloat64(t *testing.T) {
 	const step = 3
-	tokens := randomTokens(1, longRow)
-	if testing.Short() {
-		tokens = tokens[:200]
-	}
-	eachAttentionCase(t, func(t *testing.T, c attentionCase, plan *backend.Plan) {
-		a, got := newPlainAttention(c, tokens), play(t, compileForTest(t, plan, Options{}), always(maxChunk), tokens)
+	for _, named := range attentionCases {
+		c, length := named.AttentionCase, named.tokens
+		want := expect(t, Case{"attention/" + named.name, c.plan(backend.Mask{}), length})
+		tokens, got := want.tokens[0], want.logits[0]
+		a := newPlainAttention(c, tokens)
 		unsure, ties := 0, 0
 		for position := 0; position < len(tokens); position += step {
-			sees := func(other int) bool { return other <= position && (c.window == 0 || other > position-c.window) }
-			if c.block > 0 {
+			sees := func(other int) bool { return other <= position && (c.Window == 0 || other > position-c.Window) }
+			if c.Block > 0 {
 				blocks, lead := a.chosen(position)
 				if lead == 0 {
 					ties++
@@ -134,24 +135,31 @@ func TestAttentionMatchesFloat64(t *testing.T) {
 					unsure++
 					continue
 				}
-				sees = func(other int) bool { return other <= position && blocks[other/c.block] }
+				sees = func(other int) bool { return other <= position && blocks[other/c.Block] }
 			}
 			a.check(t, got[position], position, sees)
 		}
-		if unsure*step > len(tokens)/20 || c.indexHeads == 1 && ties == 0 {
-			t.Errorf("%d rows were too close to call, and %d had a tie", unsure, ties)
+		if unsure*step > len(tokens)/20 || c.IndexHeads == 1 && ties == 0 {
+			t.Errorf("%s: %d rows were too close to call, and %d had a tie", named.name, unsure, ties)
 		}
-	})
+	}
 }
 
 func TestMasksMatchFloat64(t *testing.T) {
-	const start = segmentTokens - 9
-	tokens := randomTokens(2, start+70)
-	for _, mask := range []backend.Mask{{First: 3}, {Ahead: true}, {Window: 5}, {Window: 20, Ahead: true}} {
+	const start = arith.SegmentTokens - 9
+	tokens := RandomTokens(2, start+70)
+	for _, mask := range masks {
 		for _, window := range []int{0, 13} {
-			c := attentionCase{heads: 2, kvHeads: 1, headDim: 16, window: window}
+			c := AttentionCase{Heads: 2, KVHeads: 1, HeadDim: 16, Window: window}
 			a := newPlainAttention(c, tokens)
-			for i, got := range draftAfter(t, c.withDraft(mask), tokens, start) {
+			session, drafted := Start(t, reference.Backend{}, c.WithDraft(mask), Limits), backend.Outputs{}
+			for _, step := range draftAfter(tokens, start) {
+				drafted = session.Do(step)
+			}
+			if len(drafted.Logits) != len(tokens)-start {
+				t.Fatalf("%d rows of logits", len(drafted.Logits))
+			}
+			for i, got := range drafted.Logits {
 				a.check(t, got, start+i, func(other int) bool {
 					back := start + i - other
 					return other >= mask.First && (back >= 0 || mask.Ahead) && (window == 0 || back < window) &&

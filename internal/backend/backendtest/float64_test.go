@@ -1,4 +1,4 @@
-package cpu
+package backendtest
 
 import (
 	"cmp"
@@ -8,11 +8,12 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/reference"
 	"github.com/idem-llm/idem/internal/base/quant"
 )
 
-// reference computes one row of an op in float64, from what the backend gave the op.
-type reference struct {
+// plainOp computes one row of an op in float64, from what the backend gave the op.
+type plainOp struct {
 	plan      *backend.Plan
 	tokens    []int32
 	values    map[backend.Value][][]float64
@@ -20,7 +21,7 @@ type reference struct {
 	tolerance float64 // as a share of the row's largest value
 }
 
-func (r *reference) read(v backend.Value) []float64 { return r.values[v][r.row] }
+func (r *plainOp) read(v backend.Value) []float64 { return r.values[v][r.row] }
 
 func widen(x []float32) []float64 {
 	return columns(len(x), func(i int) float64 { return float64(x[i]) })
@@ -49,7 +50,7 @@ func weightsOf(m *backend.Matrix, row int) []float64 {
 	return columns(m.Cols, func(i int) float64 { return float64(x[i]) * float64(cmp.Or(m.Scale, 1)) })
 }
 
-func (r *reference) product(m *backend.Matrix, x []float64) []float64 {
+func (r *plainOp) product(m *backend.Matrix, x []float64) []float64 {
 	if !m.Type.IsFloat() {
 		r.tolerance = 0.04 // the input is rounded to int8
 	}
@@ -60,7 +61,7 @@ func (r *reference) product(m *backend.Matrix, x []float64) []float64 {
 }
 
 // compute returns nil for the ops that the models' references judge.
-func (r *reference) compute(op backend.Op) []float64 {
+func (r *plainOp) compute(op backend.Op) []float64 {
 	in, out := op.Operands()
 	width, x := r.plan.Widths[out], []float64(nil)
 	if len(in) > 0 {
@@ -147,7 +148,7 @@ func hadamardByItsMatrix(op backend.Hadamard, x []float64) []float64 {
 	})
 }
 
-func (r *reference) ngram(op backend.NGram) (y []float64) {
+func (r *plainOp) ngram(op backend.NGram) (y []float64) {
 	window := slices.Repeat([]int32{op.End}, len(op.Multipliers))
 	for back := 0; back < len(window) && back <= r.row && (back == 0 || r.tokens[r.row-back] != op.End); back++ {
 		window[back] = r.tokens[r.row-back]
@@ -177,7 +178,7 @@ func routeBySorting(op backend.Route, scores []float64) []float64 {
 	return slices.Concat(numbers[:op.Top], columns(op.Top, func(i int) float64 { return weight(i) / total(summed, weight) }))
 }
 
-func (r *reference) experts(op backend.Experts, x []float64) (y []float64) {
+func (r *plainOp) experts(op backend.Experts, x []float64) (y []float64) {
 	routes := r.read(op.Routes)
 	for _, number := range routes[:len(routes)/2] {
 		e := op.Experts[int(number)]
@@ -187,32 +188,30 @@ func (r *reference) experts(op backend.Experts, x []float64) (y []float64) {
 	return y
 }
 
-// dumpAll runs tokens in one pass, unfused, and returns every value.
+// dumpAll runs tokens in one pass, and returns every value.
 func dumpAll(t *testing.T, plan *backend.Plan, tokens []int32) map[backend.Value][][]float64 {
 	t.Helper()
 	values := map[backend.Value][][]float64{}
-	var out backend.Outputs
 	batch := backend.Batch{Runs: []backend.Run{{Tokens: tokens, Pages: []int{0}, Logits: len(tokens)}}}
-	if err := compileForTest(t, returningAll(plan), Options{}).Run(&batch, &out); err != nil {
-		t.Fatal(err)
-	}
-	for v, rows := range out.Results {
+	for i, rows := range Start(t, reference.Backend{}, ReturningAll(plan), Limits).Do(Step{Batch: batch}).Results {
+		_, v := plan.Ops[i].Operands()
 		for _, row := range rows {
-			values[backend.Value(v)] = append(values[backend.Value(v)], widen(row))
+			values[v] = append(values[v], widen(row))
 		}
 	}
 	return values
 }
 
 func TestOpsMatchFloat64(t *testing.T) {
-	tokens := slices.Concat([]int32{3, 9, 4, testEnd, 5, 6, 8, testEnd, testEnd, 2}, randomTokens(10, 8))
-	for name, plan := range largePlans() {
-		t.Run(name, func(t *testing.T) {
+	tokens := slices.Concat([]int32{3, 9, 4, testEnd, 5, 6, 8, testEnd, testEnd, 2}, RandomTokens(10, 8))
+	for _, c := range opCases() {
+		plan := c.Plan
+		t.Run(c.Name, func(t *testing.T) {
 			values := dumpAll(t, plan, tokens)
 			for i, op := range plan.Ops {
 				_, out := op.Operands()
 				for row := range tokens {
-					r := reference{plan, tokens, values, row, 1e-5}
+					r := plainOp{plan, tokens, values, row, 1e-5}
 					want, got := r.compute(op), values[out][row]
 					largest := 0.5
 					for _, w := range want {
@@ -227,12 +226,4 @@ func TestOpsMatchFloat64(t *testing.T) {
 			}
 		})
 	}
-}
-
-func returningAll(plan *backend.Plan) *backend.Plan {
-	all := *plan
-	for v := range plan.Widths {
-		all.Results = append(all.Results, backend.Value(v))
-	}
-	return &all
 }

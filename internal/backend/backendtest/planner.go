@@ -1,4 +1,4 @@
-package cpu
+package backendtest
 
 import (
 	"math/rand/v2"
@@ -7,31 +7,40 @@ import (
 	"github.com/idem-llm/idem/internal/base/quant"
 )
 
-const testVocab = 75
+// Vocab is the number of tokens of every plan here.
+const Vocab = 75
 
-// planner writes plans with random weights.
-type planner struct {
+// Planner writes plans with random weights.
+type Planner struct {
 	backend.Plan
 	random *rand.Rand
 	types  []quant.Type // taken in turn by the matrices
 	count  int
 }
 
-func (p *planner) value(width int) backend.Value {
+// Value adds a value.
+func (p *Planner) Value(width int) backend.Value {
 	p.Widths = append(p.Widths, width)
 	return backend.Value(len(p.Widths) - 1)
 }
 
-func (p *planner) add(op backend.Op) backend.Value {
+// Add appends an op and returns its output.
+func (p *Planner) Add(op backend.Op) backend.Value {
 	p.Ops = append(p.Ops, op)
 	_, out := op.Operands()
 	return out
 }
 
-func (p *planner) like(v backend.Value) backend.Value { return p.value(p.Widths[v]) }
+func (p *Planner) input(width int) backend.Value {
+	p.Inputs = append(p.Inputs, p.Value(width))
+	return p.Inputs[len(p.Inputs)-1]
+}
 
-// uniform has the same bits on every machine, unlike a normal distribution.
-func (p *planner) uniform(n int, middle, reach float32) []float32 {
+// Like adds a value as wide as v.
+func (p *Planner) Like(v backend.Value) backend.Value { return p.Value(p.Widths[v]) }
+
+// Uniform has the same bits on every machine, unlike a normal distribution.
+func (p *Planner) Uniform(n int, middle, reach float32) []float32 {
 	x := make([]float32, n)
 	for i := range x {
 		x[i] = middle + float32(float32(p.random.IntN(2001)-1000)/1000*reach)
@@ -39,7 +48,8 @@ func (p *planner) uniform(n int, middle, reach float32) []float32 {
 	return x
 }
 
-func (p *planner) matrix(rows, cols int) *backend.Matrix {
+// Matrix returns random weights of the next type, or F16 where that does not fit.
+func (p *Planner) Matrix(rows, cols int) *backend.Matrix {
 	t := p.types[p.count%len(p.types)]
 	p.count++
 	if cols%t.BlockSize() != 0 {
@@ -47,71 +57,60 @@ func (p *planner) matrix(rows, cols int) *backend.Matrix {
 	}
 	data := make([]byte, rows*t.RowBytes(cols))
 	if t.CanEncode() {
-		quant.Encode(t, data, p.uniform(rows*cols, 0, 0.2))
+		quant.Encode(t, data, p.Uniform(rows*cols, 0, 0.2))
 	} else {
 		quant.Random(t, data, 0.1, p.random)
 	}
 	return &backend.Matrix{Name: "test", Rows: rows, Cols: cols, Stored: t, Type: t, Data: data}
 }
 
-func (p *planner) linear(in backend.Value, width int) backend.Value {
-	return p.add(backend.Linear{In: in, Out: p.value(width), Weight: p.matrix(width, p.Widths[in])})
+// Linear multiplies by a random matrix.
+func (p *Planner) Linear(in backend.Value, width int) backend.Value {
+	return p.Add(backend.Linear{In: in, Out: p.Value(width), Weight: p.Matrix(width, p.Widths[in])})
 }
 
-func (p *planner) norm(in backend.Value, width int) backend.Value {
-	return p.add(backend.Norm{In: in, Out: p.like(in), Gain: p.uniform(width, 1, 0.3), Eps: 1e-6})
+// Norm normalises each width columns.
+func (p *Planner) Norm(in backend.Value, width int) backend.Value {
+	return p.Add(backend.Norm{In: in, Out: p.Like(in), Gain: p.Uniform(width, 1, 0.3), Eps: 1e-6})
 }
 
-func (p *planner) residual(x, change backend.Value) backend.Value {
-	change = p.linear(change, p.Widths[x])
-	return p.add(backend.Add{A: x, B: change, Out: p.like(x)})
+func (p *Planner) residual(x, change backend.Value) backend.Value {
+	change = p.Linear(change, p.Widths[x])
+	return p.Add(backend.Add{A: x, B: change, Out: p.Like(x)})
 }
 
-func (p *planner) gate(gate, in backend.Value, a backend.Activation) backend.Value {
-	return p.add(backend.Gate{Gate: gate, In: in, Out: p.like(in), Activation: a})
+func (p *Planner) gate(gate, in backend.Value, a backend.Activation) backend.Value {
+	return p.Add(backend.Gate{Gate: gate, In: in, Out: p.Like(in), Activation: a})
 }
 
-// shape holds the sizes that decide which paths a plan takes.
-type shape struct{ width, heads, kvHeads, headDim, pairs, keyDim, valueDim, taps int }
+// NewPlanner starts a plan whose matrices take the types in turn.
+func NewPlanner(types ...quant.Type) *Planner {
+	return &Planner{random: rand.New(rand.NewPCG(uint64(len(types)), 2)), types: types}
+}
 
-func (p *planner) attention(x backend.Value, s shape) backend.Value {
-	h, wide, narrow := p.norm(x, s.width), s.heads*s.headDim, s.kvHeads*s.headDim
-	q, k, gate := p.linear(h, wide), p.linear(h, narrow), p.linear(h, wide)
-	v := p.add(backend.Linear{In: h, Out: p.value(narrow), Weight: p.matrix(narrow, s.width), Bias: p.uniform(narrow, 0, 1)})
-	freqs := []float64{1}
-	for len(freqs) < s.pairs {
-		freqs = append(freqs, freqs[len(freqs)-1]*0.6)
+// scaled gives m a factor, and makes its rows come through Assemble, last first.
+func scaled(m *backend.Matrix, scale float32) *backend.Matrix {
+	data, size := m.Data, m.Stored.RowBytes(m.Cols)
+	m.Scale, m.Data = scale, data[:1]
+	m.Assemble = func(dst []byte, row int) { copy(dst, data[(m.Rows-1-row)*size:]) }
+	return m
+}
+
+// Multiply multiplies by m.
+func (p *Planner) Multiply(in backend.Value, m *backend.Matrix) backend.Value {
+	return p.Add(backend.Linear{In: in, Out: p.Value(m.Rows), Weight: m})
+}
+
+func (p *Planner) signs(n int) []float32 {
+	signs := make([]float32, n)
+	for i := range signs {
+		signs[i] = float32(2*p.random.IntN(2) - 1)
 	}
-	turn := func(v backend.Value) backend.Value {
-		v = p.norm(v, s.headDim)
-		return p.add(backend.Rotary{In: v, Out: p.like(v), HeadDim: s.headDim, Freqs: freqs, Scale: 1.1})
-	}
-	q, k = turn(q), turn(k)
-	a := p.add(backend.Attention{Q: q, K: k, V: v, Out: p.like(q), Heads: s.heads, KVHeads: s.kvHeads, HeadDim: s.headDim})
-	return p.residual(x, p.gate(gate, a, backend.Sigmoid))
+	return signs
 }
 
-func (p *planner) delta(x backend.Value, s shape) backend.Value {
-	const heads = 2
-	h, channels := p.norm(x, s.width), 2*s.keyDim+heads*s.valueDim
-	qkv, alpha, beta := p.linear(h, channels), p.linear(h, heads), p.linear(h, heads)
-	qkv = p.add(backend.Conv{In: qkv, Out: p.like(qkv), Taps: s.taps, Kernel: p.uniform(channels*s.taps, 0, 1)})
-	return p.residual(x, p.add(backend.Delta{
-		QKV: qkv, Alpha: alpha, Beta: beta, Out: p.value(heads * s.valueDim),
-		KeyHeads: 1, ValueHeads: heads, KeyDim: s.keyDim, ValueDim: s.valueDim,
-		Decay: p.uniform(heads, -0.02, 0.01), AlphaBias: p.uniform(heads, -1, 1),
-	}))
-}
-
-func randomPlan(s shape, types ...quant.Type) *backend.Plan {
-	p := &planner{random: rand.New(rand.NewPCG(uint64(s.width), 1)), types: types}
-	table := p.matrix(testVocab, s.width)
-	x := p.add(backend.Embed{Out: p.value(s.width), Table: table})
-	x = p.attention(p.delta(x, s), s)
-	x = p.add(backend.Pick{In: x, Out: p.like(x)})
-	h := p.norm(x, s.width)
-	gate, up := p.linear(h, 256), p.linear(h, 256)
-	x = p.norm(p.residual(x, p.gate(gate, up, backend.SiLU)), s.width)
-	p.Logits = p.add(backend.Linear{In: x, Out: p.value(testVocab), Weight: table})
+// Finish ends the plan in a norm and a head.
+func (p *Planner) Finish(x backend.Value, table *backend.Matrix) *backend.Plan {
+	p.Logits = p.Multiply(p.Norm(x, p.Widths[x]), table)
 	return &p.Plan
 }

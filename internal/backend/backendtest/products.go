@@ -1,9 +1,11 @@
-package cpu
+package backendtest
 
 import (
 	"crypto/sha256"
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
@@ -47,25 +49,64 @@ var pinnedProducts = map[int]map[quant.Type]string{1: {
 	quant.FP8:     "6765aea8b38de030",
 }}
 
-func TestProductsHaveTheirPinnedBits(t *testing.T) {
+func (s *suite) pinnedProduct(t *testing.T, typ quant.Type) {
 	const channels, rows = 37, 5
-	available, _ := ISAs()
-	for _, typ := range quant.Supported() {
-		p := &planner{random: rand.New(rand.NewPCG(uint64(typ), 1))}
-		cols := max(3*typ.BlockSize(), 96)
-		weight := &backend.Matrix{Rows: channels, Cols: cols, Stored: typ, Type: typ, Data: make([]byte, channels*typ.RowBytes(cols))}
-		quant.Random(typ, weight.Data, 0.1, p.random)
-		table := &backend.Matrix{Rows: rows, Cols: cols, Stored: quant.F32, Type: quant.F32, Data: mem.Bytes(p.uniform(rows*cols, 0.1, 3))}
-		x := p.add(backend.Embed{Out: p.value(cols), Table: table})
-		p.Logits = p.multiply(p.add(backend.Pick{In: x, Out: p.like(x)}), weight)
-		for _, isa := range available {
-			digest := sha256.New()
-			for _, row := range play(t, compileForTest(t, &p.Plan, Options{ISA: isa}), always(rows), []int32{0, 1, 2, 3, 4}) {
-				digest.Write(mem.Bytes(row))
-			}
-			if got := fmt.Sprintf("%.8x", digest.Sum(nil)); got != pinnedProducts[backend.NumericsVersion][typ] {
-				t.Errorf("%s: quant.%s: %q,", isa, typ, got)
+	p := &Planner{random: rand.New(rand.NewPCG(uint64(typ), 1))}
+	cols := max(3*typ.BlockSize(), 96)
+	weight := &backend.Matrix{Rows: channels, Cols: cols, Stored: typ, Type: typ, Data: make([]byte, channels*typ.RowBytes(cols))}
+	quant.Random(typ, weight.Data, 0.1, p.random)
+	p.Logits, p.Results = backend.None, []backend.Value{p.Multiply(p.input(cols), weight)}
+	digest := sha256.New()
+	for _, row := range s.start(t, &p.Plan).Do(Step{Batch: backend.Batch{Inputs: [][]float32{p.Uniform(rows*cols, 0.1, 3)}}}).Results[0] {
+		digest.Write(mem.Bytes(row))
+	}
+	if got, want := fmt.Sprintf("%.8x", digest.Sum(nil)), pinnedProducts[backend.NumericsVersion][typ]; got != want {
+		t.Errorf("the product's digest is %s, and version %d of the numerics has %q", got, backend.NumericsVersion, want)
+	}
+}
+
+// edges takes rows of zeros, subnormals, ties, huge numbers and infinities through every op that rounds, clamps
+// or compares. A row that is not finite must give NaN, and leave the others alone.
+func (s *suite) edges(t *testing.T) {
+	const width = 96
+	p := NewPlanner(quant.Q4_1, quant.Q8_0, quant.F16)
+	x := p.input(width)
+	p.Logits, p.Results = backend.None, []backend.Value{
+		p.Linear(x, 5), p.Linear(x, 5), p.Linear(x, 5), p.Norm(x, width), p.gate(x, x, backend.SiLU), p.gate(x, x, backend.Sigmoid),
+		p.Add(backend.Gate{Gate: x, In: x, Out: p.Like(x), Clamp: 3}), p.Add(backend.Affinity{A: x, B: x, Out: p.Value(3)}),
+		p.Add(backend.Route{In: x, Out: p.Value(6), Top: 3}),
+	}
+	ties := make([]float32, width)
+	for i := range ties {
+		ties[i] = float32(i%32) - 15.5
+	}
+	ties[0], ties[32], ties[64] = 127, -127, 127
+	limits := []float32{float32(math.Copysign(0, -1)), -63.99, -64, -64.01, 64.01, 80, 81, -81, 65519, 65520, -1e9, 3e-8, 6e-8}
+	rows := slices.Concat(ties, limits, p.Uniform(width-len(limits), 0, 1))
+	for _, size := range []float32{0, 1e-42, 1e-32, 1e-29, 1e-6, 1e15} {
+		rows = append(rows, p.Uniform(width, 0, size)...)
+	}
+	s.inLockstep(t, &p.Plan, Step{Batch: backend.Batch{Inputs: [][]float32{rows}}})
+
+	session := s.start(t, &p.Plan)
+	want := session.Do(Step{Batch: backend.Batch{Inputs: [][]float32{ties}}}).Results
+	for _, bad := range []float64{math.Inf(1), math.Inf(-1), math.NaN()} {
+		both := slices.Concat(ties, ties)
+		both[40] = float32(bad)
+		for i, got := range session.Do(Step{Batch: backend.Batch{Inputs: [][]float32{both}}}).Results {
+			SameRows(t, got[1:], want[i])
+			if i < 2 && !math.IsNaN(float64(got[0][0])) {
+				t.Errorf("a quantised product of %g gives %g, want NaN", bad, got[0][0])
 			}
 		}
+	}
+
+	for _, storage := range []backend.Storage{backend.StoreF16, backend.StoreQ8} {
+		p := NewPlanner()
+		x := p.input(width)
+		p.Add(backend.Store{K: x, V: x, KVHeads: 1, HeadDim: width, Storage: storage})
+		p.Logits = backend.None
+		run := backend.Run{Tokens: make([]int32, len(rows)/width), Pages: pagesOf(0)}
+		s.inLockstep(t, &p.Plan, Step{Batch: backend.Batch{Runs: []backend.Run{run}, Inputs: [][]float32{rows}}})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/backendtest"
 )
 
 // BenchmarkAttention times one layer's attention at depth. Enough sequences take turns that their
@@ -13,17 +14,17 @@ func BenchmarkAttention(b *testing.B) {
 	const depth, chunk = 32 << 10, 128
 	for _, shape := range []struct {
 		name string
-		attentionCase
+		backendtest.AttentionCase
 	}{
-		{"qwen3", attentionCase{heads: 16, kvHeads: 8, headDim: 128}},
-		{"ripple", attentionCase{heads: 80, kvHeads: 8, headDim: 128}},
-		{"ripple-window", attentionCase{heads: 80, kvHeads: 8, headDim: 128, window: 1024}},
-		{"flash-dense", attentionCase{heads: 24, kvHeads: 2, headDim: 256}},
-		{"flash-sparse", attentionCase{heads: 24, kvHeads: 2, headDim: 256, block: 4, top: 512, indexHeads: 4, indexDim: 128}},
+		{"qwen3", backendtest.AttentionCase{Heads: 16, KVHeads: 8, HeadDim: 128}},
+		{"ripple", backendtest.AttentionCase{Heads: 80, KVHeads: 8, HeadDim: 128}},
+		{"ripple-window", backendtest.AttentionCase{Heads: 80, KVHeads: 8, HeadDim: 128, Window: 1024}},
+		{"flash-dense", backendtest.AttentionCase{Heads: 24, KVHeads: 2, HeadDim: 256}},
+		{"flash-sparse", backendtest.AttentionCase{Heads: 24, KVHeads: 2, HeadDim: 256, Block: 4, Top: 512, IndexHeads: 4, IndexDim: 128}},
 	} {
-		for _, shape.storage = range []backend.Storage{backend.StoreF16, backend.StoreQ8} {
-			b.Run(fmt.Sprint(shape.name, "/", shape.storage.Type()), func(b *testing.B) {
-				p, runs := fillForBenchmark(b, shape.attentionCase, depth, chunk)
+		for _, shape.Storage = range []backend.Storage{backend.StoreF16, backend.StoreQ8} {
+			b.Run(fmt.Sprint(shape.name, "/", shape.Storage.Type()), func(b *testing.B) {
+				p, runs := fillForBenchmark(b, shape.AttentionCase, depth, chunk)
 				for _, rows := range []int{1, chunk} {
 					b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) { timeAttention(b, p, runs, rows) })
 				}
@@ -33,13 +34,13 @@ func BenchmarkAttention(b *testing.B) {
 }
 
 // fillForBenchmark returns a run for each sequence, after depth positions that a Store has written.
-func fillForBenchmark(b *testing.B, c attentionCase, depth, chunk int) (backend.Program, []backend.Run) {
+func fillForBenchmark(b *testing.B, c backendtest.AttentionCase, depth, chunk int) (backend.Program, []backend.Run) {
 	const stateBytes = 128 << 20
 	cpu, err := New(Options{})
 	if err != nil {
 		b.Fatal(err)
 	}
-	plan, pages := c.withDraft(backend.Mask{}), (depth+chunk)/pageTokens
+	plan, pages := c.WithDraft(backend.Mask{}), (depth+chunk)/pageTokens
 	limits := backend.Limits{Rows: chunk, Logits: 1, Context: depth + chunk}
 	sizes, err := cpu.Measure(plan, limits)
 	if err != nil {
@@ -58,11 +59,11 @@ func fillForBenchmark(b *testing.B, c attentionCase, depth, chunk int) (backend.
 		for page := range pages {
 			r.Pages = append(r.Pages, i*pages+page)
 		}
-		if c.window > 0 {
-			r.Start = depth - c.window
+		if c.Window > 0 {
+			r.Start = depth - c.Window
 		}
 		for r.Slot = i; r.Start < depth; r.Start += chunk {
-			r.Tokens = randomTokens(uint64(r.Start), chunk)
+			r.Tokens = backendtest.RandomTokens(uint64(r.Start), chunk)
 			if err := p.Run(&backend.Batch{Runs: runs[i : i+1]}, new(backend.Outputs)); err != nil {
 				b.Fatal(err)
 			}

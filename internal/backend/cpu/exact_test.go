@@ -2,222 +2,140 @@ package cpu
 
 import (
 	"cmp"
-	"math"
-	"math/rand/v2"
+	"fmt"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/arith"
+	"github.com/idem-llm/idem/internal/backend/backendtest"
 	"github.com/idem-llm/idem/internal/base/quant"
 )
 
-const (
-	longRow   = 2*segmentTokens + 70
-	sequences = 3
-	maxChunk  = 200
-	maxDrafts = deltaTokens + 6
-	testPages = longRow/backend.PageTokens + 1 // for each sequence
-)
-
-var (
-	smallShape = shape{width: 96, heads: 2, kvHeads: 1, headDim: 32, pairs: 16, keyDim: 16, valueDim: 32, taps: 4}
-	oddShape   = shape{width: 50, heads: 6, kvHeads: 2, headDim: 70, pairs: 19, keyDim: 11, valueDim: 39, taps: 3}
-)
-
-var testLimits = backend.Limits{
-	Rows: sequences * maxChunk, Logits: sequences * maxChunk, Context: longRow, Pages: sequences * testPages, Slots: 2 * sequences,
-	Drafts: sequences * maxDrafts,
-}
-
-func compileForTest(t testing.TB, plan *backend.Plan, options Options) backend.Program {
-	t.Helper()
-	return compileWithLimits(t, plan, options, testLimits)
-}
-
-func compileWithLimits(t testing.TB, plan *backend.Plan, options Options, limits backend.Limits) backend.Program {
+func newBackend(t testing.TB, options Options) *Backend {
 	t.Helper()
 	b, err := New(options)
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := b.Compile(plan, limits)
+	return b
+}
+
+func start(t testing.TB, plan *backend.Plan, options Options) *backendtest.Session {
+	t.Helper()
+	return backendtest.Start(t, newBackend(t, options), plan, backendtest.Limits)
+}
+
+func measure(t *testing.T, plan *backend.Plan) backend.Memory {
+	t.Helper()
+	footprint, err := newBackend(t, Options{}).Measure(plan, backend.Limits{Rows: 1, Logits: 1, Context: 1})
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		if err := p.Close(); err != nil {
-			t.Error(err)
-		}
-	})
-	return p
+	return footprint.Host
 }
 
-var leastLimits = backend.Limits{Rows: 1, Logits: 1, Context: 1}
-
-func measure(t *testing.T, plan *backend.Plan, limits backend.Limits) (backend.Memory, error) {
-	t.Helper()
-	b, err := New(Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	footprint, err := b.Measure(plan, limits)
-	return footprint.Host, err
+// play returns the logits of one sequence in chunks of a size.
+func play(s *backendtest.Session, chunk int, tokens []int32) [][]float32 {
+	return s.Play(func(int) int { return chunk }, tokens)[0]
 }
 
-func randomTokens(seed uint64, n int) []int32 {
-	r, tokens := rand.New(rand.NewPCG(seed, 0)), make([]int32, n)
-	for i := range tokens {
-		tokens[i] = r.Int32N(testVocab)
-	}
-	return tokens
-}
-
-// play runs sequences side by side in chunks of the sizes that chunk gives, and returns the logits of
-// the first. State starts as NaN, so any read of what a sequence has not written shows.
-func play(t *testing.T, p backend.Program, chunk func() int, tokens ...[]int32) (logits [][]float32) {
-	t.Helper()
-	poison := func(b []byte) {
-		for i := range b {
-			b[i] = 0xff
-		}
-	}
-	pages := rand.New(rand.NewPCG(uint64(len(tokens)), 0)).Perm(p.Limits().Pages)
-	for _, page := range pages {
-		poison(p.(*program).Page(page))
-	}
-	for slot := range p.Limits().Slots {
-		poison(p.(*program).Slot(slot))
-	}
-	done := make([]int, len(tokens))
-	for done[0] < len(tokens[0]) {
-		var batch backend.Batch
-		for i := len(tokens) - 1; i >= 0; i-- {
-			if n := min(chunk(), len(tokens[i])-done[i]); n > 0 {
-				batch.Runs = append(batch.Runs, backend.Run{
-					Tokens: tokens[i][done[i]:][:n], Start: done[i], Pages: pages[i*testPages:], Slot: i, Logits: min(n, i),
-				})
-				done[i] += n
-			}
-		}
-		first := &batch.Runs[len(batch.Runs)-1]
-		first.Logits = len(first.Tokens)
-		rows := mustRun(t, p, &batch)
-		logits = append(logits, rows[len(rows)-first.Logits:]...)
-	}
-	return logits
-}
-
-func mustRun(t *testing.T, p backend.Program, batch *backend.Batch) (rows [][]float32) {
-	t.Helper()
-	var out backend.Outputs
-	if err := p.Run(batch, &out); err != nil {
-		t.Fatal(err)
-	}
-	for _, row := range out.Logits {
-		rows = append(rows, slices.Clone(row))
-	}
-	return rows
-}
-
-func always(n int) func() int { return func() int { return n } }
-
-func sameLogits(t *testing.T, got, want [][]float32) {
-	t.Helper()
-	if len(got) != len(want) {
-		t.Fatalf("%d rows, want %d", len(got), len(want))
-	}
-	for position, row := range want {
-		for token, w := range row {
-			if g := got[position][token]; math.Float32bits(g) != math.Float32bits(w) || math.IsNaN(float64(g)) {
-				t.Fatalf("position %d, token %d: logit %g, want %g", position, token, g, w)
-			}
-		}
-	}
-}
-
-func TestLogitsDependOnlyOnTheirSequence(t *testing.T) {
-	plans := map[string]*backend.Plan{
-		"ragged": randomPlan(oddShape, quant.F32, quant.BF16),
-		"mixed":  randomPlan(smallShape, quant.Q8_0, quant.Q4_0, quant.F16, quant.Q5_1),
-	}
-	for _, typ := range quant.Supported() {
-		s := smallShape
-		s.width = max(s.width, typ.BlockSize())
-		plans[typ.String()] = randomPlan(s, typ)
-	}
+func TestConformance(t *testing.T) {
 	available, missing := ISAs()
-	tokens, others := randomTokens(1, longRow), [][]int32{randomTokens(2, segmentTokens+90), randomTokens(3, 100)}
-	for name, plan := range plans {
-		t.Run(name, func(t *testing.T) {
-			want := play(t, compileForTest(t, plan, Options{Threads: 1}), always(maxChunk), tokens)
-			r := rand.New(rand.NewPCG(uint64(len(plan.Ops[0].(backend.Embed).Table.Data)), 0))
-			mixed := func() int { return 1 + r.IntN([]int{1, 8, 70, maxChunk}[r.IntN(4)]) }
-			for _, isa := range available {
-				t.Run(isa, func(t *testing.T) {
-					p := compileForTest(t, plan, Options{ISA: isa, Threads: 2 + r.IntN(7)})
-					if isa == "purego" && name != "mixed" { // it is slow, and only attention has late boundaries
-						sameLogits(t, play(t, p, mixed, tokens[:150]), want[:150])
-						return
-					}
-					sameLogits(t, play(t, p, mixed, tokens, others[0], others[1]), want)
-					if isa != "purego" {
-						sameLogits(t, play(t, p, always(1), tokens), want)
-					}
-				})
-			}
+	for i, isa := range available {
+		var options backendtest.Options
+		if isa == "purego" || testing.Short() { // plain Go and emulation are slow
+			options = backendtest.Options{Tokens: 70, Quick: true}
+		}
+		t.Run(isa, func(t *testing.T) {
+			backendtest.RunWith(t, newBackend(t, Options{ISA: isa, Threads: 2 + 3*(i%2)}), options)
 		})
 	}
 	for _, isa := range missing {
 		t.Run(isa, func(t *testing.T) { t.Skip("this CPU lacks", isa) })
 	}
+	if !testing.Short() { // a thread that is alone divides attention otherwise
+		t.Run("one thread", func(t *testing.T) { backendtest.Run(t, newBackend(t, Options{Threads: 1})) })
+	}
 }
 
 func TestEveryChunkSizeAndThreadCount(t *testing.T) {
-	plan, tokens := randomPlan(smallShape, quant.Q4_0), randomTokens(4, segmentTokens+70)
-	want := play(t, compileForTest(t, plan, Options{Threads: 1}), always(maxChunk), tokens)
+	plan, tokens := backendtest.HybridPlan(quant.Q4_0), backendtest.RandomTokens(4, arith.SegmentTokens+70)
+	if testing.Short() {
+		tokens = tokens[:80]
+	}
+	want := play(start(t, plan, Options{Threads: 1}), 200, tokens)
 	for threads := 1; threads <= 8; threads++ {
-		p := compileForTest(t, plan, Options{Threads: threads})
+		s := start(t, plan, Options{Threads: threads})
 		for chunk := threads; chunk <= 72; chunk += 8 {
-			sameLogits(t, play(t, p, always(chunk), tokens), want)
+			backendtest.SameRows(t, play(s, chunk, tokens), want)
 		}
 	}
 }
 
 func TestFusionChangesNothing(t *testing.T) {
-	plan, tokens := randomPlan(smallShape, quant.Q8_0, quant.Q4_1), randomTokens(5, 150)
-	unfused := compileForTest(t, returningAll(plan), Options{})
-	fused := compileForTest(t, plan, Options{})
-	if !slices.ContainsFunc(fused.(*program).entries[0].stages, func(s stage) bool { _, ok := s.(*gatedStage); return ok }) {
-		t.Fatal("the MLP was not fused")
+	plan, tokens := backendtest.HybridPlan(quant.Q8_0, quant.Q4_1), backendtest.RandomTokens(5, 150)
+	fused, unfused := start(t, plan, Options{}), start(t, backendtest.ReturningAll(plan), Options{})
+	fuses := func(s *backendtest.Session) bool {
+		return slices.ContainsFunc(s.Program.(*program).entries[0].stages, func(s stage) bool { _, ok := s.(*gatedStage); return ok })
 	}
-	want := play(t, unfused, always(70), tokens)
-	sameLogits(t, play(t, fused, always(70), tokens), want)
+	if !fuses(fused) || fuses(unfused) {
+		t.Fatal("the MLP must be fused, unless its values are returned")
+	}
+	backendtest.SameRows(t, play(fused, 70, tokens), play(unfused, 70, tokens))
 }
 
-func TestResumingFromASnapshot(t *testing.T) {
-	tokens := randomTokens(6, 150)
-	p := compileForTest(t, randomPlan(oddShape, quant.F16), Options{Threads: 3})
-	snapshots := []backend.Snapshot{{After: 1, Slot: 1}, {After: 64, Slot: 2}, {After: 100, Slot: 3}, {After: 149, Slot: 4}}
-	want := mustRun(t, p, &backend.Batch{Runs: []backend.Run{
-		{Tokens: tokens, Pages: []int{0, 1, 2}, Snapshots: snapshots, Logits: len(tokens)},
-	}})
-	for _, s := range snapshots {
-		shared := s.After / backend.PageTokens
-		pages := append([]int{0, 1, 2}[:shared], 3, 4, 5)
-		sameLogits(t, mustRun(t, p, &backend.Batch{
-			PageCopies: []backend.Copy{{From: shared, To: 3}},
-			SlotCopies: []backend.Copy{{From: s.Slot, To: 5}},
-			Runs:       []backend.Run{{Tokens: tokens[s.After:], Start: s.After, Pages: pages, Slot: 5, Logits: len(tokens) - s.After}},
-		}), want[s.After:])
+func TestAPassAndKeepAllocateNothing(t *testing.T) {
+	for _, c := range backendtest.Cases() {
+		p, tokens, keep := start(t, c.Plan, Options{Threads: 2}), backendtest.RandomTokens(15, 40), []int{1}
+		batch := backend.Batch{Runs: []backend.Run{{Start: c.Tokens, Pages: make([]int, backendtest.Limits.Pages), Logits: 3, Drafts: 2}}}
+		var out backend.Outputs
+		var err error
+		if n := testing.AllocsPerRun(10, func() {
+			batch.Runs[0].Tokens, tokens = tokens[:3], tokens[3:]
+			err = cmp.Or(err, p.Run(&batch, &out), p.Keep(keep))
+		}); n > 0 || err != nil {
+			t.Errorf("%s: %v allocations, error %v", c.Name, n, err)
+		}
 	}
 }
 
-func TestAPassAllocatesNothing(t *testing.T) {
-	p := compileForTest(t, randomPlan(smallShape, quant.Q8_0), Options{Threads: 2})
-	batch := backend.Batch{Runs: []backend.Run{{Tokens: []int32{1, 2}, Start: longRow - 2, Pages: make([]int, testPages), Logits: 1}}}
-	var out backend.Outputs
-	var err error
-	if allocations := testing.AllocsPerRun(50, func() { err = cmp.Or(err, p.Run(&batch, &out)) }); allocations > 0 || err != nil {
-		t.Errorf("%v allocations in a pass, error %v", allocations, err)
+func TestProgramsTakeTurnsOnSharedThreads(t *testing.T) {
+	first, tokens := newBackend(t, Options{Threads: 2}), backendtest.RandomTokens(6, 90)
+	second := newBackend(t, Options{Threads: 7, ShareWith: first})
+	if second.pool != first.pool || second.Threads() != 2 {
+		t.Fatalf("the second backend has %d threads of its own", second.Threads())
 	}
+	plans := []*backend.Plan{backendtest.HybridPlan(quant.Q8_0), backendtest.ExpertsPlan(32, 32, quant.Q4_0), backendtest.HybridPlan(quant.F16)}
+	var all sync.WaitGroup
+	for i, plan := range plans {
+		all.Go(func() {
+			t.Run(fmt.Sprint(i), func(t *testing.T) { // each closes its program while others may still run
+				shared := backendtest.Start(t, []*Backend{first, second}[i%2], plan, backendtest.Limits)
+				backendtest.SameRows(t, play(shared, 1+i, tokens), play(start(t, plan, Options{Threads: 1}), 90, tokens))
+			})
+		})
+	}
+	all.Wait()
+}
+
+func TestAnNGramTableIsNotResident(t *testing.T) {
+	plan := backendtest.StreamsPlan(32, quant.Q8_0)
+	small, op := measure(t, plan), plan.Ops[2].(backend.NGram)
+	op.Table[0].Rows, op.Table[0].Data = 1<<15, make([]byte, quant.Q8_0.RowBytes(32)<<15)
+	if large := measure(t, plan); large != small {
+		t.Errorf("a longer table changes %+v to %+v", small, large)
+	}
+}
+
+// dumpAll runs tokens in one pass, and returns every value.
+func dumpAll(t *testing.T, plan *backend.Plan, tokens []int32) map[backend.Value][][]float32 {
+	t.Helper()
+	all, values := backendtest.ReturningAll(plan), map[backend.Value][][]float32{}
+	batch := backend.Batch{Runs: []backend.Run{{Tokens: tokens, Pages: []int{0}, Logits: len(tokens)}}}
+	for i, rows := range start(t, all, Options{}).Do(backendtest.Step{Batch: batch}).Results {
+		values[all.Results[i]] = rows
+	}
+	return values
 }

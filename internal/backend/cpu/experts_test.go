@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/backendtest"
 	"github.com/idem-llm/idem/internal/base/quant"
 )
 
@@ -35,22 +36,25 @@ func countReads(plan *backend.Plan) *atomic.Int64 {
 	return &reads
 }
 
-func compileWithin(t *testing.T, plan *backend.Plan, experts int64) backend.Program {
+func compileWithin(t *testing.T, plan *backend.Plan, experts int64) *backendtest.Session {
 	t.Helper()
-	limits := testLimits
+	limits := backendtest.Limits
 	limits.Experts = experts
-	return compileWithLimits(t, plan, Options{Threads: 3}, limits)
+	return backendtest.Start(t, newBackend(t, Options{Threads: 3}), plan, limits)
 }
 
 func TestCachedExpertsGiveTheSameBits(t *testing.T) {
 	if testing.Short() {
 		t.Skip("the cache is the same code on every instruction set")
 	}
-	tokens := randomTokens(16, 100)
-	for _, name := range []string{"experts", "experts ragged", "experts mixed"} {
-		plan := largePlans()[name]
+	tokens := backendtest.RandomTokens(16, 100)
+	for name, plan := range map[string]*backend.Plan{
+		"quantised": backendtest.ExpertsPlan(64, 96, quant.Q4_0, quant.Q8_0),
+		"ragged":    backendtest.ExpertsPlan(70, 9, quant.F16),
+		"mixed":     backendtest.ExpertsPlan(96, 96, quant.Q8_0, quant.F16, quant.Q5_1, quant.Q4_0, quant.F32),
+	} {
 		whole := compileWithin(t, plan, 0)
-		want, all := play(t, whole, always(maxChunk), tokens), whole.Footprint().Host
+		want, all := play(whole, 200, tokens), whole.Footprint().Host
 		least := compileWithin(t, plan, 1).Footprint().Host.Experts
 		if least < 1 || least > all.Experts/10 {
 			t.Fatalf("%s: the least bound is %d of %d bytes", name, least, all.Experts)
@@ -60,22 +64,22 @@ func TestCachedExpertsGiveTheSameBits(t *testing.T) {
 			if f := p.Footprint().Host; f.Experts > bound || f.Weights-f.Experts != all.Weights-all.Experts {
 				t.Errorf("%s: %+v within %d bytes, and %+v without a bound", name, f, bound, all)
 			}
-			sameLogits(t, play(t, p, always(maxChunk), tokens), want)
-			sameLogits(t, play(t, p, always(1), tokens[:30]), want[:30])
+			backendtest.SameRows(t, play(p, 200, tokens), want)
+			backendtest.SameRows(t, play(p, 1, tokens[:30]), want[:30])
 		}
 	}
 }
 
 func TestTheCacheSparesRepacking(t *testing.T) {
 	const hidden, frames = 32, 13 // one token uses 8 experts, and a long pass nearly all 26
-	plan := expertsPlan(32, hidden, quant.Q8_0)
+	plan := backendtest.ExpertsPlan(32, hidden, quant.Q8_0)
 	reads := countReads(plan)
 	p := compileWithin(t, plan, frames*compileWithin(t, plan, 1).Footprint().Host.Experts)
 	repacked := func(tokens []int32) int64 {
-		play(t, p, always(maxChunk), tokens)
+		play(p, 200, tokens)
 		return reads.Swap(0) / hidden
 	}
-	long := randomTokens(17, 150)
+	long := backendtest.RandomTokens(17, 150)
 	if cold, again := repacked(long), repacked(long); again > cold-frames/3 {
 		t.Errorf("a pass repacks %d experts, and %d when it is repeated", cold, again)
 	}
@@ -95,26 +99,26 @@ func TestTheCacheSparesRepacking(t *testing.T) {
 }
 
 func TestAFailedRepackingIsNotCached(t *testing.T) {
-	plan, tokens := expertsPlan(32, 32, quant.Q8_0), randomTokens(18, 20)
+	plan, tokens := backendtest.ExpertsPlan(32, 32, quant.Q8_0), backendtest.RandomTokens(18, 20)
 	whole := compileWithin(t, plan, 0)
-	want, p := play(t, whole, always(maxChunk), tokens), compileWithin(t, plan, whole.Footprint().Host.Experts-1)
+	want, p := play(whole, 200, tokens), compileWithin(t, plan, whole.Footprint().Host.Experts-1)
 	up := expertOps(plan)[0].Experts[0].Up
 	up.Assemble = func([]byte, int) { panic("planted") }
 	if p.Run(&backend.Batch{Runs: []backend.Run{{Tokens: tokens, Pages: []int{0}}}}, new(backend.Outputs)) == nil {
 		t.Fatal("the pass did not fail")
 	}
 	up.Assemble = nil
-	sameLogits(t, play(t, p, always(maxChunk), tokens), want)
+	backendtest.SameRows(t, play(p, 200, tokens), want)
 }
 
 func TestAnotherRanksExpertsAreLeftOut(t *testing.T) {
-	plan, tokens := expertsPlan(32, 32, quant.Q8_0), randomTokens(19, 20)
-	whole, _ := measure(t, plan, leastLimits)
+	plan, tokens := backendtest.ExpertsPlan(32, 32, quant.Q8_0), backendtest.RandomTokens(19, 20)
+	whole := measure(t, plan)
 	want, ops := dumpAll(t, plan, tokens), expertOps(plan)
 	op := ops[1]
 	clear(op.Experts[:len(op.Experts)/2])
-	if share, err := measure(t, plan, leastLimits); err != nil || share.Experts != whole.Experts*15/26 {
-		t.Errorf("15 of 26 experts take %d of %d bytes, error %v", share.Experts, whole.Experts, err)
+	if share := measure(t, plan); share.Experts != whole.Experts*15/26 {
+		t.Errorf("15 of 26 experts take %d of %d bytes", share.Experts, whole.Experts)
 	}
 	compared := 0
 	for row, got := range dumpAll(t, plan, tokens)[op.Out] {
@@ -122,7 +126,8 @@ func TestAnotherRanksExpertsAreLeftOut(t *testing.T) {
 			if op.Experts[int(number)].Gate == nil {
 				continue
 			}
-			if compared++; !slices.Equal(got[place*32:][:32], want[op.Out][row][place*32:][:32]) {
+			compared++
+			if !slices.Equal(got[place*32:][:32], want[op.Out][row][place*32:][:32]) {
 				t.Fatalf("row %d: the result of expert %v has changed", row, number)
 			}
 		}
@@ -134,19 +139,27 @@ func TestAnotherRanksExpertsAreLeftOut(t *testing.T) {
 	dumpAll(t, plan, tokens) // a rank may have none
 }
 
-func TestExpertsRunInADraft(t *testing.T) {
-	p := newPlanner(quant.Q4_0)
-	table := p.matrix(testVocab, 64)
-	x := p.add(backend.Embed{Out: p.value(64), Table: table})
-	plan := p.finish(p.mixture(p.add(backend.Pick{In: x, Out: p.like(x)}), 6, 2, 32, true), table)
-	alone, _ := measure(t, plan, leastLimits)
-	plan.Entries = []backend.Entry{{Name: backend.DraftEntry, Plan: *plan}}
-	program := compileWithin(t, plan, 0)
-	if got := program.Footprint().Host.Experts; got != alone.Experts {
-		t.Errorf("the draft's experts take %d bytes more", got-alone.Experts)
+func TestAnEntrySharesTheCacheOfExperts(t *testing.T) {
+	const width, count = 64, 6
+	p := backendtest.NewPlanner(quant.Q4_0)
+	x := p.Value(width)
+	p.Inputs, p.Logits, p.Results = []backend.Value{x}, backend.None, []backend.Value{p.Mixture(x, count, 2, 32, true)}
+	alone := measure(t, &p.Plan)
+	p.Entries = []backend.Entry{{Name: "experts", Plan: p.Plan}}
+	if got := measure(t, &p.Plan).Experts; got != alone.Experts {
+		t.Errorf("the entry's experts take %d bytes more", got-alone.Experts)
 	}
-	batch := backend.Batch{Runs: []backend.Run{{Tokens: randomTokens(20, 9), Start: 1, Pages: []int{0}, Logits: 4}}}
-	want := mustRun(t, program, &batch)
-	batch.Entry = backend.DraftEntry
-	sameLogits(t, mustRun(t, compileWithin(t, plan, 1), &batch), want)
+	reads := countReads(&p.Plan)
+	whole, cached := compileWithin(t, &p.Plan, 0), compileWithin(t, &p.Plan, alone.Experts/2)
+	for range 9 {
+		step := backendtest.Step{Batch: backend.Batch{Inputs: [][]float32{p.Uniform(width, 0, 1)}}}
+		want := whole.Do(step).Results[0]
+		step.Batch.Entry = "experts"
+		backendtest.SameRows(t, cached.Do(step).Results[0], want)
+		reads.Store(0)
+		backendtest.SameRows(t, cached.Do(step).Results[0], want)
+		if reads.Load() > 0 {
+			t.Error("a row that is repeated repacks its experts again")
+		}
+	}
 }

@@ -6,13 +6,14 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/backendtest"
 	"github.com/idem-llm/idem/internal/base/quant"
 )
 
 func TestLoadingHoldsLittleOfTheFile(t *testing.T) {
 	const width, small, copies = 1024, 64, 60
-	p := newPlanner(quant.F16)
-	block := p.matrix(small, width)
+	p := backendtest.NewPlanner(quant.F16)
+	block := p.Matrix(small, width)
 	var lock sync.Mutex
 	resident, peak := 0, 0
 	mapped := func(rows int) *backend.Matrix {
@@ -31,13 +32,13 @@ func TestLoadingHoldsLittleOfTheFile(t *testing.T) {
 		}
 		return &m
 	}
-	x := p.add(backend.Embed{Out: p.value(width), Table: block})
-	x = p.add(backend.Pick{In: x, Out: p.like(x)})
+	x := p.Add(backend.Embed{Out: p.Value(width), Table: block})
+	x = p.Add(backend.Pick{In: x, Out: p.Like(x)})
 	for range copies {
-		p.multiply(x, mapped(small))
+		p.Multiply(x, mapped(small))
 	}
 	var done []int64
-	program := compileForTest(t, p.finish(x, mapped(copies*small)), Options{Threads: 3, Progress: func(packed, total int64) {
+	program := start(t, p.Finish(x, mapped(copies*small)), Options{Threads: 3, Progress: func(packed, total int64) {
 		done = append(done, total-packed)
 	}})
 	if weights := program.Footprint().Host.Weights; resident != 0 || peak > leastPackStep+len(block.Data) || weights < 3*leastPackStep {
@@ -51,20 +52,20 @@ func TestLoadingHoldsLittleOfTheFile(t *testing.T) {
 // The same weights are a narrow matrix, a panel of F32, and a panel that is halved to BF16.
 func TestFloatLayoutsGiveTheSameBits(t *testing.T) {
 	const width, few, many = 70, 5, 20
-	p := newPlanner(quant.F32)
-	x := p.add(backend.Embed{Out: p.value(width), Table: p.matrix(testVocab, width)})
-	halved := p.router(many, width)
+	p := backendtest.NewPlanner(quant.F32)
+	x := p.Add(backend.Embed{Out: p.Value(width), Table: p.Matrix(backendtest.Vocab, width)})
+	halved := p.Router(many, width)
 	narrow, whole := *halved, *halved
 	narrow.Rows, whole.Data = few, slices.Clone(halved.Data)
 	whole.Data[len(whole.Data)-4] = 1 // the last weight needs all its bits
-	outputs := []backend.Value{p.multiply(x, &narrow), p.multiply(x, &whole), p.multiply(x, halved)}
-	p.Logits = p.add(backend.Pick{In: x, Out: p.like(x)})
+	outputs := []backend.Value{p.Multiply(x, &narrow), p.Multiply(x, &whole), p.Multiply(x, halved)}
+	p.Logits = p.Add(backend.Pick{In: x, Out: p.Like(x)})
 
-	packed := compileForTest(t, &p.Plan, Options{}).(*program).packed
+	packed := start(t, &p.Plan, Options{}).Program.(*program).packed
 	if !packed[0].narrow || packed[1].Type != quant.F32 || packed[2].Type != quant.BF16 {
 		t.Fatalf("the layouts are narrow: %v, %s and %s", packed[0].narrow, packed[1].Type, packed[2].Type)
 	}
-	values := dumpAll(t, &p.Plan, randomTokens(21, 7))
+	values := dumpAll(t, &p.Plan, backendtest.RandomTokens(21, 7))
 	for row, want := range values[outputs[1]] {
 		if !slices.Equal(values[outputs[0]][row], want[:few]) || !slices.Equal(values[outputs[2]][row][:many-1], want[:many-1]) {
 			t.Errorf("row %d differs between the layouts", row)
