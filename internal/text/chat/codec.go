@@ -46,17 +46,19 @@ type Turn struct {
 	Tokens []int32
 	Hints  []Hint // in order of position
 
-	reply      replyRules
-	start      constraint // before the first token
-	unthinking unthinking // likewise; it has no guard unless Prompt.shunThinking is set
-	unenforced unenforcedList
+	reply        replyRules
+	start        constraint // before the first token
+	unthinking   unthinking // likewise; it has no guard unless Prompt.shunThinking is set
+	unenforced   unenforcedList
+	grammarBytes int64
 }
 
 // replyRules is what both the parser and the constraint must know about a reply.
 type replyRules struct {
 	format   format
 	thinking thinkingState
-	tools    []offeredTool // those that may be called
+	tools    []offeredTool              // those that may be called
+	readers  map[string]*grammar.Reader // of their parameters by name, where a call does not spell the types
 	// jsonAnswer is set when text must be JSON, in which a call's tag is only part of a string.
 	jsonAnswer bool
 }

@@ -31,14 +31,13 @@ func (t *Turn) NewConstraint() Constraint {
 }
 
 // GrammarBytes is the memory that the turn's constraints may come to hold, for all its replies together.
-func (t *Turn) GrammarBytes() int64 { return t.start.bytes }
+func (t *Turn) GrammarBytes() int64 { return t.grammarBytes }
 
 // constraint is a grammar, and a thinking budget, which counts tokens where a grammar sees only bytes.
 type constraint struct {
 	matcher   *grammar.Matcher
 	tokenizer *tokenizer.Tokenizer
-	words     int   // in a mask
-	bytes     int64 // of the grammars
+	words     int // in a mask
 
 	format   format
 	thinking thinkingState // thinkingOver from the start if there is no budget
@@ -57,6 +56,7 @@ func (c *Codec) constrain(turn *Turn, req *Request) error {
 			return refuse("thinking", "%v", err)
 		}
 		turn.unthinking = unthinking{tokenizer: c.tokenizer, tag: tag, guard: g.Matcher()}
+		turn.grammarBytes += int64((len(tag) + 2) * (8*c.words + 2048)) // all its states, with their masks
 	}
 	budgeted := req.Thinking.Budget > 0 && turn.thinking != thinkingOver
 	if !budgeted && len(turn.tools) == 0 && !turn.reply.jsonAnswer {
@@ -70,7 +70,11 @@ func (c *Codec) constrain(turn *Turn, req *Request) error {
 	if err != nil {
 		return refuse("response_format", "%v", err)
 	}
-	turn.start = constraint{matcher: g.Matcher(), tokenizer: c.tokenizer, words: c.words, bytes: g.Bytes(), format: turn.reply.format}
+	turn.start = constraint{matcher: g.Matcher(), tokenizer: c.tokenizer, words: c.words, format: turn.reply.format}
+	turn.grammarBytes += g.Bytes()
+	if turn.reply.readers != nil { // they compile the tools that are called once more
+		turn.grammarBytes += g.RuleBytes()
+	}
 	if budgeted {
 		turn.start.thinking, turn.start.budget = turn.thinking, req.Thinking.Budget
 		closing := "\n" + turn.reply.format.think.close
@@ -80,17 +84,17 @@ func (c *Codec) constrain(turn *Turn, req *Request) error {
 		turn.start.closing = c.tokenizer.Encode(closing, tokenizer.Options{Special: true})
 	}
 	if turn.reply.jsonAnswer && turn.thinking == thinkingOver {
-		return turn.start.readPrefix(turn.prefix)
+		return turn.start.readPrefix(turn.prefix, req.Response.isJSON())
 	}
 	return nil
 }
 
-// readPrefix advances over the start of a JSON answer that the request supplies.
-func (c *constraint) readPrefix(prefix string) error {
+// readPrefix advances over the start of a formatted answer that the request supplies.
+func (c *constraint) readPrefix(prefix string, isJSON bool) error {
 	var scan jsonScanner
 	for _, token := range c.tokenizer.Encode(prefix, tokenizer.Options{}) {
-		// A recursive schema has no depth of its own, and the matcher's work for a token grows with it.
-		if scan.advance(string(c.tokenizer.Bytes(token))); len(scan.open) > jsonv.MaxDepth {
+		scan.advance(string(c.tokenizer.Bytes(token)))
+		if isJSON && len(scan.open) > jsonv.MaxDepth {
 			return refuse("messages", "the last assistant message is JSON nested more than %d levels deep", jsonv.MaxDepth)
 		}
 		if c.matcher.Accept(token) != nil {
@@ -145,7 +149,8 @@ func (c *constraint) followThinking(text string) {
 		c.budget--
 	}
 	at, closed := findTag(c.tail, c.format.think.close)
-	if c.tail = c.tail[at:]; closed {
+	c.tail = c.tail[at:]
+	if closed {
 		c.thinking = thinkingOver
 	}
 }

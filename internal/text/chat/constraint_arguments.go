@@ -5,26 +5,29 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/idem-llm/idem/internal/base/jsonv"
 	"github.com/idem-llm/idem/internal/text/grammar"
 )
 
-// argumentsRule compiles a strict tool now, since it may have to be refused, and any other when it is called.
+// argumentsRule compiles a tool's schema. All are compiled before the reply starts, so that their memory is known.
 func (t *Turn) argumentsRule(tool offeredTool, total *grammar.Total) (grammar.Rule, error) {
-	compile := func() (grammar.Rule, []string, error) {
-		return t.reply.format.calls.arguments(tool.schema, grammar.Options{Strict: tool.Strict, Object: true, Total: total})
+	// The schemas that stand in for a custom tool's text, or for no parameters, are meant to the letter.
+	closed := tool.Custom || tool.Parameters.Kind() != jsonv.Object
+	calls := t.reply.format.calls
+	rule, warnings, err := calls.arguments(tool.schema, grammar.Options{Strict: tool.Strict, Arguments: true, Closed: closed, Total: total})
+	if err != nil {
+		return nil, refuse("tools", "the strict tool %q is refused: %v", tool.name, err)
 	}
-	if tool.Strict {
-		rule, _, err := compile()
-		if err != nil {
-			return nil, refuse("tools", "the strict tool %q is refused: %v", tool.name, err)
+	if calls == xmlParameters {
+		if t.reply.readers == nil {
+			t.reply.readers = map[string]*grammar.Reader{}
 		}
+		t.reply.readers[tool.name] = grammar.NewReader(tool.schema)
+	}
+	if len(warnings) == 0 {
 		return rule, nil
 	}
-	return grammar.Lazy(func() grammar.Rule {
-		rule, warnings, _ := compile() // only a strict schema fails
-		t.unenforced.add(tool.name, warnings)
-		return rule
-	}), nil
+	return grammar.Watch(rule, func() { t.unenforced.add(tool.name, warnings) }), nil
 }
 
 // unenforcedList is written by whichever goroutine drives a constraint.
@@ -42,7 +45,7 @@ func (l *unenforcedList) add(tool string, warnings []string) {
 }
 
 // Unenforced returns, for the log, the keywords that could not be enforced in the tools called so far.
-// They are not among the prompt's Notes because a tool's schema is read only when it is called.
+// They are not among the prompt's Notes because an agent sends the same tools with every request.
 func (t *Turn) Unenforced() []string {
 	t.unenforced.mu.Lock()
 	defer t.unenforced.mu.Unlock()

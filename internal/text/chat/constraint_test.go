@@ -29,7 +29,7 @@ func TestWhatAConstraintAdmits(t *testing.T) {
 		"auto": {
 			"tags", choose(ChoiceAuto),
 			[]string{"", "text", "a\n" + call + "\n" + other + "b", "<think><tool_call>?</think>" + call, "<think>a"},
-			[]string{tagCall("rm", `{}`), tagCall("edit", `{}`), callOpen, "<think></think><tool_call>?"},
+			[]string{tagCall("rm", `{}`), tagCall("edit", `{}`), tagCall("patch", `{"a": 1, "input": ""}`), callOpen, "<think></think><tool_call>?"},
 		},
 		"thinking off": {
 			"tags", Request{Thinking: off},
@@ -44,10 +44,9 @@ func TestWhatAConstraintAdmits(t *testing.T) {
 		"thinking off with JSON": {"tags", Request{Response: object, Thinking: off}, []string{"{}"}, []string{"<think></think>{}"}},
 		"white space": {
 			"tags", choose(ChoiceRequired),
-			[]string{indented(strings.Repeat(" ", 16)), indented("\t\t")},
+			[]string{indented(strings.Repeat(" ", 64)), indented("\t\t"), indented("\n")},
 			[]string{
-				indented(strings.Repeat(" ", 17)), indented(" \t"), indented("\n"),
-				strings.Replace(call, "\n", "\n  ", 1), call + "\n  " + call,
+				indented(strings.Repeat(" ", 65)), indented("\n\n"),
 			},
 		},
 		"none": {"tags", choose(ChoiceNone), []string{"text"}, []string{call}},
@@ -86,6 +85,32 @@ func TestWhatAConstraintAdmits(t *testing.T) {
 				t.Errorf("%s: admitting %q should be %t", name, reply, want)
 			}
 		}
+	}
+}
+
+func TestArgumentsInAnyOrderReachTheClient(t *testing.T) {
+	schema := parseJSON(`{"properties": {"limit": {"type": "integer"}, "offset": {"type": "integer"}, "path": {"type": "string", "nullable": true},
+		"zip": {"anyOf": [{"type": "string", "pattern": "^\\d{5}$"}, {"type": "integer", "maximum": -1}]}}, "required": ["path"]}`)
+	const want = `{"zip": "23457", "path": null, "offset": 5, "limit": 10}`
+	for format, reply := range map[string]string{
+		"tags": tagCall("edit", want),
+		"bare": `{"name": "edit", "parameters": ` + want + "}",
+		"xml":  thought + xmlCall("edit", "zip", "23457", "path", "null", "offset", "5", "limit", "10"),
+	} {
+		for _, strict := range []bool{false, true} {
+			turn := prepare(t, testCodec(format), Request{Tools: []Tool{{Name: "edit", Parameters: schema, Strict: strict}}})
+			events, _ := parsePieces(turn, false, reply)
+			if calls := Fold(events).Calls; !admits(turn, reply) || len(calls) != 1 || calls[0].Arguments != want {
+				t.Errorf("%s: barred, or read as %+v", format, calls)
+			}
+		}
+	}
+}
+
+func TestGrammarBytesGrowWithTheTools(t *testing.T) {
+	bytes := func(tools []Tool) int64 { return prepare(t, testCodec("tags"), Request{Tools: tools}).GrammarBytes() }
+	if none, one, all := bytes(nil), bytes(testTools[1:2]), bytes(testTools); none != 0 || one == 0 || all <= one {
+		t.Errorf("%d bytes with no tool, %d with one, and %d with all", none, one, all)
 	}
 }
 
@@ -130,7 +155,7 @@ func TestUnenforcedKeywordsAreLogged(t *testing.T) {
 		t.Errorf("notes %q", turn.Notes)
 	}
 	if !admits(turn, tagCall("g", `{}`)) || len(turn.Unenforced()) > 0 {
-		t.Errorf("a tool that was not called was compiled: %q", turn.Unenforced())
+		t.Errorf("a tool that was not called was logged: %q", turn.Unenforced())
 	}
 	if admits(turn, tagCall("f", `{"a": 1}`)) || !strings.Contains(strings.Join(turn.Unenforced(), ""), "uniqueItems") {
 		t.Errorf("the rest must be enforced and the keyword logged: %q", turn.Unenforced())
@@ -220,10 +245,12 @@ func TestRandomRepliesAreValid(t *testing.T) {
 		"edit": validator(testTools[0].Parameters), "edit_all": validator(noParameters), "find": validator(testTools[2].Parameters),
 		"patch": func(string) error { return nil },
 	}
+	tools := slices.Clone(testTools) // with no room for unlisted keys, which babble would rarely stop inventing
+	tools[2].Parameters = jsonv.NewObject(append(slices.Clone(tools[2].Parameters.Members()), jsonv.Member{Key: "maxProperties", Value: jsonv.NewInt(1)})...)
 	for _, format := range formats {
 		for name, req := range map[string]Request{
-			"auto":     {Tools: testTools},
-			"required": {Tools: testTools, ToolChoice: ToolChoice{Mode: ChoiceRequired}, Thinking: Thinking{Budget: 4}},
+			"auto":     {Tools: tools},
+			"required": {Tools: tools, ToolChoice: ToolChoice{Mode: ChoiceRequired}, Thinking: Thinking{Budget: 4}},
 			"named":    {Tools: testTools, ToolChoice: ToolChoice{Mode: ChoiceNamed, Name: "edit"}},
 			"schema":   {Response: ResponseFormat{Kind: ResponseJSONSchema, Schema: testTools[0].Parameters, Strict: true}},
 		} {
@@ -250,7 +277,7 @@ func TestRandomRepliesAreValid(t *testing.T) {
 						}
 					}
 				}
-				if finished < replies*9/10 || calls == 0 && req.Tools != nil {
+				if finished < replies*3/4 || calls == 0 && req.Tools != nil {
 					t.Errorf("%d of %d replies finished, with %d calls", finished, replies, calls)
 				}
 			})

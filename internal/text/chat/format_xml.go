@@ -51,8 +51,8 @@ func readXMLCall(p *Parser, c *cursor) (name string, arguments state) {
 // xmlReader reads the parameters of one call.
 type xmlReader struct {
 	*Parser
-	key   []byte // of the parameter whose name is being read
-	value xmlValue
+	key  []byte // of the parameter whose name is being read
+	json *grammar.Call
 }
 
 func (p *xmlReader) firstParameter() bool {
@@ -63,7 +63,7 @@ func (p *xmlReader) firstParameter() bool {
 	case end.starved || parameter.starved:
 		return false
 	case !parameter.failed:
-		p.arguments("{")
+		p.json = p.rules.readers[p.call.tool.name].Start()
 		return p.afterTag(parameter.rest, p.parameterName)
 	}
 	p.arguments("{}")
@@ -78,9 +78,8 @@ func (p *xmlReader) parameterName() bool {
 	if !found {
 		return false
 	}
-	key := string(p.key)
-	p.key, p.value = nil, newXMLValue(p.call.tool.schema, key)
-	p.arguments(jsonv.NewString(key).String() + ": ")
+	p.arguments(p.json.Key(string(p.key)))
+	p.key = nil
 	return p.afterTag(p.pending[len(afterName):], p.parameterValue)
 }
 
@@ -91,13 +90,13 @@ func (p *xmlReader) parameterValue() bool {
 	text := p.pending[:at]
 	switch {
 	case nextFound && at == next:
-		p.arguments(p.value.write(text) + p.value.end() + ", ")
+		p.arguments(p.json.Write(text) + p.json.EndValue())
 		return p.afterTag(p.pending[at+len(beforeNextParameter):], p.parameterName)
 	case lastFound && at == last:
-		p.arguments(p.value.write(text) + p.value.end() + "}")
+		p.arguments(p.json.Write(text) + p.json.EndValue() + p.json.End())
 		p.endCall()
 		return p.afterTag(p.pending[at+len(afterLastParameter):], p.beforeAnswer)
 	}
-	p.arguments(p.value.write(p.take(at)))
+	p.arguments(p.json.Write(p.take(at)))
 	return false
 }

@@ -1,40 +1,6 @@
 package grammar
 
-import "encoding/binary"
-
-const (
-	// maxThreads and maxClosureSteps bound the work for one byte. Readings of
-	// an ambiguous text beyond them are dropped, which only narrows the grammar.
-	maxThreads      = 2048
-	maxClosureSteps = 1 << 15
-)
-
-// position is how far a rule has come. Each kind of rule gives the fields its own meaning.
-type position struct{ at, count, extra, phase int32 }
-
-// terminal is a rule that consumes bytes itself.
-type terminal interface {
-	step(c *closure, p position, b byte, up *thread)
-}
-
-// composite is a rule that goes on after one of its parts.
-type composite interface {
-	resume(c *closure, p position, up *thread)
-}
-
-// frame is a rule in progress, above the rules that wait for it.
-type frame struct {
-	rule Rule
-	position
-	up *thread
-}
-
-// thread is an interned frame: one reading of the text so far.
-type thread struct {
-	frame
-	id      uint32
-	visited uint32 // the last closure that reached it
-}
+import "slices"
 
 // state is every reading of the text so far. Each has a terminal on top.
 type state struct {
@@ -48,129 +14,99 @@ type state struct {
 	plainMask []uint64
 }
 
+const stateBytes = 192 // with its entry in the table, but without its threads and transitions
+
 // The ids that are no state.
 const (
 	unknown int32 = iota // a transition that is not yet computed
 	dead
 )
 
-// automaton is a deterministic automaton over bytes, built as it is walked.
+// automaton is a deterministic automaton over bytes, built as it is walked, and forgotten when it is full.
+// No reading is ever dropped: the work for one byte is bounded by the size of the rules.
 type automaton struct {
 	closure
 	states []*state
 	byKey  map[string]*state
 	next   []int32 // 256 transitions for each state
 	key    []byte
-	// maskBytes is the size of the masks that the states hold.
-	maskBytes int
+
+	limit int // in bytes
+	floor int // the size of what was still needed when it last forgot
 }
 
-func newAutomaton() *automaton {
-	return &automaton{
-		closure: closure{interned: map[frame]*thread{}},
-		states:  make([]*state, dead+1),
-		byKey:   map[string]*state{},
-		next:    make([]int32, (dead+1)*256, 64*256),
+func newAutomaton(limit int) *automaton {
+	a := &automaton{closure: closure{entryOf: map[*shared]int{}}, limit: limit}
+	a.forget()
+	return a
+}
+
+func (a *automaton) forget() {
+	// Matchers may still hold old states, which should not pin their masks.
+	for _, s := range a.states {
+		if s != nil {
+			s.mask, s.plainMask, s.hasMask = nil, nil, false
+		}
 	}
+	a.interned, a.forks, a.byKey = map[frame]*thread{}, map[string]*thread{}, map[string]*state{}
+	a.states, a.next = make([]*state, dead+1), make([]int32, (dead+1)*256, 16*256)
+	a.waiting, a.bytes = nil, 0
+	a.generation++
 }
 
 // size estimates the memory in use, in bytes.
-func (a *automaton) size() int {
-	return a.maskBytes + 4*cap(a.next) + 160*len(a.interned) + 12*a.held
-}
+func (a *automaton) size() int { return a.bytes + 4*cap(a.next) }
 
-// closure gathers the threads that wait for the next byte.
-type closure struct {
-	interned map[frame]*thread
-	held     int // threads in all states together
-	stamp    uint32
-	steps    int
-	waiting  []*thread
-	canEnd   bool
-}
-
-func (c *closure) begin() {
-	c.stamp++
-	c.steps, c.waiting, c.canEnd = 0, c.waiting[:0], false
-}
-
-func (c *closure) thread(r Rule, p position, up *thread) *thread {
-	f := frame{r, p, up}
-	t := c.interned[f]
-	if t == nil {
-		t = &thread{frame: f, id: uint32(len(c.interned))}
-		c.interned[f] = t
-	}
-	return t
-}
-
-func (c *closure) enter(r Rule, up *thread) {
-	if c.steps++; c.steps <= maxClosureSteps {
-		r.enter(c, up)
-	}
-}
-
-// resume goes on with the rule that waited for one that is now complete.
-func (c *closure) resume(t *thread) {
-	if t == nil {
-		c.canEnd = true
-	} else if t.visited != c.stamp {
-		t.visited = c.stamp
-		t.rule.(composite).resume(c, t.position, t.up)
-	}
-}
-
-// wait adds a terminal that needs another byte.
-func (c *closure) wait(r Rule, p position, up *thread) {
-	if len(c.waiting) == maxThreads {
+// trim forgets all but the states of path, if the automaton is full, and gives those their new ids.
+func (a *automaton) trim(path []int32) {
+	// Were the limit below what the path needs, every step would start again.
+	if a.size() <= max(a.limit, a.floor+a.floor/2) {
 		return
 	}
-	if t := c.thread(r, p, up); t.visited != c.stamp {
-		t.visited = c.stamp
-		c.waiting = append(c.waiting, t)
+	old := a.states
+	a.forget()
+	for i, id := range path {
+		path[i] = a.adopt(old[id]).id
 	}
+	a.floor = a.size()
 }
 
 // finish returns the id of the state that the closure has gathered.
 func (a *automaton) finish() int32 {
+	a.enterPostponed()
 	if len(a.waiting) == 0 && !a.canEnd {
 		return dead
 	}
-	a.key = a.key[:0]
-	for _, t := range a.waiting {
-		a.key = binary.LittleEndian.AppendUint32(a.key, t.id)
-	}
+	a.key = appendIDs(a.key[:0], a.waiting)
 	if a.canEnd {
 		a.key = append(a.key, 0)
 	}
 	if s := a.byKey[string(a.key)]; s != nil {
 		return s.id
 	}
-	s := &state{id: int32(len(a.states)), threads: append([]*thread(nil), a.waiting...), canEnd: a.canEnd}
+	s := &state{id: int32(len(a.states)), threads: slices.Clone(a.waiting), canEnd: a.canEnd}
 	for _, t := range s.threads {
 		_, free := t.rule.(*freeText)
 		s.free = s.free || free
 	}
 	a.byKey[string(a.key)] = s
 	a.states = append(a.states, s)
-	if len(a.next) == cap(a.next) {
-		a.next = append(make([]int32, 0, 2*len(a.next)), a.next...)
-	}
-	a.next = a.next[:len(a.next)+256]
-	a.held += len(s.threads)
+	a.next = append(a.next, make([]int32, 256)...)
+	a.bytes += stateBytes + 14*len(s.threads)
 	return s.id
 }
 
-func (a *automaton) start(r Rule) int32 {
+// start returns the state before a rule's first byte, or nil if it matches no text.
+func (a *automaton) start(r Rule) *state {
 	a.begin()
-	a.enter(r, nil)
-	return a.finish()
+	r.enter(&a.closure, nil)
+	id := a.finish()
+	return a.states[id]
 }
 
 // step returns the state after one more byte.
 func (a *automaton) step(from int32, b byte) int32 {
-	edge := int(from)<<8 | int(b)
-	if to := a.next[edge]; to != unknown {
+	if to := a.next[int(from)<<8|int(b)]; to != unknown {
 		return to
 	}
 	a.begin()
@@ -178,28 +114,39 @@ func (a *automaton) step(from int32, b byte) int32 {
 		t.rule.(terminal).step(&a.closure, t.position, b, t.up)
 	}
 	to := a.finish()
-	a.next[edge] = to
+	a.next[int(from)<<8|int(b)] = to
 	return to
 }
 
-// adopt returns this automaton's equal of a state, which may be an earlier one's.
+// read returns the state after a text, or nil if the text cannot follow s or s is nil.
+func (a *automaton) read(s *state, text string) *state {
+	if s == nil {
+		return nil
+	}
+	at := []int32{a.adopt(s).id}
+	for i := 0; i < len(text) && at[0] != dead; i++ {
+		a.trim(at)
+		at[0] = a.step(at[0], text[i])
+	}
+	return a.states[at[0]]
+}
+
+// adopt returns the current equal of a state, which may have been forgotten.
 func (a *automaton) adopt(s *state) *state {
 	if int(s.id) < len(a.states) && a.states[s.id] == s {
 		return s
 	}
+	return a.stateOf(s.threads, s.canEnd)
+}
+
+// stateOf returns the state of some threads, of any generation. It is nil if there is nothing to it.
+func (a *automaton) stateOf(threads []*thread, canEnd bool) *state {
 	copies := map[*thread]*thread{}
-	var adopted func(t *thread) *thread
-	adopted = func(t *thread) *thread {
-		if t != nil && copies[t] == nil {
-			copies[t] = a.thread(t.rule, t.position, adopted(t.up))
-		}
-		return copies[t]
-	}
 	a.begin()
-	for _, t := range s.threads {
-		a.wait(t.rule, t.position, adopted(t.up))
+	for _, t := range threads {
+		a.wait(t.rule.(terminal), t.position, a.current(t.up, copies))
 	}
-	a.canEnd = s.canEnd
+	a.canEnd = canEnd
 	id := a.finish()
 	return a.states[id]
 }

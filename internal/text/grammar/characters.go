@@ -23,6 +23,8 @@ type characters struct {
 	nearest  [][]int32
 	farthest int32  // the largest finite value of nearest[0]
 	open     []bool // no run of plain characters leaves the pattern from this state
+
+	unbounded *characters // the same without a maximum length, or nil if it has none
 }
 
 // decided is the base of a character whose state is already taken.
@@ -37,6 +39,10 @@ func newCharacters(work *budget, pattern *dfa, length bounds, quoted, sealed boo
 	}
 	if length.min > length.max || !c.canFinish(0, 0) {
 		return nothing, nil
+	}
+	if length.max != infinite {
+		c.unbounded = new(*c)
+		c.unbounded.length.max = infinite
 	}
 	return c, nil
 }
@@ -162,17 +168,17 @@ func (s *characters) plainAllowed(p position) (n int, known bool) {
 		room := s.length.max - p.count
 		return int(min(room, plainLength)), s.sealed || room >= plainLength
 	}
-	return plainLength, s.open[p.at] && s.farFromMax(p.count)
+	return plainLength, s.open[p.at] && s.farFromMax(p.count, plainLength)
 }
 
-// farFromMax reports whether no plain token can make the maximum length bind.
-func (s *characters) farFromMax(count int32) bool {
-	return s.length.max-max(count+plainLength, s.length.min) >= s.farthest
+// farFromMax reports whether no token of up to n characters can make the maximum length bind.
+func (s *characters) farFromMax(count, n int32) bool {
+	return s.length.max-max(count+n, s.length.min) >= s.farthest
 }
 
 // samePlain returns the earliest position that allows the same plain tokens as p.
 func (s *characters) samePlain(p position) position {
-	if s.farFromMax(p.count + 1) {
+	if s.farFromMax(p.count, plainLength+1) {
 		p.count = min(p.count, s.length.min)
 	}
 	return p

@@ -9,7 +9,8 @@ import (
 	"unicode/utf8"
 )
 
-const maxDFAStates = 4096
+// stateWork is what a state costs besides its edges.
+const stateWork = 16
 
 var errTooComplex = errors.New("it is too complex")
 
@@ -58,6 +59,13 @@ func (d *dfa) matches(text string) bool {
 	return d.accept[state]
 }
 
+func (d *dfa) bytes() (bytes int) {
+	for _, edges := range d.edges {
+		bytes += 32 + 8*cap(edges)
+	}
+	return bytes
+}
+
 func (d *dfa) isEmpty() bool { return !slices.Contains(d.accept, true) }
 
 // explore builds the automaton of the states that start leads to. visit reports
@@ -97,7 +105,7 @@ func explore[S comparable](work *budget, start S, visit func(s S, link func(firs
 			extend(unicode.MaxRune, noState)
 		}
 		d.edges = append(d.edges, edges)
-		if len(found) > maxDFAStates || !work.spend(1) {
+		if !work.spend(stateWork) {
 			return nil, errTooComplex
 		}
 	}
@@ -208,20 +216,20 @@ func beforeDFA(work *budget, marker string) (*dfa, error) {
 	})
 }
 
-// asciiRule matches the texts of an automaton whose characters are all ASCII.
-type asciiRule struct{ *dfa }
+// asciiRule matches the texts of a built-in automaton whose characters are all ASCII.
+type asciiRule struct{ pattern func() *dfa }
 
 func (r *asciiRule) enter(c *closure, up *thread) { r.arrive(c, 0, up) }
 
 func (r *asciiRule) arrive(c *closure, state int32, up *thread) {
 	c.wait(r, position{at: state}, up)
-	if r.accept[state] {
+	if r.pattern().accept[state] {
 		c.resume(up)
 	}
 }
 
 func (r *asciiRule) step(c *closure, p position, b byte, up *thread) {
-	if to := r.next(p.at, rune(b)); to != noState {
+	if to := r.pattern().next(p.at, rune(b)); to != noState {
 		r.arrive(c, to, up)
 	}
 }

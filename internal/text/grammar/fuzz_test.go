@@ -19,7 +19,10 @@ var keywordForms = []string{
 	`"minProperties":¤`, `"maxProperties":¤`, `"items":§`, `"items":false`, `"prefixItems":[§,§]`, `"minItems":¤`, `"maxItems":¤`,
 	`"minLength":¤`, `"maxLength":¤`, `"pattern":"^a+b?$"`, `"pattern":"[0-9]{¤}"`, `"format":"date"`, `"format":"ipv4"`,
 	`"minimum":-¤`, `"minimum":¤.5`, `"maximum":¤`, `"exclusiveMinimum":¤`, `"exclusiveMaximum":¤`, `"multipleOf":2`, `"multipleOf":0.25`,
+	`"patternProperties":{"b$":§,"^i":§}`, `"properties":{"id":§,"é/":§,"b":§,"a":§}`, `"maximum":0.00¤`, `"minimum":¤e1`,
 }
+
+const listDefinition = `"$defs":{"list":{"type":"array","items":{"anyOf":[{"type":"integer"},{"$ref":"#/$defs/list"}]}}}`
 
 // choices are a fuzzer's bytes, read as decisions. Once they run out, each is 0.
 type choices []byte
@@ -64,16 +67,15 @@ func (c *choices) fill(form string, depth int) string {
 // schema lets the model write must satisfy an independent validator.
 func FuzzKeywords(f *testing.F) {
 	source := rand.NewChaCha8([32]byte{})
-	for range 200 {
-		seed := make([]byte, 32)
+	for i := range 200 {
+		seed := make([]byte, 32+i%2)
 		must(source.Read(seed))
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		const list = `"$defs":{"list":{"type":"array","items":{"anyOf":[{"type":"integer"},{"$ref":"#/$defs/list"}]}}}`
 		c := choices(data)
-		schema := "{" + strings.Join(append(c.members(3), list), ",") + "}"
-		rule, _, err := Schema(must(jsonv.Parse(schema)), Options{Strict: true})
+		schema := "{" + strings.Join(append(c.members(3), listDefinition), ",") + "}"
+		rule, _, err := Schema(must(jsonv.Parse(schema)), Options{Strict: true, Arguments: len(data)%2 == 1})
 		if err != nil {
 			return
 		}

@@ -54,8 +54,9 @@ func matcher(rule Rule) *Matcher { return must(New(rule, smallVocabulary)).Match
 
 func allows(mask []uint64, token int32) bool { return mask == nil || bitset(mask).has(token) }
 
-func matches(rule Rule, text string) bool {
-	m := matcher(rule)
+func matches(rule Rule, text string) bool { return completes(matcher(rule), text) }
+
+func completes(m *Matcher, text string) bool {
 	for _, b := range []byte(text) {
 		if m.Accept(int32(b)) != nil {
 			return false

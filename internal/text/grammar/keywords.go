@@ -36,9 +36,10 @@ type node struct {
 	// constrains is false for a node that only describes or points to others.
 	constrains bool
 
-	ref    string
-	allOf  []*node
-	unions []union
+	nullable bool // OpenAPI's keyword, which adds null whatever the others say
+	ref      string
+	allOf    []*node
+	unions   []union
 
 	types   typeSet
 	enums   [][]jsonv.Value
@@ -57,9 +58,13 @@ type node struct {
 	required      []string
 	additional    *node
 	propertyNames *node
-	keyPattern    string // the one key of patternProperties
-	keyed         *node  // and its value
+	keyed         []keyedValue // patternProperties
 	propertyCount bounds
+}
+
+type keyedValue struct {
+	pattern string
+	value   *node
 }
 
 // union is an anyOf, or a oneOf if it is exclusive.
@@ -99,6 +104,13 @@ func (c *compiler) read(schema jsonv.Value, path string) *node {
 	return n
 }
 
+// only returns a node that allows all values of some types.
+func (c *compiler) only(types typeSet) *node {
+	n := c.read(jsonv.Value{}, "type "+strconv.Itoa(int(types)))
+	n.types, n.constrains = types, true
+	return n
+}
+
 func (c *compiler) readList(list jsonv.Value, path string) ([]*node, error) {
 	if list.Kind() != jsonv.Array {
 		return nil, errMalformed
@@ -116,6 +128,9 @@ func (c *compiler) readKeyword(n *node, schema jsonv.Value, keyword string, valu
 	case "$ref":
 		n.ref = value.Str()
 		return expect(value, jsonv.String)
+	case "nullable":
+		n.nullable = value.Bool()
+		return nil
 	case "allOf":
 		n.allOf, err = c.readList(value, path)
 		return err
@@ -193,12 +208,10 @@ func (c *compiler) readKeyword(n *node, schema jsonv.Value, keyword string, valu
 	case "propertyNames":
 		n.propertyNames = c.read(value, path)
 	case "patternProperties":
-		patterns := value.Members()
-		if len(patterns) != 1 {
-			return errors.New("only one pattern is supported")
+		for _, member := range value.Members() {
+			n.keyed = append(n.keyed, keyedValue{member.Key, c.read(member.Value, path+"/"+pointerEscaper.Replace(member.Key))})
 		}
-		n.keyPattern = patterns[0].Key
-		n.keyed = c.read(patterns[0].Value, path+"/"+pointerEscaper.Replace(n.keyPattern))
+		err = expect(value, jsonv.Object)
 	case "minProperties":
 		err = readCount(&n.propertyCount.min, value)
 	case "maxProperties":

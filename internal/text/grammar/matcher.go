@@ -6,34 +6,46 @@ import (
 	"sync"
 )
 
-// cacheBytes is the size at which a grammar forgets its states and masks.
-const cacheBytes = 16 << 20
+const (
+	// A grammar forgets its states and masks at cacheBytes, and cachePerRuleByte more for the size of its
+	// rules, since larger rules have wider states.
+	cacheBytes       = 4 << 20
+	cachePerRuleByte = 2
+	// maxWeight bounds the threads that an output keeps alive, which cannot be forgotten, beyond those
+	// that the size of the rules accounts for. A level of JSON takes about three.
+	maxWeight = 8192
+)
 
 // Grammar is a rule over a vocabulary, with the masks computed so far. It is
-// safe for concurrent use, and its matchers share those masks.
+// safe for concurrent use: its matchers share those masks, and take turns.
 type Grammar struct {
-	vocab *Vocabulary
-	start *state
-	limit int
+	vocab     *Vocabulary
+	start     *state
+	ruleBytes int
 
 	mu    sync.Mutex
 	cache *automaton
 }
 
-// New joins a rule to a vocabulary. It does almost no work.
+// New joins a rule to a vocabulary. It computes no mask.
 func New(rule Rule, vocab *Vocabulary) (*Grammar, error) {
-	a := newAutomaton()
-	start := a.start(rule)
-	if start == dead {
+	g := &Grammar{vocab: vocab, ruleBytes: bytesOf(rule)}
+	g.cache = newAutomaton(cacheBytes + cachePerRuleByte*g.ruleBytes)
+	g.start = g.cache.start(rule)
+	if g.start == nil {
 		return nil, errors.New("the grammar allows no text")
 	}
-	return &Grammar{vocab: vocab, start: a.states[start], limit: cacheBytes, cache: a}, nil
+	return g, nil
 }
 
-// Bytes is the memory that the grammar may come to hold, however many matchers it has.
-func (g *Grammar) Bytes() int64 { return int64(g.limit) }
+// Bytes is the memory that the grammar may come to hold: its rules, its cache, and half as much as that
+// again for what one step adds and what matchers keep alive.
+func (g *Grammar) Bytes() int64 { return int64(g.ruleBytes + g.cache.limit + g.cache.limit/2) }
 
-// Matcher follows one output through a grammar.
+// RuleBytes is the part of Bytes that the rules take.
+func (g *Grammar) RuleBytes() int64 { return int64(g.ruleBytes) }
+
+// Matcher follows one output through a grammar. Any goroutine may use it, but only one at a time.
 type Matcher struct {
 	grammar *Grammar
 	state   *state
@@ -48,21 +60,18 @@ func (m *Matcher) Clone() *Matcher { return &Matcher{m.grammar, m.state} }
 // Mask returns the tokens that may come next: token t is bit t%64 of word t/64.
 // Nil allows every token. The caller must not change the result, which stays valid.
 func (m *Matcher) Mask() []uint64 {
-	m.grammar.mu.Lock()
-	defer m.grammar.mu.Unlock()
-	a := m.refresh()
-	if s := m.state; !s.hasMask {
-		s.mask, s.hasMask = a.computeMask(s, m.grammar.vocab), true
-	}
-	return m.state.mask
+	g := m.grammar
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.cache.trim(nil)
+	m.state = g.cache.adopt(m.state)
+	return g.cache.mask(m.state, g.vocab)
 }
 
-// Accept advances over a token. If Mask does not allow it, the matcher stays
-// where it was. A token that is not text, such as an end token, moves nothing.
+// Accept advances over a token. If Mask does not allow it, or the output is nested too deeply to follow,
+// the matcher stays where it was. A token that is not text, such as an end token, moves nothing.
 func (m *Matcher) Accept(token int32) error {
-	m.grammar.mu.Lock()
-	defer m.grammar.mu.Unlock()
-	a, v := m.refresh(), m.grammar.vocab
+	g, v := m.grammar, m.grammar.vocab
 	switch {
 	case token < 0 || int(token) >= v.size:
 		return fmt.Errorf("token %d is outside the vocabulary of %d", token, v.size)
@@ -70,32 +79,23 @@ func (m *Matcher) Accept(token int32) error {
 		if !m.state.canEnd {
 			return fmt.Errorf("the grammar does not allow the end token %d here", token)
 		}
+		return nil
 	case v.silent.has(token):
 		if !m.state.free {
 			return fmt.Errorf("the grammar does not allow token %d, which is not text, here", token)
 		}
-	default:
-		at, text := m.state.id, v.tokens.Bytes(token)
-		for _, b := range text {
-			if at = a.step(at, b); at == dead {
-				return fmt.Errorf("the grammar does not allow token %d (%q) here", token, text)
-			}
-		}
-		m.state = a.states[at]
+		return nil
 	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	text := v.tokens.Bytes(token)
+	next := g.cache.read(m.state, string(text))
+	switch {
+	case next == nil:
+		return fmt.Errorf("the grammar does not allow token %d (%q) here", token, text)
+	case int(weightOf(next.threads))-len(next.threads) > maxWeight+g.ruleBytes/threadBytes:
+		return errors.New("the answer is nested too deeply for its grammar to follow")
+	}
+	m.state = next
 	return nil
-}
-
-// refresh empties a full cache, and moves the matcher into the current one.
-func (m *Matcher) refresh() *automaton {
-	g := m.grammar
-	if g.cache.size() > g.limit {
-		// Matchers may still hold old states, which should not pin their masks.
-		for _, s := range g.cache.states[dead+1:] {
-			s.mask, s.plainMask = nil, nil
-		}
-		g.cache = newAutomaton()
-	}
-	m.state = g.cache.adopt(m.state)
-	return g.cache
 }

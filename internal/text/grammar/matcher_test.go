@@ -9,8 +9,8 @@ import (
 )
 
 func TestBuildingBlocks(t *testing.T) {
-	var nested Rule
-	nested = Lazy(func() Rule { return Optional(Sequence(Literal("("), nested, Literal(")"))) })
+	nested := &shared{}
+	nested.body = Sequence(Literal("("), Optional(nested), Literal(")"))
 	for _, c := range []struct {
 		rule    Rule
 		yes, no []string
@@ -18,7 +18,7 @@ func TestBuildingBlocks(t *testing.T) {
 		{Literal("ab", "", "abc", "b"), []string{"", "ab", "abc", "b"}, []string{"a", "abb"}},
 		{Repeat(Literal("a"), 2, 3), []string{"aa", "aaa"}, []string{"a", "aaaa"}},
 		{Repeat(Optional(Literal("a")), 1, Unbounded), []string{"", "aaa"}, []string{"b"}},
-		{nested, []string{"", "(())"}, []string{"(()"}},
+		{nested, []string{"()", "(())"}, []string{"(()"}},
 		{Sequence(TextUntil("aab"), Literal("1")), []string{"aaab1", "\xffaab1"}, []string{"aabaab1", "ab1"}},
 		{Sequence(TextUntil("STOP"), Literal("1")), []string{"STSTOP1"}, []string{"STOPx"}},
 		{TextWithout("abab"), []string{"", "abaab"}, []string{"aababx"}},
@@ -43,8 +43,8 @@ func TestBuildingBlocks(t *testing.T) {
 }
 
 func TestFreeTextUntilATrigger(t *testing.T) {
-	built := false
-	call := Sequence(Literal("{"), Literal("name:"), Lazy(func() Rule { built = true; return Literal("}") }))
+	reached := false
+	call := Sequence(Literal("{"), Literal("name:"), Watch(Literal("}"), func() { reached = true }))
 	m := matcher(Sequence(Repeat(Sequence(TextUntil("<call>"), call), 0, Unbounded), TextWithout("<call>")))
 	if m.Mask() != nil || m.Accept(controlToken) != nil {
 		t.Fatal("free text is constrained")
@@ -58,8 +58,8 @@ func TestFreeTextUntilATrigger(t *testing.T) {
 			t.Errorf("token %d is allowed in a call", id)
 		}
 	}
-	if built || before.Mask() != nil {
-		t.Error("the lazy rule was built early, or the clone moved")
+	if reached || before.Mask() != nil {
+		t.Error("the watched rule was reached early, or the clone moved")
 	}
 	feed(t, rand.New(rand.NewPCG(1, 1)), m, "{name:} and <call>{name:}")
 }
@@ -76,7 +76,7 @@ func TestMasksDoNotDependOnTheCache(t *testing.T) {
 	c := schemaCases()[0]
 	rule := strictSchema(string(c.Schema))
 	forgetful := must(New(rule, smallVocabulary))
-	forgetful.limit = 0
+	forgetful.cache.limit = 0
 	var group sync.WaitGroup
 	for _, text := range c.Valid {
 		group.Go(func() {

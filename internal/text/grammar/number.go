@@ -7,10 +7,6 @@ import (
 	"strings"
 )
 
-// maxDigits bounds each side of the point, so that a number ends. It is raised
-// where a bound could not be met otherwise.
-const maxDigits = 20
-
 // decimal is a number in plain digits.
 type decimal struct {
 	negative        bool
@@ -56,6 +52,11 @@ type limit struct {
 
 func (l limit) isSet() bool { return l.whole != "" }
 
+func (l limit) negated() limit {
+	l.negative = !l.negative && l.decimal != decimal{whole: "0"}
+	return l
+}
+
 // The sides of a range, as the sign of a number that is within the limit minus the limit.
 const (
 	lower = 1
@@ -92,108 +93,20 @@ func (n numbers) contains(d decimal) bool {
 		(n.step == decimal{} || value.Quo(value, n.step.rat()).IsInt())
 }
 
-// numeral is the state of reading a number.
-type numeral struct {
-	negative, nonzero bool
-	inFraction        bool
-	digits            int    // on the current side of the point
-	order             [2]int // of the digits so far against those of each limit
-	remainder         int    // of the digits so far, modulo the step's
+// commonMultiple returns the least multiple of both numbers.
+func commonMultiple(a, b *big.Rat) *big.Rat {
+	ratio := new(big.Rat).Quo(a, b)
+	return ratio.Mul(a, new(big.Rat).SetInt(ratio.Denom()))
 }
 
-// dfa returns the numbers' spellings that have no exponent.
-func (n numbers) dfa(work *budget) (*dfa, error) {
-	r := numeralReader{limits: [2]limit{n.low, n.high}, modulus: 1, wholeDigits: maxDigits}
-	r.fractionDigits = max(maxDigits, len(n.low.fraction)+1, len(n.high.fraction)+1)
-	if !n.low.negative {
-		r.wholeDigits = max(r.wholeDigits, len(n.low.whole)+1)
-	}
-	if n.high.negative {
-		r.wholeDigits = max(r.wholeDigits, len(n.high.whole)+1)
-	}
+// addStep keeps only the multiples of step, if their common step is of ordinary size.
+func (n *numbers) addStep(step decimal) (ok bool) {
 	if n.step != (decimal{}) {
-		modulus, err := strconv.Atoi(n.step.whole + n.step.fraction)
-		if err != nil || modulus > maxDFAStates {
-			return nil, errTooComplex
-		}
-		r.modulus, r.fractionDigits = modulus, len(n.step.fraction)
-	}
-	return explore(work, numeral{}, r.visit)
-}
-
-type numeralReader struct {
-	limits                      [2]limit
-	modulus                     int
-	wholeDigits, fractionDigits int
-}
-
-func (r *numeralReader) visit(s numeral, link func(first, last rune, to numeral)) bool {
-	// No range above zero needs a sign, which also spares its readers "-0".
-	if s == (numeral{}) && (r.limits[0].negative || !r.limits[0].isSet()) {
-		link('-', '-', numeral{negative: true})
-	}
-	if !s.inFraction && s.digits > 0 && r.fractionDigits > 0 {
-		link('.', '.', r.atPoint(s))
-	}
-	if s.inFraction && s.digits < r.fractionDigits || !s.inFraction && s.digits < r.wholeDigits && (s.digits == 0 || s.nonzero) {
-		for digit := '0'; digit <= '9'; digit++ {
-			link(digit, digit, r.afterDigit(s, byte(digit)))
-		}
-	}
-	return s.digits > 0 && r.accepts(s)
-}
-
-func (r *numeralReader) afterDigit(s numeral, digit byte) numeral {
-	for i, l := range r.limits {
-		theirs := l.whole
-		if s.inFraction {
-			theirs = l.fraction
-		}
-		switch {
-		case s.digits >= len(theirs) && !s.inFraction:
-			s.order[i] = 1
-		case s.order[i] != 0:
-		case s.digits >= len(theirs):
-			s.order[i] = cmp.Compare(digit, '0')
-		default:
-			s.order[i] = cmp.Compare(digit, theirs[s.digits])
-		}
-	}
-	s.digits++
-	s.nonzero = s.nonzero || digit != '0'
-	s.remainder = (s.remainder*10 + int(digit-'0')) % r.modulus
-	return s
-}
-
-func (r *numeralReader) atPoint(s numeral) numeral {
-	for i, l := range r.limits {
-		s.order[i] = cmp.Or(cmp.Compare(s.digits, len(l.whole)), s.order[i])
-	}
-	s.inFraction, s.digits = true, 0
-	return s
-}
-
-func (r *numeralReader) accepts(s numeral) bool {
-	if !s.inFraction {
-		s = r.atPoint(s)
-	}
-	for i, side := range [2]int{lower, upper} {
-		l, order, negative := r.limits[i], s.order[i], s.negative && s.nonzero
-		if order == 0 && s.digits < len(l.fraction) {
-			order = -1
-		}
-		if negative != l.negative {
-			order = 1
-		}
-		if negative {
-			order = -order
-		}
-		if !l.admits(order, side) {
+		step, ok = parseDecimal(commonMultiple(step.rat(), n.step.rat()).FloatString(len(step.fraction)))
+		if !ok {
 			return false
 		}
 	}
-	for ; s.remainder != 0 && s.digits < r.fractionDigits; s.digits++ {
-		s.remainder = s.remainder * 10 % r.modulus
-	}
-	return s.remainder == 0
+	n.step = step
+	return true
 }

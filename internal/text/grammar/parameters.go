@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/idem-llm/idem/internal/base/jsonv"
@@ -16,8 +17,8 @@ type Tags struct {
 	End      string // "</function>"
 }
 
-// unlistedKey keeps a key that the schema does not list clear of the tags.
-var unlistedKey = builtinPattern(`[\w.$@-]{1,64}`)
+// taggedKey keeps a key that the schema does not list clear of the tags.
+var taggedKey = builtinPattern(`[^<>\n]+`)
 
 // Parameters is Schema for an object that is written with tags, up to and
 // including End. Strings are raw text, and other values JSON.
@@ -32,13 +33,14 @@ func Parameters(schema jsonv.Value, tags Tags, opts Options) (rule Rule, warning
 		}
 		shared += string(r)
 	}
-	opts.Object = true
+	opts.Arguments = true
 	return compile(schema, opts, func(c *compiler, root []*node) Rule {
 		p := parameters{c, tags.Open[len(shared):], tags.AfterKey, tags.Close + shared, nil}
-		var err error
-		if p.before, err = beforeDFA(&c.work, p.terminator); err != nil {
+		before, err := beforeDFA(&c.work, p.terminator)
+		if err != nil {
 			return nothing
 		}
+		p.before = before
 		var options []Rule
 		for _, s := range c.shapes(root...) {
 			options = append(options, p.list(s))
@@ -60,15 +62,18 @@ func (p *parameters) list(s shape) Rule {
 	}
 	l := p.layout(s)
 	var others []Rule
-	for _, set := range l.otherKeys {
-		var err error
-		if set.pattern, err = set.pattern.restrict(&p.work, unlistedKey(), true); err == nil {
-			name := p.characters(s, set, p.afterKey)
-			others = append(others, Sequence(Literal(p.open), name, Literal(p.afterKey), p.argument(l.otherValue)))
-		}
+	for _, group := range l.others {
+		name := p.otherKey(s, group.keys, l.listed, taggedKey(), p.afterKey)
+		others = append(others, Sequence(Literal(p.open), name, Literal(p.afterKey), p.argument(group.value)))
 	}
-	listed := func(m property) Rule { return Sequence(Literal(p.open+m.name+p.afterKey), p.argument(m.value)) }
-	list := l.members(listed, Choice(others...), Sequence())
+	listed := make([]member, len(l.listed))
+	for i, m := range l.listed {
+		if strings.Contains(m.name, p.afterKey) {
+			p.warn(s[0], "properties", errors.New("a name cannot be written in a tag"))
+		}
+		listed[i] = member{[]string{p.open + m.name + p.afterKey}, p.argument(m.value), m.required}
+	}
+	list := newMembers(listed, Choice(others...), Sequence(), l.memberLimits)
 	if l.mayBeEmpty {
 		return Optional(list)
 	}
@@ -77,31 +82,38 @@ func (p *parameters) list(s shape) Rule {
 
 // argument matches a value and the terminator.
 func (p *parameters) argument(nodes []*node) Rule {
-	var options []Rule
-	for _, s := range p.shapes(nodes...) {
-		options = append(options, p.shapeRule(s, allTypes&^stringType))
-		if s.likelyTypes()&stringType != 0 {
-			options = append(options, p.rawString(s))
+	u := p.alternatives(p.shapes(nodes...))
+	options := u.rules
+	var words []string
+	for _, v := range u.scalars {
+		switch {
+		case v.Kind() != jsonv.String:
+			words = append(append(words, p.spellings(v)...), pythonSpellings(v.String())...)
+		case p.before.matches(v.Str()):
+			words = append(words, v.Str())
+		default:
+			p.warn(nodes[0], "enum", errors.New("a listed string holds the tags that would end it"))
 		}
 	}
-	return Sequence(Choice(options...), Literal(p.terminator))
+	for _, o := range p.stringOptions(u.strings) {
+		pattern, err := p.restrict(o.pattern, p.before, true)
+		if err != nil {
+			p.warn(o.shape[0], "pattern", err)
+			pattern = p.before
+		}
+		options = append(options, p.characters(o.shape, stringSet{pattern, o.length}, p.terminator))
+	}
+	return Sequence(Choice(append(options, Literal(words...))...), Literal(p.terminator))
 }
 
-func (p *parameters) rawString(s shape) Rule {
-	if values, listed := p.enum(s); listed {
-		var texts []string
-		for _, v := range p.admitted(s, stringType, values) {
-			if p.before.matches(v.Str()) {
-				texts = append(texts, v.Str())
-			}
+// pythonScalars are how some templates print these values, and so how their models write them.
+var pythonScalars = map[string]string{"True": "true", "False": "false", "None": "null"}
+
+func pythonSpellings(json string) []string {
+	for python, meaning := range pythonScalars {
+		if meaning == json {
+			return []string{python}
 		}
-		return Literal(texts...)
 	}
-	set := p.strings(s)
-	pattern, err := set.pattern.restrict(&p.work, p.before, true)
-	if err != nil {
-		p.warn(s[0], "pattern", err)
-		pattern = p.before
-	}
-	return p.characters(s, stringSet{pattern, set.length}, p.terminator)
+	return nil
 }

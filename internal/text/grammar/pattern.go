@@ -4,20 +4,25 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"regexp"
 	"regexp/syntax"
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 const (
 	maxPatternLength       = 4096
 	maxPatternInstructions = 1 << 14
+	// maxPatternWork keeps one hopeless pattern from using up what the rest of a schema needs.
+	maxPatternWork = maxWork / 4
 )
 
 // Regex matches the texts that an ECMAScript pattern matches from start to end. Nothing may follow it.
 func Regex(pattern string) (Rule, error) {
-	work := &budget{maxWork}
+	work := &budget{maxPatternWork}
 	d, err := compileMatching(work, pattern, true)
 	if err != nil {
 		return nil, err
@@ -85,6 +90,8 @@ const (
 		`\x{2030}-\x{205E}\x{2060}-\x{2FFF}\x{3001}-\x{FEFE}\x{FF00}-\x{10FFFF}`
 )
 
+var surrogatePair = regexp.MustCompile(`^\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}`)
+
 // toGoSyntax respells the parts of a pattern that Go reads differently.
 func toGoSyntax(pattern string) string {
 	var out strings.Builder
@@ -102,6 +109,9 @@ func toGoSyntax(pattern string) string {
 			}
 		case strings.HasPrefix(pattern, `\u{`):
 			n, text = 3, `\x{`
+		case surrogatePair.MatchString(pattern):
+			n = len(`\ud83d\ude00`)
+			text = must(jsonv.Parse(`"` + pattern[:n] + `"`)).Str()
 		case strings.HasPrefix(pattern, `\u`) && len(pattern) >= 6:
 			n, text = 6, `\x{`+pattern[2:6]+`}`
 		case c == '\\' && len(pattern) > 1:

@@ -13,12 +13,6 @@ var (
 	pointerUnescaper = strings.NewReplacer("~0", "~", "~1", "/")
 )
 
-// Target returns what a $ref points to within root, or the absent value.
-func Target(root jsonv.Value, ref string) jsonv.Value {
-	value, _, _ := locate(root, ref)
-	return value
-}
-
 // resolve returns the node that a reference within the schema points to, or nil.
 func (c *compiler) resolve(ref string) *node {
 	if n := c.nodes[ref]; n != nil && strings.HasPrefix(ref, "#") && !strings.Contains(ref, "%") {

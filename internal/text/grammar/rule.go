@@ -51,15 +51,21 @@ func (l *literals) arrive(c *closure, p position, up *thread) {
 }
 
 func (l *literals) step(c *closure, p position, b byte, up *thread) {
-	texts := l.texts[p.at:p.extra]
+	if next, ok := among(l.texts, p, b); ok {
+		l.arrive(c, next, up)
+	}
+}
+
+// among narrows a position among sorted texts to those that go on with b, if any do.
+func among(sorted []string, p position, b byte) (position, bool) {
+	texts := sorted[p.at:p.extra]
 	if b < texts[0][p.count] || b > texts[len(texts)-1][p.count] {
-		return
+		return p, false
 	}
 	first := sort.Search(len(texts), func(i int) bool { return texts[i][p.count] >= b })
 	end := sort.Search(len(texts), func(i int) bool { return texts[i][p.count] > b })
-	if first < end {
-		l.arrive(c, position{at: p.at + int32(first), extra: p.at + int32(end), count: p.count + 1}, up)
-	}
+	p.at, p.extra, p.count = p.at+int32(first), p.at+int32(end), p.count+1
+	return p, first < end
 }
 
 type sequence struct{ parts []Rule }
@@ -79,9 +85,9 @@ func (s *sequence) resume(c *closure, p position, up *thread) {
 	case 0:
 		c.resume(up)
 	case 1:
-		c.enter(rest[0], up)
+		rest[0].enter(c, up)
 	default:
-		c.enter(rest[0], c.thread(s, position{at: p.at + 1}, up))
+		rest[0].enter(c, c.thread(s, position{at: p.at + 1}, up))
 	}
 }
 
@@ -104,7 +110,7 @@ func Optional(r Rule) Rule { return Choice(Sequence(), r) }
 
 func (ch *choice) enter(c *closure, up *thread) {
 	for _, option := range ch.options {
-		c.enter(option, up)
+		option.enter(c, up)
 	}
 }
 
@@ -164,14 +170,33 @@ func (r *repeat) resume(c *closure, p position, up *thread) {
 		c.resume(up)
 	}
 	if p.count < r.max {
-		c.enter(r.body, c.thread(r, position{count: r.next(p.count)}, up))
+		r.body.enter(c, c.thread(r, position{count: r.next(p.count)}, up))
 	}
 }
 
-type lazy struct{ rule func() Rule }
+// shared is a rule that many readings may enter at the same byte, and that may contain itself. It is
+// entered once for them all. Its body must not match the empty text.
+type shared struct{ body Rule }
 
-// Lazy builds its rule when a matcher first comes near it. The rule must match
-// at least one text, and may refer to itself once it has matched a byte.
-func Lazy(build func() Rule) Rule { return &lazy{sync.OnceValue(build)} }
+func (s *shared) enter(c *closure, up *thread) { c.postpone(s, up) }
 
-func (l *lazy) enter(c *closure, up *thread) { c.enter(l.rule(), up) }
+// lazy is a rule that is built when a matcher first comes near it. It must match some text.
+type lazy struct {
+	rule  func() Rule
+	bytes int // at most, once it is built
+}
+
+func (l *lazy) enter(c *closure, up *thread) { l.rule().enter(c, up) }
+
+type watched struct {
+	body    Rule
+	reached func()
+}
+
+// Watch calls reached, once, when a matcher first comes near the rule.
+func Watch(r Rule, reached func()) Rule { return &watched{r, sync.OnceFunc(reached)} }
+
+func (w *watched) enter(c *closure, up *thread) {
+	w.reached()
+	w.body.enter(c, up)
+}

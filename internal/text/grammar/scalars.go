@@ -1,9 +1,8 @@
 package grammar
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
-	"math/big"
 	"slices"
 	"unicode/utf8"
 
@@ -26,31 +25,53 @@ type stringKey struct {
 	terminator string
 }
 
+type numberKey struct {
+	numbers
+	integer bool
+}
+
 type compiledPattern struct {
 	dfa *dfa
 	err error
 }
 
 func (c *compiler) pattern(text string) (*dfa, error) {
-	if len(text) > maxPatternLength {
-		return nil, fmt.Errorf("it is longer than %d bytes", maxPatternLength)
-	}
 	p, ok := c.patterns[text]
 	if !ok {
-		// One hopeless pattern should not use up what the rest of the schema needs.
-		share := min(c.work.left, maxWork/4)
-		work := budget{share}
-		p.dfa, p.err = compilePattern(&work, text)
-		c.spend(share - work.left)
+		p = c.patternShare(func(work *budget) (*dfa, error) { return compilePattern(work, text) })
 		c.patterns[text] = p
 	}
 	return p.dfa, p.err
 }
 
+type restriction struct {
+	texts, other *dfa
+	matching     bool
+}
+
+// restrict is dfa.restrict, with the same automaton for the same question.
+func (c *compiler) restrict(texts, other *dfa, matching bool) (*dfa, error) {
+	key := restriction{texts, other, matching}
+	p, ok := c.restrictions[key]
+	if !ok {
+		p = c.patternShare(func(work *budget) (*dfa, error) { return texts.restrict(work, other, matching) })
+		c.restrictions[key] = p
+	}
+	return p.dfa, p.err
+}
+
+func (c *compiler) patternShare(build func(*budget) (*dfa, error)) compiledPattern {
+	share := min(c.work.left, maxPatternWork)
+	work := budget{share}
+	d, err := build(&work)
+	c.spend(share - work.left)
+	return compiledPattern{d, err}
+}
+
 // narrow keeps the strings that d matches, or else says why it cannot.
 func (c *compiler) narrow(set *stringSet, d *dfa, err error, n *node, keyword string) {
 	if err == nil {
-		d, err = set.pattern.restrict(&c.work, d, true)
+		d, err = c.restrict(set.pattern, d, true)
 	}
 	if err != nil {
 		c.warn(n, keyword, err)
@@ -75,6 +96,33 @@ func (c *compiler) strings(s shape) stringSet {
 	return set
 }
 
+// option is the strings that one shape of a union allows.
+type option struct {
+	stringSet
+	shape shape
+}
+
+// stringOptions returns the strings of a union. Those that differ only in lengths that touch are joined, since
+// each option that is still possible costs time at every token.
+func (c *compiler) stringOptions(shapes []shape) (joined []option) {
+	options, rank := make([]option, len(shapes)), map[*dfa]int{}
+	for i, s := range shapes {
+		options[i] = option{c.strings(s), s}
+		rank[options[i].pattern] = i
+	}
+	slices.SortStableFunc(options, func(a, b option) int {
+		return cmp.Or(rank[a.pattern]-rank[b.pattern], cmp.Compare(a.length.min, b.length.min))
+	})
+	for _, o := range options {
+		if n := len(joined) - 1; n >= 0 && joined[n].pattern == o.pattern && o.length.min-1 <= joined[n].length.max {
+			joined[n].length.max = max(joined[n].length.max, o.length.max)
+		} else if o.length.min <= o.length.max {
+			joined = append(joined, o)
+		}
+	}
+	return joined
+}
+
 // characters returns the rule for a string's content: in JSON's spelling, or
 // raw if a terminator follows it.
 func (c *compiler) characters(s shape, set stringSet, terminator string) Rule {
@@ -82,8 +130,7 @@ func (c *compiler) characters(s shape, set stringSet, terminator string) Rule {
 	if rule := c.stringRules[key]; rule != nil {
 		return rule
 	}
-	quoted := terminator == ""
-	sealed := quoted || !isPlain([]rune(terminator)[0])
+	quoted, sealed := terminator == "", seals(terminator)
 	rule, err := newCharacters(&c.work, set.pattern, set.length, quoted, sealed)
 	if n := s.find(func(n *node) bool { return n.length.min > 0 }); err != nil && n != nil {
 		c.warn(n, "minLength", errors.New("it is too large to combine with a pattern"))
@@ -96,6 +143,9 @@ func (c *compiler) characters(s shape, set stringSet, terminator string) Rule {
 	return rule
 }
 
+// seals reports whether no plain token can leave a string that ends with a terminator, or else with a quote.
+func seals(terminator string) bool { return terminator == "" || !isPlain([]rune(terminator)[0]) }
+
 func (c *compiler) numbers(s shape) (set numbers) {
 	for _, n := range s {
 		set.low = set.low.tighter(n.numbers.low, lower)
@@ -107,50 +157,26 @@ func (c *compiler) numbers(s shape) (set numbers) {
 	return set
 }
 
-// addStep keeps only the multiples of step, if their common step is of ordinary size.
-func (n *numbers) addStep(step decimal) (ok bool) {
-	if n.step != (decimal{}) {
-		ratio := new(big.Rat).Quo(step.rat(), n.step.rat())
-		common := ratio.Mul(step.rat(), new(big.Rat).SetInt(ratio.Denom()))
-		if step, ok = parseDecimal(common.FloatString(len(step.fraction))); !ok {
-			return false
-		}
-	}
-	n.step = step
-	return true
-}
-
 func (c *compiler) number(s shape, integer bool) Rule {
-	set := c.numbers(s)
-	rule, err := c.numberRule(set, integer)
-	if n := s.find(func(n *node) bool { return n.numbers.step != decimal{} }); err != nil && n != nil {
-		c.warn(n, "multipleOf", err)
-		set.step = decimal{}
-		rule, err = c.numberRule(set, integer)
-	}
-	if err != nil {
-		c.spend(maxWork) // bounds of hundreds of digits
-	}
-	return rule
-}
-
-func (c *compiler) numberRule(set numbers, integer bool) (Rule, error) {
-	if integer && !set.addStep(one) {
-		return nil, errTooComplex
+	set, syntax := c.numbers(s), numberSyntax
+	if integer {
+		syntax = integerSyntax
+		if c.Arguments {
+			syntax = looseIntegerSyntax
+		}
 	}
 	if set == (numbers{}) {
-		return anyNumber, nil
+		return &asciiRule{syntax}
 	}
-	if c.numberRules[set] == nil {
-		d, err := set.dfa(&c.work)
-		if err != nil {
-			return nil, err
-		}
-		if c.numberRules[set] = nothing; !d.isEmpty() {
-			c.numberRules[set] = &asciiRule{d}
-		}
+	if integer && !set.addStep(one) {
+		c.spend(maxWork) // a step of hundreds of digits
 	}
-	return c.numberRules[set], nil
+	key := numberKey{set, integer}
+	if c.numberRules[key] == nil {
+		c.spend(numberWork)
+		c.numberRules[key] = newNumber(set, syntax(), integer)
+	}
+	return c.numberRules[key]
 }
 
 // admitted keeps the listed values that also satisfy the shape's other keywords.
@@ -169,7 +195,10 @@ func (c *compiler) admitted(s shape, types typeSet, values []jsonv.Value) []json
 			return !texts.contains(v.Str())
 		case integerType, fractionType:
 			d, ok := parseDecimal(v.Number())
-			return !ok || !numerals.contains(d)
+			if !ok && numerals != (numbers{}) {
+				c.warn(s[0], "enum", errors.New("a listed number is too long to check against other keywords"))
+			}
+			return ok && !numerals.contains(d)
 		case arrayType, objectType:
 			c.spend(size * nodeWork / bytesPerWork) // each element becomes rules of its own
 			if nested != nil {

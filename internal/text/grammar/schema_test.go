@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -111,16 +112,18 @@ func TestInventedSchemas(t *testing.T) {
 func TestNumberBounds(t *testing.T) {
 	rng := rand.New(rand.NewPCG(5, 6))
 	numbers := strings.Fields("-100 -10.5 -10 -9.99 -1 -0.51 -0.5 -0.05 0 0.0 0.05 0.5 0.50 0.501 1 1.5 9 10 10.05 10.5 11 99 100 101")
+	scientific := strings.Fields("-1e2 -1.05e1 -5.1e-1 5e-2 5.01E-01 1e0 1.5e+0 1.005e1 9.9e1 1.01e2 1e-999 1e308")
 	pick := func(from ...string) string { return from[rng.IntN(len(from))] }
 	for range 200 {
 		schema := fmt.Sprintf(`{"type":["number","null"],%q:%s,%q:%s%s}`, pick("minimum", "exclusiveMinimum", "default"), pick(numbers...),
 			pick("maximum", "exclusiveMaximum", "x"), pick(numbers...), pick("", "", `,"multipleOf":0.15`))
 		rule, validate := strictSchema(schema), judge(schema)
-		for _, text := range numbers {
+		for _, text := range slices.Concat(numbers, scientific) {
 			if got := matches(rule, text); got != (validate(text) == nil) {
 				t.Fatalf("%s on %s: got %v", schema, text, got)
 			}
 		}
+		checkWalks(t, rng, schema, 3)
 	}
 }
 
@@ -147,7 +150,7 @@ func TestMalformedJSONIsRefused(t *testing.T) {
 	rule := strictSchema("{}")
 	for _, text := range []string{
 		"\"\n\"", `"\x"`, `"\ud83d"`, `"\ude00"`, `"\ud83d\u0041"`, "\"\xc0\x80\"", "\"\xed\xa0\x80\"", "\"\xf4\x90\x80\x80\"",
-		"\"\xe4\xb8\"", "01", "1.", "-", "[1,]", `{"a":1,}`, "[  1]", strings.Repeat("1", maxDigits+1),
+		"\"\xe4\xb8\"", "01", "1.", "-", "[1,]", `{"a":1,}`, "[\n\n\n1]", "1e309",
 	} {
 		if matches(rule, text) {
 			t.Errorf("%q is accepted", text)
@@ -167,7 +170,6 @@ func TestUnenforceableKeywords(t *testing.T) {
 		{"format", `{"format":"regex"}`},
 		{"$ref", `{"$ref":"other.json"}`},
 		{"$ref", `{"anyOf":[{"$ref":"#/properties/p"},{"type":"integer"}]}`},
-		{"multipleOf", `{"multipleOf":12345}`},
 		{"minLength", `{"pattern":"a","minLength":1e9}`},
 		{"minProperties", `{"minProperties":2}`},
 		{"type", `{"type":"int"}`},
@@ -191,10 +193,10 @@ func TestHopelessSchemasFallBackToAnyObject(t *testing.T) {
 	explosive := `{"allOf":[` + strings.Repeat(`{"anyOf":[{"minimum":1},{"maximum":9}]},`, 40) + `{}]}`
 	for schema, want := range map[string]string{explosive: "too complex", `{"type":"string"}`: "no value"} {
 		value := must(jsonv.Parse(schema))
-		if _, _, err := Schema(value, Options{Strict: true, Object: true}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := Schema(value, Options{Strict: true, Arguments: true}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
-		rule, warnings, err := Schema(value, Options{Object: true})
+		rule, warnings, err := Schema(value, Options{Arguments: true})
 		if err != nil || len(warnings) != 1 || !matches(rule, `{"a":1}`) || matches(rule, "1") {
 			t.Errorf("%s: got %q, %v", want, warnings, err)
 		}
@@ -203,25 +205,18 @@ func TestHopelessSchemasFallBackToAnyObject(t *testing.T) {
 
 func TestStrictSchemasShareOneLimit(t *testing.T) {
 	schema, total := must(jsonv.Parse(`{"pattern":"a[ab]{6}$"}`)), new(Total)
-	if _, _, err := Schema(schema, Options{Strict: true, Total: total}); err != nil || total.work == 0 {
-		t.Fatalf("%d steps, %v", total.work, err)
+	if _, _, err := Schema(schema, Options{Strict: true, Total: total}); err != nil || total.strict.work == 0 {
+		t.Fatalf("%d steps, %v", total.strict.work, err)
 	}
-	total.work = maxTotalWork - total.work + 1
+	total.strict.work = maxTotalWork - total.strict.work + 1
 	if _, _, err := Schema(schema, Options{Strict: true, Total: total}); err == nil || !strings.Contains(err.Error(), "together") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestSizeLimits(t *testing.T) {
-	properties := func(n int) string {
-		var members []string
-		for i := range n {
-			members = append(members, fmt.Sprintf(`"p%d":{}`, i))
-		}
-		return `{"properties":{` + strings.Join(members, ",") + `}}`
-	}
 	pattern := func(n int) string { return `{"pattern":"[` + strings.Repeat("a", n-2) + `]"}` }
-	for limit, schema := range map[int]func(int) string{maxProperties: properties, maxPatternLength: pattern} {
+	for limit, schema := range map[int]func(int) string{maxPatternLength: pattern} {
 		for n, refused := range map[int]bool{limit: false, limit + 1: true} {
 			if _, _, err := Schema(must(jsonv.Parse(schema(n))), Options{Strict: true}); (err != nil) != refused {
 				t.Errorf("%.20s of size %d: got %v", schema(n), n, err)
@@ -272,12 +267,7 @@ func TestParameters(t *testing.T) {
 		"text":{"type":"string","minLength":1},"mode":{"enum":["a b",3]},"code":{"type":"string","pattern":"^a+$","maxLength":30},
 		"n":{"$ref":"#/$defs/n"}},"required":["text"],"additionalProperties":{"type":"array"}}`)), xmlTags, Options{Strict: true})
 	must(0, err)
-	call := func(pairs ...string) (text string) {
-		for i := 0; i < len(pairs); i += 2 {
-			text += xmlTags.Open + pairs[i] + xmlTags.AfterKey + pairs[i+1] + xmlTags.Close
-		}
-		return text + xmlTags.End
-	}
+	call := taggedCall
 	rng := rand.New(rand.NewPCG(9, 10))
 	feed(t, rng, matcher(rule), call("text", " \"a\"\n</parameter>\nb</function>\n", "mode", "a b", "code", "aa", "n", "12"))
 	feed(t, rng, matcher(rule), call("text", "世", "mode", "3", "other", "[1]"))

@@ -46,7 +46,7 @@ func (c *compiler) expand(n *node) []shape {
 	}
 	if c.expanding[n] {
 		c.warn(n, "$ref", errors.New("it leads back to itself without describing a value"))
-		return nil
+		return []shape{nil}
 	}
 	c.expanding[n] = true
 	defer delete(c.expanding, n)
@@ -73,6 +73,9 @@ func (c *compiler) expand(n *node) []shape {
 		}
 		result = slices.Concat(options...)
 	}
+	if n.nullable {
+		result = append(result, shape{c.only(nullType)})
+	}
 	c.expanded[n] = result
 	return result
 }
@@ -83,18 +86,6 @@ func (s shape) types() typeSet {
 		types &= n.types
 	}
 	return types
-}
-
-// property returns the nodes that apply to the value of a property.
-func (s shape) property(name string) (nodes []*node) {
-	for _, n := range s {
-		if listed := n.properties[name]; listed != nil {
-			nodes = append(nodes, listed)
-		} else if n.additional != nil && n.keyed == nil {
-			nodes = append(nodes, n.additional)
-		}
-	}
-	return nodes
 }
 
 // enum returns the values that every enum and const lists, if there is one.
@@ -178,6 +169,9 @@ func (c *compiler) checkOneOfs() {
 	// A check may expand nodes, and so add to the list.
 	for i := 0; i < len(c.oneOfs); i++ {
 		u := c.oneOfs[i]
+		if c.listDistinctValues(u.options) {
+			continue
+		}
 		for j, option := range u.options {
 			if c.spend(j); !c.disjoint(option, slices.Concat(u.options[:j]...), discriminatorDepth) {
 				c.warn(u.node, "oneOf", errors.New("its options may overlap"))
@@ -185,6 +179,26 @@ func (c *compiler) checkOneOfs() {
 			}
 		}
 	}
+}
+
+// listDistinctValues reports whether all options list their values, and none twice. That is how an enum
+// is given titles, and it may be too long to compare pair by pair.
+func (c *compiler) listDistinctValues(options [][]shape) bool {
+	seen := map[string]bool{}
+	for _, s := range slices.Concat(options...) {
+		values, listed := c.enum(s)
+		if !listed {
+			return false
+		}
+		for _, v := range values {
+			id := c.identity(v)
+			if seen[id] {
+				return false
+			}
+			seen[id] = true
+		}
+	}
+	return true
 }
 
 // disjoint reports whether it is certain that no value fits both sides.
@@ -208,7 +222,7 @@ func (c *compiler) disjoint(left, right []shape, depth int) bool {
 func (c *compiler) hasImpossibleProperty(s shape, depth int) bool {
 	for _, n := range s {
 		for _, name := range n.required {
-			if c.spend(len(s) * len(name) / bytesPerWork); c.disjoint(c.shapes(s.property(name)...), []shape{nil}, depth) {
+			if c.spend(len(s) * len(name) / bytesPerWork); c.disjoint(c.shapes(c.propertyValue(s, name)...), []shape{nil}, depth) {
 				return true
 			}
 		}

@@ -28,6 +28,7 @@ type Vocabulary struct {
 	size   int
 
 	plain, other trie
+	quoted       trie                    // those of the others that hold a quote
 	plainUpTo    [plainLength + 1]bitset // by length in characters
 	ends         bitset
 	silent       bitset // control tokens and rows without a token, but no ends
@@ -72,8 +73,12 @@ func NewVocabulary(tokens Tokens, size int, ends []int32) *Vocabulary {
 		v.plainUpTo[n].addAll(v.plainUpTo[n-1])
 	}
 	v.plain, v.other = newTrie(plain, tokens), newTrie(other, tokens)
+	v.quoted = newTrie(slices.DeleteFunc(other, func(e trieEntry) bool { return !bytes.ContainsRune(tokens.Bytes(e.id), '"') }), tokens)
 	return v
 }
+
+// height is the most bytes in a token.
+func (v *Vocabulary) height() int { return max(v.plain.height, v.other.height) }
 
 // plainCharacters returns the length of a plain token, and zero for any other.
 func plainCharacters(text []byte) (n int) {
