@@ -139,7 +139,8 @@ func (p *prepared) takeFingerprints() (fingerprint, state string) {
 func (p *prepared) drafting(program backend.Program) engine.Drafting {
 	d := engine.Drafting{Lookup: slices.Contains(p.drafters.InUse, DraftNgram), Always: !p.drafters.Auto}
 	if p.drafter != nil {
-		d.Neural, d.Serial = draft.NewNeural(program, p.drafter), p.drafter.Block == nil
+		shape := draft.Shape{MaxDepth: p.drafter.MaxDepth, Recurrent: p.drafter.Recurrent, Block: (*draft.Block)(p.drafter.Block)}
+		d.Neural, d.Serial = draft.NewNeural(program, shape), shape.Block == nil
 	}
 	return d
 }

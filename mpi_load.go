@@ -13,6 +13,7 @@ import (
 	"github.com/idem-llm/idem/internal/backend/shard"
 	"github.com/idem-llm/idem/internal/base/host"
 	"github.com/idem-llm/idem/internal/engine/disk"
+	"github.com/idem-llm/idem/internal/engine/tier"
 )
 
 // loadOrder is what rank 0 has decided about a model.
@@ -128,9 +129,9 @@ func (j *Job) follow(ctx context.Context, name string, order *loadOrder, loaded 
 	}
 	fingerprint, _ := p.fingerprints()
 	loaded(p.info(fingerprint))
-	return program.(*shard.Program).Follow(disk.Options{
-		Dir: p.opts.CacheDir, Capacity: p.opts.CacheDisk, FreeDisk: host.FreeDisk, Log: cmp.Or(j.opts.Logger, p.opts.Logger),
-	})
+	share := program.(*shard.Program)
+	cache := disk.Options{Dir: p.opts.CacheDir, Capacity: p.opts.CacheDisk, FreeDisk: host.FreeDisk, Log: cmp.Or(j.opts.Logger, p.opts.Logger)}
+	return share.Follow(func() { tier.Follow(share, cache) })
 }
 
 // obey returns this rank's options under an order.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/idem-llm/idem/internal/engine/prefix"
 	"github.com/idem-llm/idem/internal/engine/sched"
 	"github.com/idem-llm/idem/internal/engine/state"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // minShared is the fewest tokens that are worth a snapshot at a branch, or waiting for another request.
@@ -142,6 +144,7 @@ func (e *Engine) allocate(s *sequence, m *prefix.Match) (bool, error) {
 // plan's: the alternative is to serve nobody. It gets an error if the backend refuses even that.
 func (e *Engine) makeRoom(need state.Amount, alone bool) (prefix.Room, error) {
 	room := e.tree.MakeRoom(need)
+	e.watch(e.pool.Refusal())
 	if room != prefix.None || !alone {
 		return room, nil
 	}
@@ -155,6 +158,9 @@ func (e *Engine) makeRoom(need state.Amount, alone bool) (prefix.Room, error) {
 	switch counts := e.tree.Counts(); {
 	case room != prefix.None:
 		return room, nil
+	case errors.Is(e.pool.Refusal(), backend.ErrLost):
+		e.abort(e.pool.Refusal())
+		return room, e.failure()
 	case e.pool.Refusal() == nil || counts.WritesBegun > counts.WritesEnded:
 		return prefix.Pending, nil // only writes can be holding the rest
 	default:
@@ -176,7 +182,10 @@ func (e *Engine) begin(s *sequence, m *prefix.Match) {
 	now := time.Now()
 	fresh := s.result.Computed == 0 // else it is resuming, and its figures stand
 	if s.admitted.IsZero() {
-		s.admitted = now
+		s.admitted, s.sampling = now, sample.NewSequence(s.Sampling, s.Seed, s.Choice, s.Prompt)
+		if s.Constraint != nil && !s.WarmOnly {
+			e.beginMask(s, noToken)
+		}
 	}
 	if fresh {
 		s.result.Cached, s.result.Restored, s.result.Miss = m.Resume, restored(m), explain(s, m)

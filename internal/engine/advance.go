@@ -5,65 +5,73 @@ import (
 	"fmt"
 	"time"
 	"unsafe"
-
-	"github.com/idem-llm/idem/internal/text/sample"
 )
-
-// logprobBatch is how many tokens' alternatives share one allocation.
-const logprobBatch = 64
 
 var errBadLogits = errors.New("cannot sample")
 
-// advance draws a sequence's next token from a row and emits it. It returns the finish, if that token
-// is the last. Everything that sees tokens sees them here, one at a time.
-func (e *Engine) advance(s *sequence, row []float32) (finish Finish, err error) {
-	defer e.contain(&err)
-	if err := e.sampler.Load(row); err != nil {
-		return "", fmt.Errorf("%w: %w", errBadLogits, err)
-	}
-	var mask []uint64
-	if s.Constraint != nil {
-		mask = s.Constraint.Mask()
-	}
-	id, err := e.sampler.Draw(s.sampling, len(s.tokens), mask)
-	if err != nil {
-		return "", err
-	}
-	if s.Logits != nil {
-		if err := s.Logits(row); err != nil {
-			return "", err
-		}
-	}
-	stopToken := s.isStopToken(id)
-	if s.Constraint != nil && !stopToken {
-		if err := s.Constraint.Accept(id); err != nil {
-			return "", err
-		}
-	}
-	switch {
-	case stopToken:
-		finish = FinishStopToken
-	case s.Stop != nil && s.Stop(id):
-		finish = FinishStopHook
-	case s.result.Generated+1 == s.MaxTokens:
-		finish = FinishLength
-	case len(s.tokens)+1 == e.opts.Memory.Limits.Context:
-		finish = FinishContext
-	}
-	e.emit(s, id, row)
-	return finish, nil
+// outcome is what drawing from a row came to.
+type outcome struct {
+	finish   Finish // if the token was the last
+	err      error
+	unmasked bool // nothing was drawn, since the mask is not ready
 }
 
-func (e *Engine) emit(s *sequence, id int32, row []float32) {
-	token := Token{ID: id}
-	if s.Logprobs || s.TopLogprobs > 0 {
-		k := min(s.TopLogprobs, len(row))
-		if len(s.logprobs) < k {
-			s.logprobs = make([]sample.Logprob, k*logprobBatch)
-		}
-		token.Top, s.logprobs = s.logprobs[:k:k], s.logprobs[k:]
-		token.Logprob = e.sampler.Logprobs(id, token.Top)
+// advance draws a sequence's next token from a row and emits it. Everything that sees tokens sees them
+// here, one at a time.
+func (e *Engine) advance(s *sequence, row []float32) (o outcome) {
+	defer e.contain(&o.err)
+	if err := e.sampler.Load(row); err != nil {
+		return outcome{err: fmt.Errorf("%w: %w", errBadLogits, err)}
 	}
+	switch {
+	case s.WarmOnly:
+		return outcome{finish: FinishLength}
+	case !e.awaitMask(s):
+		return outcome{unmasked: true}
+	case s.mask.err != nil:
+		return outcome{err: s.mask.err}
+	}
+	id, err := e.sampler.Draw(s.sampling, len(s.tokens), s.mask.allowed)
+	if err != nil {
+		return outcome{err: err}
+	}
+	top, err := s.stream.reserve()
+	if err == nil && s.Logits != nil {
+		err = s.Logits(row)
+	}
+	if err != nil {
+		return outcome{err: err}
+	}
+	o.finish = e.finishAt(s, id)
+	var logprob float32
+	if s.Logprobs || s.TopLogprobs > 0 {
+		logprob = e.sampler.Logprobs(id, top)
+	}
+	e.record(s, id, row)
+	s.stream.emit(id, logprob)
+	if s.Constraint != nil && o.finish == "" {
+		e.beginMask(s, id)
+	}
+	return o
+}
+
+// finishAt returns the finish, if a token is a sequence's last.
+func (e *Engine) finishAt(s *sequence, id int32) Finish {
+	switch {
+	case s.isStopToken(id):
+		return FinishStopToken
+	case s.Stop != nil && s.Stop(id):
+		return FinishStopHook
+	case s.result.Generated+1 == s.MaxTokens:
+		return FinishLength
+	case len(s.tokens)+1 == e.opts.Memory.Limits.Context:
+		return FinishContext
+	default:
+		return ""
+	}
+}
+
+func (e *Engine) record(s *sequence, id int32, row []float32) {
 	if s.digest != nil {
 		// Every supported architecture is little-endian.
 		s.digest.Write(unsafe.Slice((*byte)(unsafe.Pointer(&row[0])), 4*len(row)))
@@ -75,5 +83,4 @@ func (e *Engine) emit(s *sequence, id int32, row []float32) {
 	s.sampling.Accept(id)
 	s.result.Generated++
 	e.stats.GeneratedTokens++
-	s.stream.emit(token)
 }

@@ -8,12 +8,6 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 )
 
-// outcome is what the draws from one run's logits came to.
-type outcome struct {
-	finish Finish
-	err    error
-}
-
 // apply draws every run's tokens, keeps the draft rows that they confirm, and settles each sequence. It
 // returns the time that keeping took.
 func (e *Engine) apply() time.Duration {
@@ -28,6 +22,9 @@ func (e *Engine) apply() time.Duration {
 	began := time.Now()
 	err := e.keep()
 	took := time.Since(began)
+	if e.failure() != nil {
+		return took
+	}
 	for i, s := range p.members {
 		if err != nil && p.kept[i] > 0 {
 			e.fail(s, err)
@@ -46,8 +43,11 @@ func (e *Engine) verify(s *sequence, logits [][]float32) (kept int, o outcome) {
 	}
 	before, drafts := len(s.tokens), s.guess.verified
 	for {
-		o.finish, o.err = e.advance(s, logits[kept])
-		if o.finish != "" || o.err != nil || kept == len(drafts) || s.tokens[before+kept] != drafts[kept] {
+		o = e.advance(s, logits[kept])
+		if o.unmasked {
+			s.heldRow = append(s.heldRow, logits[kept]...)
+		}
+		if o.unmasked || o.finish != "" || o.err != nil || kept == len(drafts) || s.tokens[before+kept] != drafts[kept] {
 			break
 		}
 		kept++
@@ -65,7 +65,9 @@ func (e *Engine) keep() (err error) {
 		return nil
 	}
 	defer e.contain(&err)
-	return e.program.Keep(e.pass.kept)
+	err = e.program.Keep(e.pass.kept)
+	e.watch(err)
+	return err
 }
 
 // settle commits a run with the draft rows that it kept, and publishes it or ends its sequence.
@@ -73,13 +75,21 @@ func (e *Engine) settle(s *sequence, run *backend.Run, kept int, o outcome) {
 	// Dropped sources and new snapshots may let a waiting request in, as may a leader's progress.
 	e.changed = e.changed || s.copies != nil || len(s.taken) > 0 || s.awaited > s.pos
 	e.dropSources(s)
-	firm := len(run.Tokens) - run.Drafts
-	s.pos, s.kept = s.pos+firm+kept, kept
+	committed := len(run.Tokens) - run.Drafts
+	s.pos, s.kept = s.pos+committed+kept, kept
 	e.stats.Rows += int64(len(run.Tokens))
 	s.result.Computed = max(s.result.Computed, min(s.pos, len(s.Prompt))-s.result.Cached)
 
+	e.conclude(s, o)
 	filledPage := s.pos%backend.PageTokens <= kept
-	if 0 < s.doubtedAt && s.doubtedAt < len(s.tokens) {
+	if s.cursor != nil && (s.pos-kept <= max(len(s.Prompt), s.awaited) || committed > 1 || len(s.taken) > 0 || filledPage) {
+		e.publish(s)
+	}
+}
+
+// conclude ends or repeats a sequence if its last draw says so, which leaves it no cursor.
+func (e *Engine) conclude(s *sequence, o outcome) {
+	if 0 < s.doubtedAt && (s.doubtedAt < len(s.tokens) || o.finish != "") {
 		e.opts.Log.Warn("cached state gave non-finite logits where a cold run does not, and is dropped", "position", s.doubtedAt)
 		e.tree.Forget(s.CacheSalt, s.tokens[:s.doubtedAt])
 		s.doubtedAt = 0
@@ -90,12 +100,10 @@ func (e *Engine) settle(s *sequence, run *backend.Run, kept int, o outcome) {
 	case errors.Is(o.err, errBadLogits):
 		e.fail(s, o.err)
 	case o.err != nil: // a hook failed, which says nothing against the state
-		e.bequeath(s)
+		e.cacheState(s)
 		e.end(s, FinishError, o.err)
 	case o.finish != "":
-		e.bequeath(s)
+		e.cacheState(s)
 		e.end(s, o.finish, nil)
-	case s.cursor != nil && (s.pos-kept <= max(len(s.Prompt), s.awaited) || firm > 1 || len(s.taken) > 0 || filledPage):
-		e.publish(s)
 	}
 }

@@ -19,6 +19,9 @@ type noStutter struct{ last uint64 }
 
 func (g *noStutter) Mask() []uint64 { return []uint64{0b11111 &^ g.last} }
 
+// stutters marks the constraints that the cold run stands in for with a new noStutter.
+func (*noStutter) stutters() bool { return false }
+
 func (g *noStutter) Accept(token int32) error {
 	if !allows(g.Mask(), token) {
 		return fmt.Errorf("token %d is forbidden", token)

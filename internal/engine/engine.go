@@ -2,7 +2,8 @@
 //
 // One goroutine owns the sequences, the pool and the tree. Each turn of its loop takes in what others
 // have posted, ends cancelled requests, admits waiting ones, and plans, drafts, runs and applies one pass.
-// Files are read and written by other goroutines, into and out of state that no pass is changing.
+// Other goroutines compute the masks of constraints, and move state that no pass is changing to and from
+// the tier.
 package engine
 
 import (
@@ -36,13 +37,16 @@ type Options struct {
 	Queue       int          // most requests that wait, beyond those that run
 	Drafting    Drafting     // needs a plan that was made with Wants.Drafts
 	Log         *slog.Logger // for faults of the disk tier and of requests; nil is silent
+	// Check, if set, is called after each pass, before any of its results is used. An error says that the
+	// weights are no longer those of the Fingerprint, and fails the engine.
+	Check func() error
 }
 
 // machine is what the engine asks of its surroundings, and what its tests replace.
 type machine struct {
 	memory    func() (host.Memory, error)
 	freeDisk  func(dir string) (int64, error)
-	tick      time.Duration // between two rounds of housekeeping
+	tick      time.Duration // between two rounds of maintenance
 	idle      time.Duration // how long state lies unused before it is written to disk
 	spacing   int           // tokens between the spare snapshots of an answer
 	afterTurn func(*Engine)
@@ -53,13 +57,17 @@ type Engine struct {
 	opts    Options
 	machine machine
 	program backend.Program
-	writer  *writer // nil without a disk tier
+	writer  *writer // nil without a disk or a host cache
+
+	failed    context.Context
+	setFailed context.CancelCauseFunc
 
 	wake, stopped    chan struct{}
 	active, rejected atomic.Int64 // requests accepted and not ended; requests refused
 
 	mu       sync.Mutex
 	posted   []func()
+	awaited  bool // a caller waits for something that is posted
 	closed   bool
 	reported Stats
 
@@ -74,8 +82,8 @@ type Engine struct {
 	closing          bool
 	pass             pass
 	speculator       speculator
-	upkeep           upkeep
-	saves            []save // oldest first
+	maintenance      maintenance
+	masker           masker
 	stats            Stats
 }
 
@@ -101,33 +109,39 @@ func start(program backend.Program, opts Options, m machine) (*Engine, error) {
 	}
 	e := &Engine{
 		opts: opts, machine: m, program: program, wake: make(chan struct{}, 1), stopped: make(chan struct{}),
-		pool: state.NewPool(program, plan.stateBudget()), sampler: sample.New(opts.Vocab),
+		pool: state.NewPool(program, plan.stateBudget()), sampler: sample.New(opts.Vocab), masker: newMasker(),
+		maintenance: maintenance{allowed: plan.State + plan.HostCache, hostCache: plan.HostCache},
 		speculator: speculator{
 			Drafting: opts.Drafting,
 			policy:   sched.Drafting{Costs: sched.NewCosts(plan.Capabilities.Knee), Serial: opts.Drafting.Serial, Always: opts.Drafting.Always},
 		},
 	}
+	e.failed, e.setFailed = context.WithCancelCause(context.Background())
 	hasDisk := opts.CacheDir != "" && opts.CacheDisk > 0
-	e.tree = prefix.New(e.pool, opts.Fingerprint, hasDisk)
-	if hasDisk {
-		e.openTier()
+	hasTier := hasDisk || plan.HostCache > 0
+	e.tree = prefix.New(e.pool, opts.Fingerprint, hasTier)
+	if hasTier {
+		e.openTier(hasDisk)
 	}
 	e.report()
 	go e.loop()
 	return e, nil
 }
 
-// Submit queues a request. It fails with ErrBusy, ErrClosed, ErrInvalid or a *ContextError.
-// Cancelling ctx ends the request within a pass.
+// Submit queues a request. It fails with ErrBusy, ErrClosed, ErrInvalid, a *ContextError or the cause of Failed.
+// Cancelling ctx ends the request within a pass and a mask. Unread tokens are charged to its quota.Account.
 func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
 	if err := r.validate(e.opts.Vocab, e.opts.Memory.Limits.Context); err != nil {
 		return nil, err
 	}
-	s := newSequence(ctx, r)
+	s := newSequence(ctx, r, e.opts.Vocab)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
 		return nil, ErrClosed
+	}
+	if err := e.failure(); err != nil {
+		return nil, err
 	}
 	if e.active.Load() >= int64(e.opts.Queue+e.opts.Memory.Parallel) {
 		e.rejected.Add(1)
@@ -144,7 +158,7 @@ func (e *Engine) Close() {
 	e.mu.Lock()
 	e.closed = true
 	e.mu.Unlock()
-	e.post(func() { e.closing = true })
+	e.postAwaited(func() { e.closing = true })
 	<-e.stopped
 }
 
@@ -156,10 +170,18 @@ func (e *Engine) post(f func()) {
 	signal(e.wake)
 }
 
+// postAwaited is post for a caller that waits, and so must not be kept waiting by a mask.
+func (e *Engine) postAwaited(f func()) {
+	e.mu.Lock()
+	e.posted, e.awaited = append(e.posted, f), true
+	e.mu.Unlock()
+	signal(e.wake)
+}
+
 func (e *Engine) takePosted() {
 	e.mu.Lock()
 	posted := e.posted
-	e.posted = nil
+	e.posted, e.awaited = nil, false
 	e.mu.Unlock()
 	for _, f := range posted {
 		f()
@@ -171,7 +193,6 @@ func (e *Engine) loop() {
 	defer close(e.stopped)
 	for {
 		e.takePosted()
-		e.endSaves()
 		if e.changed {
 			e.endCancelled()
 			e.tree.Shrink()
@@ -179,13 +200,16 @@ func (e *Engine) loop() {
 			e.changed = false
 		}
 		worked := e.step()
+		if e.failure() != nil {
+			e.endCancelled()
+		}
 		e.dispatch()
-		e.keepUp(worked)
+		e.scheduleMaintenance(worked)
 		if e.machine.afterTurn != nil {
 			e.machine.afterTurn(e)
 		}
 		e.report()
-		if e.closing && len(e.running) == 0 {
+		if e.closing && len(e.running)+len(e.ended) == 0 {
 			e.shutDown()
 			return
 		}
@@ -193,20 +217,4 @@ func (e *Engine) loop() {
 			<-e.wake
 		}
 	}
-}
-
-func (e *Engine) shutDown() {
-	e.upkeep.stop()
-	if e.writer == nil {
-		return
-	}
-	// A page that was replaced while it was being written needs a second write.
-	for range 2 {
-		e.tree.Flush(time.Now())
-		e.dispatch()
-		e.writer.busy.Wait()
-		e.takePosted()
-	}
-	e.dispatch()
-	e.writer.busy.Wait()
 }

@@ -79,7 +79,8 @@ type cycle struct{ next int32 }
 func (c *cycle) Mask() []uint64 { return []uint64{1 << c.next} }
 
 func (c *cycle) Accept(token int32) error {
-	if c.next = token + 1; token == 3 {
+	c.next = token + 1
+	if token == 3 {
 		return errors.New("refused")
 	}
 	return nil
@@ -93,15 +94,15 @@ func TestConstraintLogprobsAndSinkSeeEachToken(t *testing.T) {
 	ask.Logits = func(row []float32) error { rows = append(rows, slices.Clone(row)); return nil }
 	stream := must(r.Submit(t.Context(), ask))
 	result, err := stream.Result() // before any token is read, as by the slowest reader
-	if err == nil || err.Error() != "refused" || result.Generated != 3 {
+	if err == nil || err.Error() != "refused" || result.Generated != 4 {
 		t.Fatalf("got %+v, %v", result, err)
 	}
-	for i := range int32(3) {
+	for i := range int32(4) {
 		token, _ := stream.Next()
 		expect(t, "token", token.ID, i)
 		best := slices.Max(rows[i])
 		expect(t, "best token", rows[i][token.Top[0].Token], best)
-		if got, want := token.Top[0].Logprob-token.Logprob, best-rows[i][i]; math.Abs(float64(got-want)) > 1e-5 {
+		if got, want := token.Top[0].Logprob-token.Logprob, best-rows[i][i]; !(math.Abs(float64(got-want)) <= 1e-5) {
 			t.Errorf("log-probabilities differ by %v, logits by %v", got, want)
 		}
 	}

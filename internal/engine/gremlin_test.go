@@ -93,12 +93,12 @@ func (g *gremlin) meddle() {
 		s.ctx = ctx
 	case 2:
 		if s.reads == nil { // a preemption
-			r.bequeath(s)
+			r.cacheState(s)
 			r.requeue(s)
 		}
 	case 3:
 		now := r.pool.Resident()
-		r.pool.SetBudget(state.Bytes{Host: g.Int64N(now.Host + 1), Device: g.Int64N(now.Device + 1)}) // until the next housekeeping
+		r.pool.SetBudget(state.Bytes{Host: g.Int64N(now.Host + 1), Device: g.Int64N(now.Device + 1)}) // until the next maintenance
 	case 4:
 		if dir := r.opts.CacheDir; dir != "" {
 			if files := slices.Concat(cacheFiles(dir, ".page"), cacheFiles(dir, ".snap")); len(files) > 0 {

@@ -219,6 +219,9 @@ func DefaultBudget() (budget, left int64, err error) {
 // headroom is a quarter of the memory, since the user's compiler shares it, and at most 8 GiB.
 func headroom(total int64) int64 { return min(total/4, 8<<30) }
 
+// Least is the smallest host budget under which these Limits could run their longest sequence.
+func (m MemoryPlan) Least() int64 { return m.Budget - m.HostCache - m.hostSpare() }
+
 // Width words the most rows in one pass, and where that number comes from.
 func (m MemoryPlan) Width() string {
 	source := "the memory plan"

@@ -32,11 +32,19 @@ type mixer struct {
 	subject   subject
 	run       func(backend.Program, *backend.Batch, *backend.Outputs) error
 	context   int
+	brief     bool // few and short requests, for a slow backend
 	histories [][]int32
 	seen      Stats
 }
 
 func pick[T any](m *mixer, options ...T) T { return options[m.IntN(len(options))] }
+
+func (m *mixer) most(n int) int {
+	if m.brief {
+		return n / 2
+	}
+	return n
+}
 
 // tokens draws from few values, so that prompts often start alike and part inside a page.
 func (m *mixer) tokens(most int) []int32 {
@@ -76,13 +84,16 @@ func (m *mixer) request() (context.Context, Request) {
 		NoCache:   m.IntN(12) == 0,
 		CacheSalt: pick(m, "", "", "", "", "", "other"),
 	}
+	if m.brief {
+		r.MaxTokens = min(r.MaxTokens, 6)
+	}
 	for range m.IntN(4) {
 		r.Hints = append(r.Hints, Hint{Position: len(prompt) + 1 - m.IntN(pick(m, 10, len(prompt)+2)), Strong: m.IntN(2) == 0})
 	}
 	if m.subject.drafting != nil {
 		// A grammar or a bias keeps answers to few tokens, so that guesses are often right.
 		if m.IntN(3) == 0 {
-			r.Constraint = new(noStutter)
+			r.Constraint = &slowGrammar{delay: pick(m, 0, 0, 20*time.Microsecond)}
 		}
 		r.Sampling.Bias = pick(m, nil, map[int32]float32{0: 12, 1: 10, 2: 8})
 		r.Sampling.Temperature *= pick(m, 1, 0.3)
@@ -95,7 +106,8 @@ func (m *mixer) request() (context.Context, Request) {
 		time.AfterFunc(time.Duration(m.IntN(500))*time.Microsecond, cancel)
 	case 1:
 		r.Stop = func(int32) bool {
-			if left--; left < 0 {
+			left--
+			if left < 0 {
 				cancel()
 			}
 			return false
@@ -107,17 +119,22 @@ func (m *mixer) request() (context.Context, Request) {
 // session runs one engine from its start to its stop, which may come while requests run.
 func (m *mixer) session(dir string, g *gremlin) error {
 	pages, haunted := pagesFor(m.context), g.tricks > 0
-	r := g.haunt(m.t, m.subject, setup{
+	c := setup{
 		context: m.context, chunk: pick(m, 1, 7, 63, 64, 65, 256, 256), parallel: pick(m, 1, 3, 8),
 		pages: pick(m, 1, pages+4, 2*pages, 20*pages), slots: pick(m, 1, 4, 8, 50),
 		dir: pick(m, "", dir, dir, dir), diskCap: pick[int64](m, plenty, plenty, 20000), idle: pick(m, time.Hour, time.Nanosecond), run: m.run,
-	})
+		hostCache: pick(m, 0, 3, 2*pages, 100*pages),
+	}
+	if m.brief {
+		c.chunk = max(c.chunk, 63)
+	}
+	r := g.haunt(m.t, m.subject, c)
 	defer r.close()
-	for rounds := 1 + m.IntN(4); rounds > 0; rounds-- {
+	for rounds := 1 + m.IntN(m.most(4)); rounds > 0; rounds-- {
 		r.room.Store(pick[int64](m, plenty, plenty, plenty, 0))
 		var requests []Request
 		var streams []*Stream
-		for range 1 + m.IntN(6) {
+		for range 1 + m.IntN(m.most(6)) {
 			ctx, request := m.request()
 			if haunted && m.subject.plan == nil { // a fake is so quick that short answers seldom overlap
 				request.MaxTokens += 60
@@ -144,6 +161,7 @@ func (m *mixer) session(dir string, g *gremlin) error {
 	m.seen.RestoredTokens += s.RestoredTokens
 	m.seen.EvictedPages += s.EvictedPages
 	m.seen.Preemptions += s.Preemptions
+	m.seen.HostReads += s.HostReads
 	m.seen.Cancelled += s.Cancelled
 	m.seen.DraftedTokens += s.DraftedTokens
 	m.seen.AcceptedTokens += s.AcceptedTokens
@@ -153,9 +171,9 @@ func (m *mixer) session(dir string, g *gremlin) error {
 	return nil
 }
 
-// judge accepts a request that a gremlin ended, if it was right until then.
+// judge accepts a request that a gremlin or a full device ended, if it was right until then.
 func (m *mixer) judge(a answer) error {
-	if a.Finish == FinishError && !errors.Is(a.err, errGremlin) {
+	if a.Finish == FinishError && !errors.Is(a.err, errGremlin) && !errors.Is(a.err, errCardFull) {
 		return a.err
 	}
 	return m.subject.judge(a)
@@ -164,7 +182,8 @@ func (m *mixer) judge(a answer) error {
 // resume reads back the state that an interrupted request left, which later prompts would seldom meet.
 func (m *mixer) resume(r *rig, a answer) error {
 	next := request(a.history(1), 1)
-	if next.CacheSalt = a.request.CacheSalt; a.err == nil || len(next.Prompt) >= m.context {
+	next.CacheSalt = a.request.CacheSalt
+	if a.err == nil || len(next.Prompt) >= m.context {
 		return nil
 	}
 	stream, err := r.Submit(m.t.Context(), next)

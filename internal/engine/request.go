@@ -10,11 +10,12 @@ import (
 )
 
 // Request asks for one continuation. The n choices of a prompt are n requests that differ in Choice.
-// The engine reads its slices and maps until it ends, and calls its hooks from the step loop: they
-// must not block, and are not called once Stream.Result has returned.
+// The engine reads its slices and maps until it ends, and calls Stop and Logits from the step loop, where they
+// must not block. No hook is called once Stream.Result has returned.
 type Request struct {
 	Prompt    []int32
-	MaxTokens int // 0 runs to a stop or to the end of the context
+	MaxTokens int  // 0 runs to a stop or to the end of the context
+	WarmOnly  bool // computes and caches the prompt, and ends with FinishLength and no token
 	Sampling  sample.Settings
 	Seed      uint64
 	Choice    int
@@ -37,12 +38,13 @@ type Request struct {
 	CacheSalt string // shares the cache only with requests of the same salt
 }
 
-// Constraint limits which tokens may come next.
+// Constraint limits which tokens may come next. It is called beside the passes, one call at a time, and only its
+// own request waits for it.
 type Constraint interface {
-	// Mask has bit t%64 of word t/64 set for each allowed token t. Nil allows all. It may be
-	// asked for twice at one place.
+	// Mask has bit t%64 of word t/64 set for each allowed token t. Nil allows all. The result is
+	// read until the next call.
 	Mask() []uint64
-	// Accept is told of each drawn token but a stop token.
+	// Accept is told of each drawn token but the last. An error ends the request after that token.
 	Accept(token int32) error
 }
 
@@ -106,7 +108,8 @@ func (m Miss) String() string {
 // Result sums up a request, also one that failed.
 type Result struct {
 	Finish Finish
-	// Cached and Computed split the prompt's tokens. Restored is the part of Cached read from disk.
+	// Cached and Computed split the prompt's tokens. Restored is the part of Cached read from disk
+	// or the host cache.
 	Cached, Computed, Restored int
 	Generated                  int
 	Drafted, Accepted          int // draft tokens that were verified, and those of them that were kept

@@ -69,7 +69,7 @@ func variant(t testing.TB, v modeltest.Variant) subject {
 		d := must(m.OpenDrafter(v.Drafter))
 		t.Cleanup(func() { _ = d.Close() })
 		s.drafted, s.drafting = d.Plan, func(p backend.Program) Drafting {
-			return Drafting{Neural: draft.NewNeural(p, d), Serial: d.Block == nil, Always: true}
+			return Drafting{Neural: draft.NewNeural(p, draft.Shape{MaxDepth: d.MaxDepth, Recurrent: d.Recurrent, Block: (*draft.Block)(d.Block)}), Serial: d.Block == nil, Always: true}
 		}
 	}
 	return s
@@ -84,6 +84,7 @@ func (s subject) on(isa string) subject {
 type setup struct {
 	context, chunk, parallel, queue int
 	pages, slots                    int   // the state budget, raised to what one sequence needs
+	hostCache                       int   // in pages, behind a device
 	memory                          int64 // the whole budget, in place of those
 	dir                             string
 	diskCap                         int64
@@ -91,6 +92,7 @@ type setup struct {
 	spacing                         int
 	noAudit                         bool
 	fixedSlots                      bool // slots bounds their number too
+	check                           func() error
 	wrap                            func(backend.Program) backend.Program
 	run                             func(backend.Program, *backend.Batch, *backend.Outputs) error
 }
@@ -137,6 +139,9 @@ func newRig(t testing.TB, s subject, c setup) *rig {
 	} else {
 		plan.holdOnly(cmp.Or(c.pages, 4096), cmp.Or(c.slots, 256))
 	}
+	if c.memory == 0 && plan.DeviceState > 0 {
+		plan.HostCache = int64(c.hostCache) * plan.Footprint.Page
+	}
 	if c.fixedSlots {
 		plan.Limits.Slots = c.slots
 	}
@@ -164,7 +169,7 @@ func newRig(t testing.TB, s subject, c setup) *rig {
 		drafting = s.drafting(program)
 	}
 	r.Engine = must(start(program, Options{
-		Memory: plan, Vocab: s.vocab, Fingerprint: s.name, Model: s.name, Queue: c.queue, Drafting: drafting,
+		Memory: plan, Vocab: s.vocab, Fingerprint: s.name, Model: s.name, Queue: c.queue, Drafting: drafting, Check: c.check,
 		CacheDir: c.dir, CacheDisk: cmp.Or(c.diskCap, plenty), Log: slog.New(slog.NewTextHandler(&r.log, nil)),
 	}, m))
 	t.Cleanup(r.close)
@@ -182,7 +187,7 @@ func (m *MemoryPlan) holdOnly(pages, slots int) {
 
 // systemMemory is called by the loop.
 func (r *rig) systemMemory() (host.Memory, error) {
-	return host.Memory{Total: plenty, Available: lowWater(plenty) + r.room.Load() - r.pool.Resident().Host}, nil
+	return host.Memory{Total: plenty, Available: lowWater(plenty) + r.room.Load() - r.pool.Resident().Host - r.tierStats().HostBytes}, nil
 }
 
 // longest returns the tokens of the longest cached sequence.
@@ -255,7 +260,7 @@ func collect(request Request, s *Stream) answer {
 // between calls f while the loop stands between two passes.
 func (r *rig) between(f func()) {
 	entered, done := make(chan struct{}), make(chan struct{})
-	r.post(func() {
+	r.postAwaited(func() {
 		close(entered)
 		<-done
 	})
@@ -322,7 +327,7 @@ func (s subject) judge(a answer) error {
 	sampler, sequence, digest := sample.New(s.vocab), sample.NewSequence(r.Sampling, r.Seed, r.Choice, r.Prompt), sha256.New()
 	var out backend.Outputs
 	var grammar Constraint = unconstrained{}
-	if _, ok := r.Constraint.(*noStutter); ok {
+	if _, ok := r.Constraint.(interface{ stutters() bool }); ok {
 		grammar = new(noStutter)
 	}
 	for pos, next := 0, len(r.Prompt); next < len(tokens); {

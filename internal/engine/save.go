@@ -6,27 +6,22 @@ import (
 	"time"
 )
 
-// save is a caller of Save that waits for the disk.
-type save struct {
-	writes int64 // it is done when the tree has been told of the end of so many
-	done   chan struct{}
-}
-
 // Save writes the cache to disk, with all that running requests have computed, and returns when that
 // is done or ctx ends. The requests go on meanwhile. A disk that takes nothing is logged, as ever.
+// An engine that has failed saves nothing, and returns the cause.
 func (e *Engine) Save(ctx context.Context) error {
-	if e.writer == nil {
-		return nil
+	if !e.hasDisk() {
+		return e.failure()
 	}
 	done := make(chan struct{})
-	e.post(func() { e.beginSave(done) })
+	e.postAwaited(func() { e.beginSave(done) })
 	select {
 	case <-done:
 	case <-e.stopped: // which saves too
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	return nil
+	return e.failure()
 }
 
 // beginSave has each running sequence leave its state to the cache, since only state that nobody is
@@ -34,17 +29,36 @@ func (e *Engine) Save(ctx context.Context) error {
 func (e *Engine) beginSave(done chan struct{}) {
 	for _, s := range slices.Clone(e.running) {
 		if s.cursor != nil && s.reads == nil {
-			e.bequeath(s)
+			e.cacheState(s)
 			e.requeue(s)
 		}
 	}
-	e.tree.Flush(time.Now())
-	e.saves = append(e.saves, save{e.tree.Counts().WritesBegun, done})
+	e.flush(time.Now(), func() { close(done) })
 }
 
-func (e *Engine) endSaves() {
-	for len(e.saves) > 0 && e.saves[0].writes <= e.tree.Counts().WritesEnded {
-		close(e.saves[0].done)
-		e.saves = e.saves[1:]
+// flush writes to disk what has not been used since the given time. It then calls done, on any goroutine.
+func (e *Engine) flush(idleSince time.Time, done func()) {
+	if !e.hasDisk() {
+		done()
+		return
 	}
+	e.tree.Flush(idleSince)
+	e.dispatch()
+	e.writer.save(done)
+}
+
+func (e *Engine) shutDown() {
+	e.maintenance.stop()
+	if e.writer == nil {
+		return
+	}
+	// A page that was replaced while it was being written needs a second write.
+	for range 2 {
+		e.flush(time.Now(), func() {})
+		e.writer.busy.Wait()
+		e.takePosted()
+	}
+	e.dispatch()
+	e.writer.busy.Wait()
+	e.writer.store.Close()
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/base/quota"
 	"github.com/idem-llm/idem/internal/engine/prefix"
 	"github.com/idem-llm/idem/internal/engine/sched"
 	"github.com/idem-llm/idem/internal/text/sample"
@@ -23,14 +24,14 @@ type sequence struct {
 	ctx         context.Context
 	stopWaking  func() bool
 	stream      *Stream
-	id          int64   // in order of arrival
-	tokens      []int32 // the prompt, and what has been generated
-	sampling    *sample.Sequence
+	id          int64            // in order of arrival
+	tokens      []int32          // the prompt, and what has been generated
+	sampling    *sample.Sequence // nil until it is admitted
 	digest      hash.Hash
-	logprobs    []sample.Logprob // room for the alternatives of the next tokens
-	needed      []int            // where later prompts are expected to resume, in rising order
-	boundaries  []int            // the other ends of messages, in rising order
-	leader      *sequence        // while waiting: computes this one's first leaderUntil tokens
+	mask        nextMask
+	needed      []int     // where later prompts are expected to resume, in rising order
+	boundaries  []int     // the other ends of messages, in rising order
+	leader      *sequence // while waiting: computes this one's first leaderUntil tokens
 	leaderUntil int
 	aloneUntil  int // it was in a failed pass, and has no batch mates up to here
 	doubtedAt   int // with so many tokens it got non-finite logits, and it is now repeated without the cache
@@ -40,16 +41,18 @@ type sequence struct {
 	result                        Result
 	err                           error
 
-	tenancy
+	runState
 }
 
-// tenancy is what a sequence has while it runs.
-type tenancy struct {
+// runState is what a sequence has while it runs.
+type runState struct {
 	running bool
 	pos     int   // tokens whose state is in pages and slot
 	pages   []int // for all tokens that are to be computed
 	slot    int
 	kept    int // draft rows that its last pass added to pos
+	// heldRow, unless it is empty, is the logits after all its tokens, which wait for their mask.
+	heldRow []float32
 	// copies fill the last page and the slot before the first pass. Their sources are held until then.
 	copies []pendingCopy
 	// reads are in flight from disk; until they end, nothing here may be used or freed.
@@ -68,11 +71,10 @@ type pendingCopy struct {
 	backend.Copy
 }
 
-func newSequence(ctx context.Context, r Request) *sequence {
+func newSequence(ctx context.Context, r Request, vocab int) *sequence {
 	s := &sequence{
-		Request: r, ctx: ctx, stream: newStream(), arrived: time.Now(),
-		tokens:   append(make([]int32, 0, len(r.Prompt)+sched.Spacing), r.Prompt...),
-		sampling: sample.NewSequence(r.Sampling, r.Seed, r.Choice, r.Prompt),
+		Request: r, ctx: ctx, stream: newStream(quota.From(ctx), min(r.TopLogprobs, vocab)), arrived: time.Now(),
+		tokens: slices.Clip(r.Prompt), // those that wait share it, until the first token is appended
 	}
 	if r.Digest {
 		s.digest = sha256.New()
@@ -116,18 +118,22 @@ func insertByAge(list []*sequence, s *sequence) []*sequence {
 	return slices.Insert(list, i, s)
 }
 
-func (e *Engine) cancellation(s *sequence) error {
-	if e.closing {
-		return ErrClosed
+// cancellation returns an error if a sequence must end now.
+func (e *Engine) cancellation(s *sequence) (Finish, error) {
+	if err := e.failure(); err != nil {
+		return FinishError, err
 	}
-	return s.ctx.Err()
+	if e.closing {
+		return FinishCancelled, ErrClosed
+	}
+	return FinishCancelled, s.ctx.Err()
 }
 
 func (e *Engine) endCancelled() {
 	e.waiting = slices.DeleteFunc(e.waiting, func(s *sequence) bool {
-		err := e.cancellation(s)
+		finish, err := e.cancellation(s)
 		if err != nil {
-			e.end(s, FinishCancelled, err)
+			e.end(s, finish, err)
 		}
 		return err != nil
 	})
@@ -137,9 +143,9 @@ func (e *Engine) endCancelled() {
 func (e *Engine) endCancelledRunning() {
 	for i := len(e.running) - 1; i >= 0; i-- {
 		s := e.running[i]
-		if err := e.cancellation(s); err != nil && s.reads == nil {
-			e.bequeath(s)
-			e.end(s, FinishCancelled, err)
+		if finish, err := e.cancellation(s); err != nil && s.reads == nil {
+			e.cacheState(s)
+			e.end(s, finish, err)
 		}
 	}
 }
@@ -167,10 +173,10 @@ func (e *Engine) dropSources(s *sequence) {
 	s.copies = nil
 }
 
-// bequeath leaves the state of a sequence that is about to stop to the cache. Its own slot becomes
+// cacheState leaves the state of a sequence that is about to stop to the cache. Its own slot becomes
 // the last snapshot, at no cost.
-func (e *Engine) bequeath(s *sequence) {
-	if s.cursor == nil || s.pos == 0 || s.copies != nil {
+func (e *Engine) cacheState(s *sequence) {
+	if s.cursor == nil || s.pos == 0 || s.copies != nil || e.failure() != nil {
 		return
 	}
 	e.publish(s)
@@ -188,8 +194,8 @@ func (e *Engine) bequeath(s *sequence) {
 	}
 }
 
-// vacate takes a sequence out of the running ones and frees what it holds.
-func (e *Engine) vacate(s *sequence) {
+// deactivate takes a sequence out of the running ones and frees what it holds.
+func (e *Engine) deactivate(s *sequence) {
 	e.dropTaken(s)
 	e.dropSources(s)
 	if s.cursor != nil {
@@ -201,14 +207,14 @@ func (e *Engine) vacate(s *sequence) {
 	if e.pool.HasSlots() {
 		e.pool.Drop(backend.Slot, s.slot)
 	}
-	s.tenancy = tenancy{}
+	s.runState = runState{}
 	e.running = slices.DeleteFunc(e.running, func(other *sequence) bool { return other == s })
 	e.changed = true
 }
 
 // requeue sends a running sequence back to wait. Its tokens are all that it needs to go on.
 func (e *Engine) requeue(s *sequence) {
-	e.vacate(s)
+	e.deactivate(s)
 	e.waiting = insertByAge(e.waiting, s)
 }
 
@@ -230,9 +236,10 @@ func (e *Engine) retryCold(s *sequence) {
 
 func (e *Engine) end(s *sequence, finish Finish, err error) {
 	if s.running {
-		e.vacate(s)
+		e.deactivate(s)
 	}
 	s.stopWaking()
+	s.mask.abandon()
 	r, now := &s.result, time.Now()
 	r.Finish, s.err = finish, err
 	switch {

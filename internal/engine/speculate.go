@@ -52,7 +52,6 @@ type speculation struct {
 	choose func(position int, logits []float32) (int32, bool)
 
 	// The rest is of the current pass.
-	mask             []uint64 // the constraint's, for the first guessed token
 	match            int
 	looked, proposed []int32 // the guesses of the n-gram and of the neural drafter
 	verified         []int32 // the part of one of them that is in the run
@@ -66,19 +65,20 @@ func (e *Engine) speculate() {
 		return
 	}
 	for i, s := range p.members {
-		x.timing.Firm += len(p.batch.Runs[i].Tokens)
+		x.timing.Committed += len(p.batch.Runs[i].Tokens)
 		if most := e.draftable(s); most > 0 {
 			x.offers, x.bidders = append(x.offers, e.offer(s, most)), append(x.bidders, i)
 		}
 	}
-	x.policy.Choose(x.offers, x.timing.Firm, min(e.opts.Memory.Limits.Drafts, e.opts.Memory.Limits.Rows-x.timing.Firm))
+	x.policy.Choose(x.offers, x.timing.Committed, min(e.opts.Memory.Limits.Drafts, e.opts.Memory.Limits.Rows-x.timing.Committed))
 	for i, run := range x.bidders {
 		x.offers[i].Depth = e.reach(p.members[run], x.offers[i].Depth)
 	}
 	e.propose()
 	for i, offer := range x.offers {
 		s, run := p.members[x.bidders[i]], &p.batch.Runs[x.bidders[i]]
-		if s.guess.verified = s.guess.proposed; !offer.Neural {
+		s.guess.verified = s.guess.proposed
+		if !offer.Neural {
 			s.guess.verified = s.guess.looked[:offer.Depth]
 		}
 		drafts := len(s.guess.verified)
@@ -105,34 +105,26 @@ func (e *Engine) draftable(s *sequence) int {
 func (e *Engine) offer(s *sequence, most int) sched.Offer {
 	x, g := &e.speculator, &s.guess
 	offer := sched.Offer{Odds: &g.odds}
-	if e.readMask(s) != nil {
-		return offer // the draw will fail in the same way, and end the request
-	}
 	if x.Lookup {
 		if g.lookup == nil {
 			g.lookup = new(draft.Lookup)
 		}
 		g.looked, g.match = g.lookup.Guess(g.looked, s.tokens, min(most, maxLookup))
-		if len(g.looked) > 0 && !allows(g.mask, g.looked[0]) {
-			g.looked = g.looked[:0]
-		}
-		if end := slices.IndexFunc(g.looked, s.isStopToken); end >= 0 {
-			g.looked = g.looked[:end]
-		}
-		offer.Match, offer.MaxLookup = g.match, len(g.looked)
 	}
+	if len(g.looked) == 0 && x.Neural == nil || !e.awaitMask(s) || s.mask.err != nil {
+		return offer
+	}
+	if len(g.looked) > 0 && !allows(s.mask.allowed, g.looked[0]) {
+		g.looked = g.looked[:0]
+	}
+	if end := slices.IndexFunc(g.looked, s.isStopToken); end >= 0 {
+		g.looked = g.looked[:end]
+	}
+	offer.Match, offer.MaxLookup = g.match, len(g.looked)
 	if x.Neural != nil {
 		offer.MaxNeural = min(most, x.Neural.MaxDepth())
 	}
 	return offer
-}
-
-func (e *Engine) readMask(s *sequence) (err error) {
-	defer e.contain(&err)
-	if s.Constraint != nil {
-		s.guess.mask = s.Constraint.Mask()
-	}
-	return nil
 }
 
 func allows(mask []uint64, token int32) bool {
@@ -171,6 +163,7 @@ func (e *Engine) propose() {
 	defer clear(x.wants)
 	began := time.Now()
 	if err := e.runDrafter(); err != nil {
+		e.watch(err)
 		e.opts.Log.Warn("the drafter failed, and is not used again", "cause", err)
 		x.Neural = nil
 		return
@@ -200,7 +193,7 @@ func (e *Engine) chooser(s *sequence) func(int, []float32) (int32, bool) {
 		}
 		var mask []uint64
 		if position == len(s.tokens) {
-			mask = s.guess.mask
+			mask = s.mask.allowed
 		}
 		token, err = e.sampler.Draw(s.sampling, position, mask)
 		return token, err == nil && !s.isStopToken(token)
@@ -215,12 +208,12 @@ func (g *speculation) learn(came []int32) {
 }
 
 func (g *speculation) forget() {
-	g.mask, g.looked, g.proposed, g.verified = nil, g.looked[:0], g.proposed[:0], nil
+	g.looked, g.proposed, g.verified = g.looked[:0], g.proposed[:0], nil
 }
 
 // measure tells the policy how long the target took over the current step.
 func (x *speculator) measure(took time.Duration) {
-	if !x.Always && x.timing.Firm > 0 {
+	if !x.Always && x.timing.Committed > 0 {
 		x.timing.Took = took
 		x.policy.Learn(x.timing)
 	}

@@ -1,12 +1,13 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/engine/disk"
 	"github.com/idem-llm/idem/internal/engine/prefix"
 	"github.com/idem-llm/idem/internal/engine/state"
+	"github.com/idem-llm/idem/internal/engine/tier"
 )
 
 // Stats are gauges, and counters since the start.
@@ -16,7 +17,7 @@ type Stats struct {
 	StateBytes, StateResident, StateBudget int64 // of both memories: in use; with freed state kept for reuse; allowed now
 
 	Requests, Rejected, Cancelled, Failed int64
-	// CachedTokens and ComputedTokens split prompts. RestoredTokens are the cached ones read from disk.
+	// CachedTokens and ComputedTokens split prompts. RestoredTokens are the cached ones read from disk or the host cache.
 	CachedTokens, ComputedTokens, RestoredTokens, GeneratedTokens int64
 	MissesNew, MissesDiverged, MissesEvicted                      int64
 	DraftedTokens, AcceptedTokens                                 int64
@@ -24,7 +25,7 @@ type Stats struct {
 	PassTime                                                      time.Duration
 	Snapshots, EvictedPages, EvictedSlots, Preemptions            int64
 
-	Disk disk.Stats
+	tier.Stats // of the disk, and of the host memory behind a device
 }
 
 // TreeNode is a run of cached tokens that continues its parent.
@@ -37,16 +38,21 @@ func (e *Engine) Stats() Stats {
 	e.mu.Unlock()
 	stats.Rejected = e.rejected.Load()
 	stats.Waiting = max(0, int(e.active.Load())-stats.Running)
-	if e.writer != nil {
-		stats.Disk = e.writer.store.Stats()
-	}
+	stats.Stats = e.tierStats()
 	return stats
+}
+
+func (e *Engine) tierStats() tier.Stats {
+	if e.writer == nil {
+		return tier.Stats{}
+	}
+	return e.writer.store.Stats()
 }
 
 // Tree describes the cache, parents first. It waits for the current pass.
 func (e *Engine) Tree() []TreeNode {
 	reply := make(chan []TreeNode, 1)
-	e.post(func() { reply <- e.tree.Spans() })
+	e.postAwaited(func() { reply <- e.tree.Spans() })
 	select {
 	case nodes := <-reply:
 		return nodes
@@ -65,12 +71,14 @@ func (e *Engine) report() {
 	e.mu.Lock()
 	e.reported = *s
 	e.mu.Unlock()
-	for _, q := range e.ended {
+	e.ended = slices.DeleteFunc(e.ended, func(q *sequence) bool {
+		if !q.mask.ready() { // its constraint is still in use
+			return false
+		}
 		e.active.Add(-1)
 		q.stream.end(q.result, q.err)
-	}
-	clear(e.ended)
-	e.ended = e.ended[:0]
+		return true
+	})
 }
 
 func (s *Stats) count(r *Result) {

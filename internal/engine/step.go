@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"fmt"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -30,24 +28,36 @@ type pass struct {
 // step plans, runs and applies one pass, and reports whether there was anything to run.
 func (e *Engine) step() bool {
 	e.endCancelledRunning()
+	if e.failure() != nil {
+		return false
+	}
+	e.drawHeld()
 	e.grow()
-	if e.plan(); len(e.pass.members) == 0 {
+	e.plan()
+	defer clear(e.pass.members)
+	if len(e.pass.members) == 0 {
 		return false
 	}
 	e.speculate()
+	e.watch(e.pool.Refusal())
+	if e.failure() != nil {
+		return false
+	}
 	e.dispatch() // evictions are written while the pass runs
 	began := time.Now()
 	err := e.run()
 	took := time.Since(began)
 	e.stats.Passes++
-	if err != nil {
+	e.masker.earn(took)
+	switch {
+	case !e.sound(): // the loop ends every request
+	case err != nil:
 		e.isolate(err)
-	} else {
+	default:
 		took += e.apply()
 		e.speculator.measure(took)
 	}
 	e.stats.PassTime += took
-	clear(e.pass.members)
 	return true
 }
 
@@ -62,7 +72,7 @@ func (e *Engine) grow() {
 		for spare == 0 && s.running {
 			room, err := e.makeRoom(state.Amount{backend.Page: 1}, len(e.running) == 1)
 			if err != nil {
-				e.bequeath(s)
+				e.cacheState(s)
 				e.end(s, FinishError, err)
 				break
 			}
@@ -75,7 +85,7 @@ func (e *Engine) grow() {
 			}
 			youngest.result.Preemptions++
 			e.stats.Preemptions++
-			e.bequeath(youngest)
+			e.cacheState(youngest)
 			e.requeue(youngest)
 		}
 	}
@@ -177,29 +187,7 @@ func (p *pass) add(s *sequence, rows int) {
 
 func (e *Engine) run() (err error) {
 	defer e.contain(&err)
-	return e.program.Run(&e.pass.batch, &e.pass.outputs)
-}
-
-// contain, when deferred, turns a panic into an error.
-func (e *Engine) contain(err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("internal error: %v", cause)
-		e.opts.Log.Debug("recovered from a panic", "cause", cause, "stack", string(debug.Stack()))
-	}
-}
-
-// isolate handles a failed pass, which leaves every member's state in doubt. Each goes back to
-// what it has published and repeats its rows alone and without drafts, so that only the one at fault fails.
-func (e *Engine) isolate(err error) {
-	members := e.pass.members
-	if len(members) == 1 && e.pass.batch.Runs[0].Drafts == 0 {
-		e.fail(members[0], err)
-		return
-	}
-	e.opts.Log.Warn("a pass failed; its requests are retried one at a time", "cause", err)
-	for i, s := range members {
-		s.aloneUntil = s.pos + len(e.pass.batch.Runs[i].Tokens)
-		s.guess.forget()
-		e.requeue(s)
-	}
+	err = e.program.Run(&e.pass.batch, &e.pass.outputs)
+	e.watch(err)
+	return err
 }

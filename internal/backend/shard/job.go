@@ -69,7 +69,7 @@ func (j *Job) Order(order any) error {
 
 // Pool gives every rank the value of each.
 func Pool[T any](j *Job, own T) ([]T, error) {
-	all, err := pool(j.control, own)
+	all, err := allGatherValues(j.control, own)
 	return all, j.Fail(err)
 }
 

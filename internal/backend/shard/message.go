@@ -29,7 +29,8 @@ func newOrders(t Transport) *orders {
 func (o *orders) pass(order any) error {
 	const header = 4
 	leads := o.Rank() == 0
-	if o.stream.Reset(); leads {
+	o.stream.Reset()
+	if leads {
 		if err := o.encoder.Encode(order); err != nil {
 			return err
 		}
@@ -51,15 +52,11 @@ func (o *orders) pass(order any) error {
 	return o.decoder.Decode(order)
 }
 
-// pool gives every rank the value of each.
-func pool[T any](t Transport, own T) ([]T, error) {
-	var encoded bytes.Buffer
-	if err := gob.NewEncoder(&encoded).Encode(own); err != nil {
-		return nil, err
-	}
+// allGatherBytes gives every rank the bytes of each, whatever their lengths.
+func allGatherBytes(t Transport, own []byte) ([][]byte, error) {
 	const header = 4
 	headers, sizes := make([]byte, header*t.Size()), slices.Repeat([]int{header}, t.Size())
-	binary.LittleEndian.PutUint32(headers[header*t.Rank():], uint32(encoded.Len()))
+	binary.LittleEndian.PutUint32(headers[header*t.Rank():], uint32(len(own)))
 	if err := t.AllGather(headers, sizes); err != nil {
 		return nil, err
 	}
@@ -69,9 +66,19 @@ func pool[T any](t Transport, own T) ([]T, error) {
 		total += sizes[rank]
 	}
 	parts := make([]byte, total)
-	each, all := split(parts, sizes), make([]T, t.Size())
-	copy(each[t.Rank()], encoded.Bytes())
-	err := t.AllGather(parts, sizes)
+	each := split(parts, sizes)
+	copy(each[t.Rank()], own)
+	return each, t.AllGather(parts, sizes)
+}
+
+// allGatherValues gives every rank the value of each.
+func allGatherValues[T any](t Transport, own T) ([]T, error) {
+	var encoded bytes.Buffer
+	if err := gob.NewEncoder(&encoded).Encode(own); err != nil {
+		return nil, err
+	}
+	each, err := allGatherBytes(t, encoded.Bytes())
+	all := make([]T, t.Size())
 	for rank := 0; rank < len(all) && err == nil; rank++ {
 		err = gob.NewDecoder(bytes.NewReader(each[rank])).Decode(&all[rank])
 	}

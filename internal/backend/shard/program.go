@@ -7,13 +7,12 @@ import (
 	"sync"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/engine/disk"
 )
 
 // Program is a rank's share of a plan. On rank 0 it is a backend.Program, whose every call returns once
 // all ranks have made it. Any error fails the job, since the others may be inside a pass.
 //
-// ReadState and WriteState reach only this rank's part; OpenTier stores all of them.
+// ReadState and WriteState reach only this rank's part; it is a backend.Spread, so that all are stored.
 type Program struct {
 	backend.Program // the local one
 	job             *Job
@@ -21,7 +20,6 @@ type Program struct {
 	state           []byte // describes this rank's part
 	acks            []byte
 	ackSizes        []int
-	tier            *tier // once it is open
 	closed          bool
 }
 
@@ -32,7 +30,7 @@ const (
 	keep
 	reserve
 	release
-	openTier
+	summon
 	closeProgram
 )
 
@@ -44,11 +42,10 @@ const (
 
 // order is one call of a program.
 type order struct {
-	Action             action
-	Batch              *backend.Batch
-	Keep               []int
-	Ref                backend.Ref
-	Fingerprint, Model string // of the disk tier
+	Action action
+	Batch  *backend.Batch
+	Keep   []int
+	Ref    backend.Ref
 }
 
 // Footprint is the most that any rank takes, so a budget that holds for it holds for each.
@@ -130,33 +127,29 @@ func (p *Program) Close() error {
 	if p.closed {
 		return nil
 	}
-	if p.tier != nil {
-		p.tier.close()
-	}
 	err := p.announce(&order{Action: closeProgram})
 	p.closed = true
 	p.job.running.Store(false)
 	return errors.Join(err, p.Program.Close())
 }
 
-// Follow does what rank 0 does, until that closes the program. If it opens a disk tier, this rank's part
-// goes where cache says.
-func (p *Program) Follow(cache disk.Options) (err error) {
-	var storing sync.WaitGroup
+// Follow does what rank 0 does, until that closes the program. If it calls Summon, summoned runs on a
+// goroutine of its own, and must end before rank 0 closes the program or once the job has failed.
+func (p *Program) Follow(summoned func()) (err error) {
+	var beside sync.WaitGroup
 	defer func() {
-		storing.Wait()
+		beside.Wait()
 		err = errors.Join(err, p.Program.Close())
 	}()
 	var outputs backend.Outputs
 	for err == nil {
 		var o order
-		switch err = p.job.Fail(p.job.passes.pass(&o)); {
+		err = p.job.Fail(p.job.passes.pass(&o))
+		switch {
 		case err != nil || o.Action == closeProgram:
 			return err
-		case o.Action == openTier:
-			cache.Fingerprint, cache.Model = o.Fingerprint, o.Model
-			p.openPart(cache)
-			storing.Go(p.tier.follow)
+		case o.Action == summon:
+			beside.Go(summoned)
 		default:
 			err = p.obey(&o, &outputs)
 		}

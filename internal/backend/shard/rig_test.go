@@ -11,7 +11,6 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
-	"github.com/idem-llm/idem/internal/engine/disk"
 	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
@@ -71,7 +70,7 @@ func startTeam(t *testing.T, plan *backend.Plan, limits backend.Limits, ranks in
 		team.following.Go(func() {
 			var p backend.Program
 			if p, team.errs[rank] = b.Compile(plan, limits); team.errs[rank] == nil {
-				team.errs[rank] = p.(*Program).Follow(disk.Options{})
+				team.errs[rank] = p.(*Program).Follow(nil)
 			}
 		})
 	}

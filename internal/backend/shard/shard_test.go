@@ -197,7 +197,7 @@ func TestAFailedRankFailsTheJob(t *testing.T) {
 		check(t, team.Run(batch, new(backend.Outputs)))
 		errs := []error{team.Run(batch, new(backend.Outputs)), team.Run(batch, new(backend.Outputs)), team.stop(), team.errs[1], team.errs[2]}
 		for i, err := range errs {
-			if err == nil || !strings.Contains(err.Error(), fmt.Sprint("rank ", culprit)) || !strings.Contains(err.Error(), "the disk has gone") {
+			if !errors.Is(err, backend.ErrLost) || !strings.Contains(err.Error(), fmt.Sprint("rank ", culprit)) || !strings.Contains(err.Error(), "the disk has gone") {
 				t.Errorf("rank %d failed, and error %d is %v", culprit, i, err)
 			}
 		}

@@ -49,9 +49,9 @@ func keyOf(fileName string) (k Key) {
 	return k
 }
 
-// stamp is the file's modification time. Of entries used together, the later in the sequence
+// Stamp is the file's modification time. Of entries used together, the later in the sequence
 // look older and so go first, since they are useless without the earlier.
-func (e *Entry) stamp() time.Time {
+func (e *Entry) Stamp() time.Time {
 	return e.Used.Add(-time.Duration(e.Start+len(e.Tokens)) * 16 * time.Nanosecond)
 }
 

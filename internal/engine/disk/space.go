@@ -24,6 +24,10 @@ const (
 	rescans = 16
 	// abandoned is the age at which a temporary file's writer is taken to have died.
 	abandoned = time.Hour
+	// clockSkew is how far ahead a file system that rounds times may date a file that was just used.
+	clockSkew = 2 * time.Second
+	// redatedAge is the age that a file from the future is given, so that it goes before what is in use.
+	redatedAge = 10 * time.Minute
 )
 
 var errOlderThanAll = errors.New("the cache is full of entries used more recently")
@@ -62,9 +66,32 @@ func (s *Store) scan() {
 			s.lose(name)
 		}
 	}
-	slices.SortFunc(s.oldest, func(a, b file) int { return a.used.Compare(b.used) })
+	slices.SortFunc(s.oldest, byUse)
+	redate(s.oldest)
 	s.bytes.Store(bytes)
 	s.files.Store(int64(len(s.oldest)))
+}
+
+func byUse(a, b file) int { return a.used.Compare(b.used) }
+
+func inFuture(f file) bool { return time.Until(f.used) > clockSkew }
+
+// redate moves into the past, in their order, the sorted files that a wrong clock has dated in the future.
+// Else they would outlast all that is written until then.
+func redate(files []file) {
+	first := slices.IndexFunc(files, inFuture)
+	if first < 0 {
+		return
+	}
+	past := time.Now().Add(-redatedAge)
+	for i := first; i < len(files); i++ {
+		f, used := &files[i], past.Add(time.Duration(i)*time.Microsecond)
+		_ = os.Chtimes(f.path(), used, used) // the time that results is read back
+		if info, err := os.Stat(f.path()); err == nil {
+			f.used = info.ModTime()
+		}
+	}
+	slices.SortFunc(files, byUse)
 }
 
 func (s *Store) lose(name string) {
@@ -104,7 +131,8 @@ func (s *Store) makeRoom(size int64, used time.Time) error {
 	for rescanned := false; s.bytes.Load()+size > capacity || s.files.Load() >= MaxFiles; {
 		if len(s.oldest) == 0 || s.oldest[0].used.After(used) {
 			// Once is the most, since on Windows a listing can go on giving a file another time than Stat does.
-			if s.unscanned == 0 || rescanned {
+			stale := s.unscanned > 0 || len(s.oldest) > 0 && inFuture(s.oldest[0])
+			if rescanned || !stale {
 				return errOlderThanAll
 			}
 			s.scan()

@@ -178,7 +178,7 @@ func (s *Store) write(e *Entry, payload []byte) error {
 	if err := s.prepareDir(); err != nil {
 		return err
 	}
-	if err := s.makeRoom(size, e.stamp()); err != nil {
+	if err := s.makeRoom(size, e.Stamp()); err != nil {
 		return err
 	}
 	out, err := os.CreateTemp(s.dir, tempPrefix)
@@ -186,7 +186,7 @@ func (s *Store) write(e *Entry, payload []byte) error {
 		return err
 	}
 	// There is no fsync: a file that a power cut tears fails its checksum.
-	err = errors.Join(writeEntry(out, e, payload), out.Close(), os.Chtimes(out.Name(), e.stamp(), e.stamp()))
+	err = errors.Join(writeEntry(out, e, payload), out.Close(), os.Chtimes(out.Name(), e.Stamp(), e.Stamp()))
 	if err == nil {
 		s.remove(s.path(e)) // another server may have written it
 		err = os.Rename(out.Name(), s.path(e))
@@ -225,7 +225,7 @@ func (s *Store) prepareDir() error {
 
 // Touch records that an entry was used.
 func (s *Store) Touch(e *Entry) {
-	if err := os.Chtimes(s.path(e), e.stamp(), e.stamp()); errors.Is(err, fs.ErrNotExist) {
+	if err := os.Chtimes(s.path(e), e.Stamp(), e.Stamp()); errors.Is(err, fs.ErrNotExist) {
 		s.lose(e.fileName())
 	}
 }

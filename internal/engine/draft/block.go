@@ -6,11 +6,20 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/base/fmath"
 	"github.com/idem-llm/idem/internal/base/quant"
-	"github.com/idem-llm/idem/internal/model"
 )
 
 // ruledOut is the logit of a token that is no candidate.
 const ruledOut = -1e30
+
+// Block is what turns the rows of a DFlash pass into tokens.
+type Block struct {
+	MaskToken  int32
+	Multiplier float32 // of the logits
+	SoftCap    float32 // or 0
+	// DFlash2's selector weighs the likeliest Candidates of a row against the token before it.
+	Candidates             int
+	Predecessor, Successor *backend.Matrix // a row for each token
+}
 
 // proposeBlocks runs each want's last token followed by a mask for each token to guess, all in one pass.
 func (n *Neural) proposeBlocks(wants []Want) error {
@@ -40,13 +49,13 @@ func (n *Neural) proposeBlocks(wants []Want) error {
 
 // selector turns a row of a block into the logits that its token is drawn from.
 type selector struct {
-	block          *model.Block
+	block          *Block
 	candidates     []int32   // the best first
 	row            []float32 // ruledOut but for the candidates
 	before, behind []float32 // rows of the codebooks
 }
 
-func newSelector(block *model.Block) selector {
+func newSelector(block *Block) selector {
 	s := selector{block: block}
 	if block != nil && block.Candidates > 0 {
 		s.candidates, s.row = make([]int32, 0, block.Candidates), slices.Repeat([]float32{ruledOut}, block.Successor.Rows)
@@ -59,7 +68,7 @@ func (s *selector) scores(outputs *backend.Outputs, row int, previous int32) []f
 	b, logits := s.block, outputs.Logits[row]
 	if b.Candidates == 0 {
 		for i := 0; (b.Multiplier != 1 || b.SoftCap > 0) && i < len(logits); i++ {
-			logits[i] = s.shape(logits[i])
+			logits[i] = s.scale(logits[i])
 		}
 		return logits
 	}
@@ -77,13 +86,13 @@ func (s *selector) scores(outputs *backend.Outputs, row int, previous int32) []f
 		for i, x := range s.before {
 			fit += float32(x * s.behind[i])
 		}
-		s.row[token] = s.shape(logits[token]) + fit
+		s.row[token] = s.scale(logits[token]) + fit
 	}
 	return s.row
 }
 
-// shape applies the multiplier and the soft cap, which keep the order of a row.
-func (s *selector) shape(logit float32) float32 {
+// scale applies the multiplier and the soft cap, which keep the order of a row.
+func (s *selector) scale(logit float32) float32 {
 	logit = float32(logit * s.block.Multiplier)
 	if limit := float64(s.block.SoftCap); limit > 0 {
 		tanh := 1 - 2/(fmath.Exp(2*float64(logit)/limit)+1)

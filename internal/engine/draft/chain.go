@@ -27,7 +27,7 @@ func (n *Neural) proposeChains(wants []Want) error {
 
 func (n *Neural) addLink(w *Want) {
 	first := len(n.tokens)
-	if n.drafter.Recurrent {
+	if n.shape.Recurrent {
 		// A draft pass leaves the slot alone, so the chain starts over. A few rows cost little more than one.
 		n.tokens = append(append(n.tokens, w.Tokens[len(w.Tokens)-1]), w.Draft...)
 		n.addRun(w, first, 0, 1)

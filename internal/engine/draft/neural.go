@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/model"
 )
 
 // Want asks a neural drafter for the tokens that follow one sequence.
@@ -27,11 +26,18 @@ type Want struct {
 	hidden []float32 // what an MTP head gave beside the last token of Draft
 }
 
-// Neural runs a model.Drafter. It keeps nothing between calls, since the target's own passes put the
+// Shape says how a neural drafter's passes become tokens.
+type Shape struct {
+	MaxDepth  int    // the most tokens in one draft
+	Recurrent bool   // it has whole planes
+	Block     *Block // or nil, if it guesses one token a pass
+}
+
+// Neural runs a plan's drafter. It keeps nothing between calls, since the target's own passes put the
 // drafter's context in the sequences' pages and slots.
 type Neural struct {
 	program backend.Program
-	drafter *model.Drafter
+	shape   Shape
 	batch   backend.Batch
 	outputs backend.Outputs
 	members []*Want // of each run
@@ -41,15 +47,15 @@ type Neural struct {
 }
 
 // NewNeural takes the program that was compiled from the drafter's Plan.
-func NewNeural(program backend.Program, drafter *model.Drafter) *Neural {
+func NewNeural(program backend.Program, shape Shape) *Neural {
 	return &Neural{
-		program: program, drafter: drafter, batch: backend.Batch{Entry: backend.DraftEntry},
-		tokens: make([]int32, 0, program.Limits().Rows), selector: newSelector(drafter.Block),
+		program: program, shape: shape, batch: backend.Batch{Entry: backend.DraftEntry},
+		tokens: make([]int32, 0, program.Limits().Rows), selector: newSelector(shape.Block),
 	}
 }
 
 // MaxDepth is the most tokens in one draft. For DFlash it fills the block that was trained.
-func (n *Neural) MaxDepth() int { return n.drafter.MaxDepth }
+func (n *Neural) MaxDepth() int { return n.shape.MaxDepth }
 
 // Propose fills in each want's Draft. It runs passes of the program, so it comes after the last pass's
 // Keep and the last use of its logits. If the drafts can be verified in one pass, they can be made together.
@@ -60,7 +66,7 @@ func (n *Neural) Propose(wants []Want) error {
 			return fmt.Errorf("cannot draft %d tokens after %d: the drafter makes 1 to %d, after at least 2", w.Depth, len(w.Tokens), n.MaxDepth())
 		}
 	}
-	if n.drafter.Block != nil {
+	if n.shape.Block != nil {
 		return n.proposeBlocks(wants)
 	}
 	return n.proposeChains(wants)

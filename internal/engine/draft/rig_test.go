@@ -65,7 +65,7 @@ func newRig(t *testing.T, p pairing, options cpu.Options) *rig {
 		r.set(backend.Slot, slot, slices.Repeat([]byte{0xff}, int(r.program.Footprint().Slot)))
 	}
 	if d != nil {
-		r.neural = draft.NewNeural(r.program, d)
+		r.neural = draft.NewNeural(r.program, draft.Shape{MaxDepth: d.MaxDepth, Recurrent: d.Recurrent, Block: (*draft.Block)(d.Block)})
 	}
 	return r
 }

@@ -105,7 +105,7 @@ func (t *Tree) touchFile(it *item) {
 // write sends an item to disk unless it is there, or a sequence may still append to it.
 func (t *Tree) write(it *item) {
 	open := it.kind == backend.Page && it.held < pageTokens && t.inUse(it)
-	if !t.hasDisk || it.stored >= it.held || it.writing || it.refused || open {
+	if !t.hasTier || it.stored >= it.held || it.writing || it.refused || open {
 		return
 	}
 	it.writing, it.writingN = true, it.n

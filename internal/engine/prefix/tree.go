@@ -1,4 +1,5 @@
-// Package prefix is the cache: a tree of token prefixes whose state is in memory, on disk or both.
+// Package prefix is the cache: a tree of token prefixes whose state is in the program's memory, in the tier
+// or both. The tier is called the disk here, though behind a device it starts with host memory.
 // It does no I/O, reads no clock and belongs to one goroutine.
 //
 // Invariants:
@@ -26,7 +27,7 @@ const pageTokens = backend.PageTokens
 type Tree struct {
 	pool        *state.Pool
 	fingerprint string
-	hasDisk     bool
+	hasTier     bool
 
 	roots  []*node
 	byRoot map[disk.Key]*node
@@ -87,10 +88,10 @@ type item struct {
 	turn   int // see Snapshot.Turn
 }
 
-// New returns an empty tree. With hasDisk it issues jobs for the disk tier.
-func New(pool *state.Pool, fingerprint string, hasDisk bool) *Tree {
+// New returns an empty tree. With hasTier it issues jobs for the tier.
+func New(pool *state.Pool, fingerprint string, hasTier bool) *Tree {
 	return &Tree{
-		pool: pool, fingerprint: fingerprint, hasDisk: hasDisk,
+		pool: pool, fingerprint: fingerprint, hasTier: hasTier,
 		byRoot: map[disk.Key]*node{}, byPage: map[int]*item{}, byFile: map[disk.Key]*item{},
 	}
 }

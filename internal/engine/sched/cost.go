@@ -36,10 +36,10 @@ type Costs struct {
 
 // Timing is one measured step.
 type Timing struct {
-	Firm, Drafts  int // rows of the target's pass
-	Took          time.Duration
-	DrafterPasses int
-	DrafterTook   time.Duration
+	Committed, Drafts int // rows of the target's pass
+	Took              time.Duration
+	DrafterPasses     int
+	DrafterTook       time.Duration
 }
 
 // NewCosts returns the costs of a backend that states its knee.
@@ -72,12 +72,12 @@ func (c *Costs) Learn(t Timing) {
 	surprise := func(measured, predicted float64) float64 {
 		return min(max(2*(measured-predicted)/(measured+predicted), -outlier), outlier)
 	}
-	rows, lastRows := t.Firm+t.Drafts, last.Firm+last.Drafts
+	rows, lastRows := t.Committed+t.Drafts, last.Committed+last.Drafts
 	if t.DrafterPasses > 0 {
 		measured := t.DrafterTook.Seconds() / float64(t.DrafterPasses) / t.Took.Seconds() * c.pass(rows)
 		c.drafterPass *= 1 + c.rate*surprise(measured, c.drafterPass)
 	}
-	if t.Firm == last.Firm && rows != lastRows {
+	if t.Committed == last.Committed && rows != lastRows {
 		// slope is how fast the predicted ratio falls as the knee rises, both in proportion.
 		slope := 1/(1+c.load(lastRows)) - 1/(1+c.load(rows))
 		off := surprise(t.Took.Seconds()/last.Took.Seconds(), c.pass(rows)/c.pass(lastRows))

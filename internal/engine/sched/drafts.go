@@ -39,32 +39,32 @@ func (d *Drafting) DrafterPasses(depth int) int {
 	return min(depth, 1)
 }
 
-// Choose picks each offer's drafter and depth, for a pass that has firm rows and room for more.
-func (d *Drafting) Choose(offers []Offer, firm, room int) {
+// Choose picks each offer's drafter and depth, for a pass that has committed rows and room for more.
+func (d *Drafting) Choose(offers []Offer, committed, room int) {
 	if d.steady >= maxSteady && d.last.Drafts > 0 {
 		room = min(room, d.last.Drafts/2)
 	}
 	for i := range offers {
 		o := &offers[i]
 		if o.Neural = o.MaxNeural > 0; o.Neural && o.MaxLookup > 0 {
-			neural := d.allot(offers[i:i+1], firm, room)
+			neural := d.allot(offers[i:i+1], committed, room)
 			o.Neural = false
-			o.Neural = neural > d.allot(offers[i:i+1], firm, room)
+			o.Neural = neural > d.allot(offers[i:i+1], committed, room)
 		}
 	}
-	d.allot(offers, firm, room)
+	d.allot(offers, committed, room)
 }
 
 // allot adds draft rows, the likeliest first, keeps as many as give the best rate, and returns that rate.
-func (d *Drafting) allot(offers []Offer, firm, room int) float64 {
+func (d *Drafting) allot(offers []Offer, committed, room int) float64 {
 	for i := range offers {
 		o := &offers[i]
 		o.Depth, o.tried = 0, 0
 		o.next = o.chance()
 	}
-	tokens, deepest := float64(firm), 0
-	best := margin * tokens / d.pass(firm)
-	for rows := firm + 1; rows <= firm+room; rows++ {
+	tokens, deepest := float64(committed), 0
+	best := margin * tokens / d.pass(committed)
+	for rows := committed + 1; rows <= committed+room; rows++ {
 		o, owed := d.likeliest(offers)
 		if o == nil {
 			break

@@ -59,7 +59,7 @@ func (w world) speedUp(machine func(float64) float64) float64 {
 			}
 		}
 		d.Choose(offers, w.sequences, 32)
-		t := Timing{Firm: w.sequences}
+		t := Timing{Committed: w.sequences}
 		for _, o := range offers {
 			t.Drafts += o.Depth
 			if o.Neural && o.Depth > 0 {
@@ -73,7 +73,7 @@ func (w world) speedUp(machine func(float64) float64) float64 {
 			o.Odds.LearnNeural(nil, got)
 			tokens += len(got)
 		}
-		pass, drafter := machine(float64(t.Firm+t.Drafts)), w.price*float64(t.DrafterPasses)
+		pass, drafter := machine(float64(t.Committed+t.Drafts)), w.price*float64(t.DrafterPasses)
 		t.Took, t.DrafterTook = noisy(pass), noisy(drafter)
 		d.Learn(t)
 		spent += pass + drafter
@@ -118,12 +118,12 @@ func TestDraftingGainsWhereItCan(t *testing.T) {
 }
 
 func TestChoose(t *testing.T) {
-	depths := func(always bool, firm, room int, matches ...int) (got []int) {
+	depths := func(always bool, committed, room int, matches ...int) (got []int) {
 		offers := make([]Offer, len(matches))
 		for i, match := range matches {
 			offers[i] = Offer{Odds: new(Odds), Match: match, MaxLookup: min(15*match, 15)}
 		}
-		(&Drafting{Costs: NewCosts(8), Always: always}).Choose(offers, firm, room)
+		(&Drafting{Costs: NewCosts(8), Always: always}).Choose(offers, committed, room)
 		for _, o := range offers {
 			got = append(got, o.Depth)
 		}

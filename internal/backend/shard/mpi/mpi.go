@@ -2,7 +2,7 @@
 
 package mpi
 
-// #cgo pkg-config: mpi
+// #cgo pkg-config: ompi-c
 // #include "collectives.h"
 import "C"
 
