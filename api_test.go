@@ -1,6 +1,7 @@
 package idem
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"go/ast"
@@ -14,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/idem-llm/idem/internal/assemble"
 	"github.com/idem-llm/idem/internal/engine"
 	"github.com/idem-llm/idem/internal/text/chat"
 	"github.com/idem-llm/idem/internal/text/sample"
@@ -122,7 +124,7 @@ func carries[P, From, To any](t *testing.T, convert func(From) To) {
 	for i, side := range []any{from, convert(from)} {
 		text, err := json.Marshal(side)
 		if err == nil {
-			err = json.Unmarshal(text, &sides[i])
+			err = json.Unmarshal(bytes.ReplaceAll(text, []byte(`"Regex"`), []byte(`"Pattern"`)), &sides[i])
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -134,18 +136,21 @@ func carries[P, From, To any](t *testing.T, convert func(From) To) {
 }
 
 func TestConversionsLoseNothing(t *testing.T) {
-	carries[Message](t, Message.internal)
-	carries[Tool](t, Tool.internal)
+	carries[Conversation](t, func(c Conversation) *chat.Request {
+		return c.request()
+	})
 	carries[Delta](t, publicDelta)
 	carries[Stats](t, publicStats)
 	carries[CacheSpan](t, publicSpan)
 	public := fmt.Sprint(System, Developer, User, Assistant, ToolResult, ChoiceAuto, ChoiceNone, ChoiceRequired, ChoiceNamed,
-		ThinkingDefault, ThinkingOn, ThinkingOff, ResponseText, ResponseJSONObject, ResponseJSONSchema,
-		ReasoningDelta, TextDelta, CallStart, CallDelta, CallEnd, FinishStop, FinishLength, FinishToolCalls, MaxTopLogprobs, ErrBusy, ErrClosed)
+		ThinkingDefault, ThinkingOn, ThinkingOff, ResponseText, ResponseJSONObject, ResponseJSONSchema, ResponseRegex, ResponseChoice,
+		ReasoningDelta, TextDelta, CallStart, CallDelta, CallEnd, FinishStop, FinishLength, FinishToolCalls, MaxTopLogprobs, ErrBusy, ErrClosed,
+		DraftAuto, DraftNone, DraftNgram, DraftMTP, DeviceAuto, DeviceCPU)
 	internal := fmt.Sprint(chat.System, chat.Developer, chat.User, chat.Assistant, chat.ToolResult, chat.ChoiceAuto, chat.ChoiceNone, chat.ChoiceRequired, chat.ChoiceNamed,
-		chat.ThinkingDefault, chat.ThinkingOn, chat.ThinkingOff, chat.ResponseText, chat.ResponseJSONObject, chat.ResponseJSONSchema,
+		chat.ThinkingDefault, chat.ThinkingOn, chat.ThinkingOff, chat.ResponseText, chat.ResponseJSONObject, chat.ResponseJSONSchema, chat.ResponseRegex, chat.ResponseChoice,
 		chat.ReasoningDelta, chat.TextDelta, chat.CallStart, chat.CallDelta, chat.CallEnd, chat.FinishStop, chat.FinishLength, chat.FinishToolCalls,
-		sample.MaxLogprobs, engine.ErrBusy, engine.ErrClosed)
+		sample.MaxLogprobs, engine.ErrBusy, engine.ErrClosed,
+		assemble.DraftAuto, assemble.DraftNone, assemble.DraftNgram, assemble.DraftMTP, assemble.DeviceAuto, assemble.DeviceCPU)
 	if public != internal {
 		t.Errorf("the constants are\n%s, but below they are\n%s", public, internal)
 	}

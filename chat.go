@@ -10,18 +10,25 @@ import (
 // Chat answers a conversation, rendered by the model's template. The spelling of a control token inside
 // a message stays plain text. In other respects it is like Generate.
 func (m *Model) Chat(ctx context.Context, conversation *Conversation, settings Settings) (*Stream, error) {
-	turn, err := m.prepareTurn(conversation)
+	if err := settings.check(&m.info); err != nil {
+		return nil, err
+	}
+	if settings.Format.Kind != ResponseText {
+		return nil, refuse("response_format", "Chat takes its format from Conversation.Response, and not from Settings.Format")
+	}
+	shown, peak := conversation.texts()
+	if err := m.refuseFarTooLong(false, shown...); err != nil {
+		return nil, err
+	}
+	turn, err := m.prepareTurn(ctx, conversation, peak)
 	if err != nil {
 		return nil, err
 	}
 	m.warn(turn.Notes)
-	hints := make([]engine.Hint, len(turn.Hints))
-	for i, hint := range turn.Hints {
-		hints[i] = engine.Hint(hint)
-	}
 	return m.start(ctx, &settings, job{
 		prompt:        turn.Tokens,
-		hints:         hints,
+		bytes:         int64(len(turn.Text)) + turn.GrammarBytes(),
+		hints:         convertAll(turn.Hints, func(h chat.Hint) engine.Hint { return engine.Hint(h) }),
 		hidden:        m.isStopToken, // other control tokens may be the parser's tags
 		newParser:     func() parser { return turn.NewParser() },
 		newConstraint: func() engine.Constraint { return turn.NewConstraint() },
@@ -29,9 +36,15 @@ func (m *Model) Chat(ctx context.Context, conversation *Conversation, settings S
 	})
 }
 
-// Render returns the text and the tokens that Chat would continue.
+// Render returns the text and the tokens that Chat would continue, even if they do not fit the context.
 func (m *Model) Render(conversation *Conversation) (text string, tokens []int32, err error) {
-	turn, err := m.prepareTurn(conversation)
+	return m.RenderContext(context.Background(), conversation)
+}
+
+// RenderContext is Render for a request that may have to wait for memory, until ctx ends.
+func (m *Model) RenderContext(ctx context.Context, conversation *Conversation) (text string, tokens []int32, err error) {
+	_, peak := conversation.texts()
+	turn, err := m.prepareTurn(ctx, conversation, peak)
 	if err != nil {
 		return "", nil, err
 	}
@@ -41,21 +54,22 @@ func (m *Model) Render(conversation *Conversation) (text string, tokens []int32,
 // WarmGrammars indexes the vocabulary for tools and response formats, which the first conversation with
 // either would otherwise wait for. That takes about a tenth of a second for a large vocabulary.
 func (m *Model) WarmGrammars() {
-	if m.codec != nil {
-		m.codec.Warm()
+	if m.running.Codec != nil {
+		m.running.Codec.Warm()
 	}
 }
 
 func (m *Model) warn(notes []string) {
 	for _, note := range notes {
-		m.log.Warn(note)
+		m.running.Log.Warn(note)
 	}
 }
 
-func (m *Model) prepareTurn(conversation *Conversation) (*chat.Turn, error) {
-	if m.codec == nil {
-		return nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.noChat)
+func (m *Model) prepareTurn(ctx context.Context, c *Conversation, peak int64) (*chat.Turn, error) {
+	if m.running.Codec == nil {
+		return nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.running.NoChat)
 	}
-	turn, err := m.codec.Prepare(conversation.request())
-	return turn, publicError(err)
+	return prepare(ctx, peak, len(c.Tools) > 0 || c.Response.Kind != ResponseText, func() (*chat.Turn, error) {
+		return m.running.Codec.Prepare(c.request())
+	})
 }

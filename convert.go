@@ -34,7 +34,7 @@ func (c ToolCall) internal() chat.ToolCall {
 }
 
 func (f ResponseFormat) internal() chat.ResponseFormat {
-	return chat.ResponseFormat{Kind: chat.ResponseKind(f.Kind), Schema: f.Schema.value, Strict: f.Strict}
+	return chat.ResponseFormat{Kind: chat.ResponseKind(f.Kind), Schema: f.Schema.value, Strict: f.Strict, Regex: f.Pattern, Choices: f.Choices}
 }
 
 func publicDelta(e chat.Event) Delta {

@@ -19,12 +19,18 @@ var (
 type ContextError struct {
 	Prompt  int // its tokens
 	Context int // most tokens in a prompt and its answer together
+	// Estimated says that the prompt is so far past the context that only its start was tokenised.
+	Estimated bool
 }
 
 // Error gives both numbers and the remedy.
 func (e *ContextError) Error() string {
-	return fmt.Sprintf("the prompt has %d tokens, but the context holds %d including the answer; shorten it or raise --context",
-		e.Prompt, e.Context)
+	about := ""
+	if e.Estimated {
+		about = "about "
+	}
+	return fmt.Sprintf("the prompt has %s%d tokens, but the context holds %d including the answer; shorten it or raise --context",
+		about, e.Prompt, e.Context)
 }
 
 // RequestError reports a request that cannot be answered as it stands.

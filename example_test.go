@@ -3,8 +3,10 @@ package idem_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
+	"strings"
 
 	"github.com/idem-llm/idem"
 )
@@ -73,4 +75,54 @@ func ExampleModel_Chat() {
 		log.Fatal(err)
 	}
 	// Output: "Paris"
+}
+
+// A tool's call comes back in the history with its result. Errors have types that tell what to do.
+func ExampleModel_Render() {
+	model, err := idem.Load(context.Background(), tinyModel, idem.Options{CacheDisk: -1})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer model.Close()
+
+	weather := idem.Tool{Name: "weather", Description: "Tells the weather in a city."}
+	if err := json.Unmarshal([]byte(`{"type": "object", "properties": {"city": {"type": "string"}}}`), &weather.Parameters); err != nil {
+		log.Fatal(err)
+	}
+	conversation := &idem.Conversation{
+		Messages: []idem.Message{
+			{Role: idem.User, Content: idem.Text("Is it cold in Oslo?")},
+			{Role: idem.Assistant, Reasoning: "I should look.", ToolCalls: []idem.ToolCall{{ID: "1", Name: "weather", Arguments: `{"city": "Oslo"}`}}},
+			{Role: idem.ToolResult, ToolCallID: "1", Content: idem.Text("-3 °C")},
+		},
+		Tools: []idem.Tool{weather}, SingleCall: true,
+		Thinking: idem.Thinking{Mode: idem.ThinkingOn, Effort: "low", Budget: 100},
+	}
+	text, _, err := model.Render(conversation)
+	fmt.Println(strings.Contains(text, "-3 °C"), err)
+
+	conversation.ToolChoice = idem.ToolChoice{Mode: idem.ChoiceNamed, Name: "calendar"}
+	_, _, err = model.Render(conversation)
+	if refusal, ok := errors.AsType[*idem.RequestError](err); ok {
+		fmt.Println("refused:", refusal.Param)
+	}
+	// Output:
+	// true <nil>
+	// refused: tool_choice
+}
+
+// A prompt is never cut to fit.
+func ExampleContextError() {
+	ctx := context.Background()
+	model, err := idem.Load(ctx, tinyModel, idem.Options{Context: 64, CacheDisk: -1})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer model.Close()
+
+	_, err = model.Generate(ctx, make([]int32, 100), idem.Settings{})
+	if overflow, ok := errors.AsType[*idem.ContextError](err); ok {
+		fmt.Println(overflow.Prompt, "tokens in a context of", overflow.Context)
+	}
+	// Output: 100 tokens in a context of 64
 }

@@ -11,9 +11,7 @@ import (
 	"sync"
 
 	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/engine/script"
 	"github.com/idem-llm/idem/internal/text/chat"
-	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 const (
@@ -27,18 +25,43 @@ const (
 // *ContextError, ErrBusy or ErrClosed. Cancelling ctx ends the answer. Neither the prompt nor what the
 // settings point to may change until then.
 func (m *Model) Generate(ctx context.Context, prompt []int32, settings Settings) (*Stream, error) {
+	if err := settings.check(&m.info); err != nil {
+		return nil, err
+	}
+	turn, err := prepare(ctx, 0, settings.Format.Kind != ResponseText, func() (*chat.RawTurn, error) {
+		return m.running.Raw.Prepare(settings.Format.internal())
+	})
+	if err != nil {
+		return nil, err
+	}
+	m.warn(turn.Notes)
 	return m.start(ctx, &settings, job{
 		prompt:        prompt,
-		hidden:        func(token int32) bool { return m.tokenizer.IsControl(token) || m.isStopToken(token) },
+		bytes:         turn.GrammarBytes(),
+		hidden:        func(token int32) bool { return m.running.Tokenizer.IsControl(token) || m.isStopToken(token) },
 		newParser:     func() parser { return plainText{} },
-		newConstraint: func() engine.Constraint { return nil },
+		newConstraint: func() engine.Constraint { return turn.NewConstraint() },
 		ended:         func() {},
 	})
+}
+
+// GenerateText is Generate on Tokenize(text, true), but refuses a text far past the context without
+// tokenising all of it.
+func (m *Model) GenerateText(ctx context.Context, text string, settings Settings) (*Stream, error) {
+	if err := m.refuseFarTooLong(true, text); err != nil {
+		return nil, err
+	}
+	prompt, err := prepare(ctx, int64(len(text))*renderingBytes, false, func() ([]int32, error) { return m.Tokenize(text, true), nil })
+	if err != nil {
+		return nil, err
+	}
+	return m.Generate(ctx, prompt, settings)
 }
 
 // job is a prompt and the way to read what follows it.
 type job struct {
 	prompt        []int32
+	bytes         int64 // that it holds besides the prompt
 	hints         []engine.Hint
 	hidden        func(token int32) bool
 	newParser     func() parser
@@ -48,45 +71,63 @@ type job struct {
 
 // start submits one engine request for each choice.
 func (m *Model) start(ctx context.Context, settings *Settings, j job) (*Stream, error) {
-	if err := settings.check(); err != nil {
+	if len(j.prompt) >= m.info.Context { // before it waits for memory
+		return nil, &ContextError{Prompt: len(j.prompt), Context: m.info.Context}
+	}
+	readers := make([]*choiceReader, cmp.Or(settings.Choices, 1))
+	choices, promptBytes, held := int64(len(readers)), 4*int64(len(j.prompt)), newCharges(ctx)
+	if err := held.add(ctx, j.bytes+promptBytes+choices*(promptBytes+choiceBytes+slackBytes)); err != nil {
 		return nil, err
 	}
-	if settings.Choices > m.info.Capacity { // ErrBusy would invite retries that cannot succeed
-		return nil, refuse("n", "n is %d, but at most %d sequences can run or wait; lower it or raise --queue", settings.Choices, m.info.Capacity)
-	}
+	held.free(choices * slackBytes)
+
 	stream := &Stream{
 		Prompt: j.prompt,
 		Seed:   valueOr(settings.Seed, rand.Int64N(seedRange)),
 		events: make(chan Event, eventBuffer),
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	readers := make([]*choiceReader, cmp.Or(settings.Choices, 1))
 	for i := range readers {
-		request := m.request(ctx, settings, j)
+		request := m.request(settings, j)
 		request.Seed, request.Choice = uint64(stream.Seed), i
-		tokens, err := m.engine.Submit(ctx, request)
+		// The step loop runs a filter of its own: were it told by the reader, it would draw a number of
+		// further tokens that depends on timing.
+		filter := m.newFilter(settings, j)
+		request.Stop = func(token int32) bool {
+			if err := held.tryAdd(queuedBytes(settings)); err != nil {
+				cancel(err)
+			}
+			if len(settings.Stop) > 0 {
+				filter.next(token)
+			}
+			return filter.found != ""
+		}
+		tokens, err := m.running.Submit(ctx, request)
 		if err != nil {
 			cancel(err)
+			held.release()
 			return nil, publicError(err)
 		}
 		readers[i] = &choiceReader{
-			index: i, tokens: tokens, tokenizer: m.tokenizer, stopTokens: request.StopTokens,
-			filter: m.newFilter(settings, j), parser: j.newParser(),
+			index: i, settings: settings, tokens: tokens, tokenizer: m.running.Tokenizer, stopTokens: request.StopTokens,
+			filter: m.newFilter(settings, j), parser: j.newParser(), charges: held,
 		}
 	}
 	go func() {
 		defer close(stream.events)
 		stream.collect(ctx, cancel, readers)
 		j.ended()
+		held.release()
 	}()
 	return stream, nil
 }
 
-func (m *Model) request(ctx context.Context, settings *Settings, j job) engine.Request {
+func (m *Model) request(settings *Settings, j job) engine.Request {
 	request := engine.Request{
 		Prompt:      j.prompt,
 		MaxTokens:   settings.MaxTokens,
 		Sampling:    settings.sampling(m.info.Sampling),
+		StopTokens:  settings.StopTokens,
 		Constraint:  j.newConstraint(),
 		Logprobs:    settings.Logprobs || settings.TopLogprobs > 0,
 		TopLogprobs: settings.TopLogprobs,
@@ -96,29 +137,21 @@ func (m *Model) request(ctx context.Context, settings *Settings, j job) engine.R
 		CacheSalt:   settings.CacheSalt,
 	}
 	if !settings.IgnoreEOS {
-		request.StopTokens = m.stopTokens
-	}
-	if len(settings.Stop) > 0 {
-		// The step loop runs a filter of its own: were it told by the reader, it would draw a number of
-		// further tokens that depends on timing.
-		filter := m.newFilter(settings, j)
-		request.Stop = func(token int32) bool {
-			filter.next(token)
-			return filter.stop != ""
-		}
+		request.StopTokens = slices.Concat(m.running.StopTokens, settings.StopTokens)
 	}
 	if settings.Logits != nil {
 		request.Logits = logitsWriter(settings.Logits)
-	}
-	if text, ok := script.From(ctx); ok {
-		tokens := slices.Concat(m.tokenizer.Encode(text, tokenizer.Options{Special: true}), m.stopTokens[:1])
-		request.Constraint = script.Force(tokens, m.info.Vocabulary, request.Constraint)
 	}
 	return request
 }
 
 func (m *Model) newFilter(settings *Settings, j job) *textFilter {
-	return &textFilter{decoder: m.tokenizer.NewDecoder(), hidden: j.hidden, stops: settings.Stop}
+	tok := m.running.Tokenizer
+	f := &textFilter{stopFinder{stops: settings.Stop, include: settings.IncludeStop}, tok, tok.NewDecoder(), j.hidden}
+	if len(settings.Stop) > 0 {
+		f.reasoning, _ = j.newParser().(reasoningScout)
+	}
+	return f
 }
 
 func logitsWriter(w io.Writer) func([]float32) error {
@@ -141,11 +174,7 @@ func (s *Stream) collect(ctx context.Context, cancel context.CancelCauseFunc, re
 	}
 	var running sync.WaitGroup
 	for _, r := range readers {
-		running.Go(func() {
-			if err := r.read(send); err != nil {
-				cancel(err)
-			}
-		})
+		running.Go(func() { r.read(ctx, cancel, send) })
 	}
 	running.Wait()
 	s.err = context.Cause(ctx)
@@ -164,27 +193,4 @@ func (s *Stream) collect(ctx context.Context, cancel context.CancelCauseFunc, re
 		s.reply.Choices = append(s.reply.Choices, r.choice)
 	}
 	s.reply.Usage = usage
-}
-
-// parser sorts an answer's text into reasoning, text and calls.
-type parser interface {
-	Write(text string) []chat.Event
-	Close(cutByLimit bool) ([]chat.Event, chat.Finish)
-}
-
-// plainText is the parser of a raw completion.
-type plainText struct{}
-
-func (plainText) Write(text string) []chat.Event {
-	if text == "" {
-		return nil
-	}
-	return []chat.Event{{Kind: chat.TextDelta, Text: text}}
-}
-
-func (plainText) Close(cutByLimit bool) ([]chat.Event, chat.Finish) {
-	if cutByLimit {
-		return nil, chat.FinishLength
-	}
-	return nil, chat.FinishStop
 }

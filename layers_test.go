@@ -32,6 +32,7 @@ var mayImport = []struct {
 	{"backend/gpu/", append([]string{"backend/cpu/"}, seam...)},
 	{"backend/backendtest", append([]string{"backend/reference"}, seam...)},
 	{"model/", []string{"backend", "files/", "text/"}},
+	{"engine/script", []string{"assemble", "engine", "text/"}}, // only tests import it
 	{"engine/", []string{"backend", "text/sample"}},
 	{"assemble/", []string{"backend", "backend/cpu", "backend/reference", "backend/shard/", "files/", "text/", "model/", "engine/"}},
 	{".", []string{"assemble/", "engine/", "text/"}},
@@ -49,7 +50,7 @@ var (
 
 // pending are the imports that still break the rules.
 var pending = []string{
-	".", "cmd/idem", "audit/verify", "backend/shard", "engine/draft",
+	"backend/shard", "engine/draft",
 }
 
 func covers(name, folder string) bool {

@@ -1,30 +1,25 @@
 package idem
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"path/filepath"
-	"strings"
-	"sync"
-	"time"
+	"maps"
 
-	"github.com/idem-llm/idem/internal/backend/cpu"
-	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/engine/disk"
-	"github.com/idem-llm/idem/internal/files/hub"
-	"github.com/idem-llm/idem/internal/model"
-	"github.com/idem-llm/idem/internal/model/ryzen"
-	"github.com/idem-llm/idem/internal/text/chat"
+	"github.com/idem-llm/idem/internal/assemble"
 )
 
-// What the memory plan sets aside for the process itself with dozens of requests, and for each token of the
-// vocabulary (the tokenizer, the grammar's trie and masks, and the sampler's rows).
+// The values of Options.Device that name no GPU.
 const (
-	reserveBytes         = 64 << 20
-	reserveBytesPerToken = 256
+	DeviceAuto = "auto" // a GPU where that is the faster and passes its self-check, else the CPU
+	DeviceCPU  = "cpu"
+)
+
+// The values of Options.Draft that do not name a model.
+const (
+	DraftAuto  = "auto"  // n-gram lookup and the best neural drafter at hand, each only where it pays
+	DraftNone  = "none"  // plain decoding
+	DraftNgram = "ngram" // lookup in the prompt and the answer
+	DraftMTP   = "mtp"   // the model's own multi-token prediction head
 )
 
 // Options say how to load a model. Each zero field takes a default. Only Quantize and CacheType change the logits.
@@ -35,11 +30,21 @@ type Options struct {
 	Parallel int    // most sequences in one pass
 	Queue    int    // most sequences that wait; past that, requests fail with ErrBusy
 	Context  int    // most tokens in one sequence; by default the model's. It is cut to what Memory holds.
-	Memory   int64  // bytes for everything; by default the host's or its cgroup's, less headroom
+	// Memory is the bytes for everything on the host. By default it is the host's or its cgroup's, less
+	// headroom, and all models of the process that take the default share it.
+	Memory int64
+
+	// Device is DeviceAuto (the default), DeviceCPU, "cuda", "cuda:N", "vulkan" or "vulkan:N". A GPU needs an
+	// import of the package gpu. One that is named, but is absent or fails its self-check, is an error.
+	Device       string
+	DeviceMemory int64 // bytes for everything on a GPU; by default what is free, less headroom
 
 	Quantize     string // such as "q8_0" or "q4_0"; applies to weights that are stored as floats
 	CacheType    string // how keys and values are stored: "f16" (the default) or "q8_0"
-	ChatTemplate string // Jinja source that replaces the model's
+	ChatTemplate string // Jinja source that replaces all of the model's templates
+	// ChatTemplates does the same by name: "tool_use" for conversations with tools, else "default".
+	// ChatTemplate, if set, is the default one.
+	ChatTemplates map[string]string
 
 	// Draft says what guesses tokens ahead, which saves time and never changes an answer: DraftAuto (the
 	// default), DraftNone, DraftNgram, DraftMTP, or a DFlash drafter or small model, named as for Load.
@@ -49,7 +54,7 @@ type Options struct {
 	CacheDir  string // the prefix cache's folder; by default under the user's cache folder
 	CacheDisk int64  // most bytes in it; negative keeps the cache in memory, and writes only the weights' hash, if CacheDir is set
 
-	// Job, if set, spreads the model over its ranks. Threads and Memory are then for each of them.
+	// Job, if set, spreads the model over its ranks. Threads and the budgets are then for each of them.
 	Job *Job
 
 	Logger *slog.Logger // for warnings; nil is silent
@@ -62,152 +67,37 @@ type Options struct {
 // Load makes a model ready to answer. The name is a GGUF file, a Hugging Face folder, OWNER/REPO or
 // OWNER/REPO:QUANT; a repository is downloaded unless the Hugging Face cache has it. ctx bounds only the download.
 func Load(ctx context.Context, name string, opts Options) (*Model, error) {
-	p, err := prepare(ctx, name, opts)
+	running, err := assemble.Load(ctx, name, opts.internal())
 	if err != nil {
 		return nil, err
 	}
-	m, err := p.start()
-	if err != nil {
-		return nil, errors.Join(err, p.close())
-	}
+	m := &Model{info: publicInfo(&running.Info), running: running}
+	m.info.BatchWidth = running.Info.Memory.Width()
 	return m, nil
 }
 
 // Inspect returns the Info that Load would give, without taking the memory to run the model.
 func Inspect(ctx context.Context, name string, opts Options) (Info, error) {
-	p, err := prepare(ctx, name, opts)
+	info, err := assemble.Inspect(ctx, name, opts.internal())
 	if err != nil {
 		return Info{}, err
 	}
-	return p.info(p.files.Fingerprint(p.opts.CacheDir)), p.close()
+	return publicInfo(&info), nil
 }
 
-// prepared is a model that has been opened and sized, but not compiled.
-type prepared struct {
-	opts       Options // with its defaults; CacheDir is empty if nothing is to be written
-	name, path string
-	files      *model.Model
-	drafter    *model.Drafter // the neural one, or nil
-	drafters   Drafters
-	backend    *cpu.Backend
-	memory     engine.MemoryPlan
-	// fingerprints gives the model's, and the one that keys its state. The first call reads the weights.
-	fingerprints func() (model, state string)
-}
-
-func prepare(ctx context.Context, name string, opts Options) (p *prepared, err error) {
-	if err := ryzen.Hint(name); err != nil {
-		return nil, err
+func (o Options) internal() assemble.Options {
+	opts := assemble.Options{
+		Threads: o.Threads, ISA: o.ISA, Chunk: o.Chunk, Parallel: o.Parallel, Queue: o.Queue, Context: o.Context,
+		Memory: o.Memory, Device: o.Device, DeviceMemory: o.DeviceMemory,
+		Quantize: o.Quantize, CacheType: o.CacheType, ChatTemplates: map[string]string{}, Draft: o.Draft,
+		CacheDir: o.CacheDir, CacheDisk: o.CacheDisk, Logger: o.Logger, Downloading: o.Downloading, Loading: o.Loading,
 	}
-	p = &prepared{opts: opts.withDefaults(), name: displayName(name)}
-	p.fingerprints = sync.OnceValues(p.takeFingerprints)
-	if p.backend, err = cpu.New(cpu.Options{Threads: p.opts.Threads, ISA: opts.ISA, Progress: opts.Loading}); err != nil {
-		return nil, err
+	maps.Copy(opts.ChatTemplates, o.ChatTemplates)
+	if o.ChatTemplate != "" {
+		opts.ChatTemplates["default"] = o.ChatTemplate
 	}
-	client := hub.New()
-	client.Screen = model.Screen
-	if opts.Downloading != nil {
-		client.Progress = func(p hub.Progress) { opts.Downloading(p.File, p.Done, p.Total) }
-	}
-	if p.path, err = client.Resolve(ctx, name); err != nil {
-		return nil, err
-	}
-	if p.files, err = model.Open(p.path, model.Options{Quantize: opts.Quantize, CacheType: opts.CacheType}); err != nil {
-		return nil, err
-	}
-	if p.files.QuantisedInVain() {
-		p.opts.Logger.Warn("--quantize changes nothing, since these weights are quantised already")
-	}
-	if err = p.planDrafting(ctx, client); err != nil {
-		return nil, errors.Join(err, p.close())
-	}
-	if context := p.memory.Limits.Context; context < opts.Context {
-		p.opts.Logger.Warn("the context was cut to fit in memory", "asked", opts.Context, "context", context)
-	} else if context > p.files.Context {
-		p.opts.Logger.Warn("the context is longer than the model is meant for", "context", context, "model", p.files.Context)
-	}
-	return p, nil
-}
-
-func (o Options) withDefaults() Options {
-	o.Draft = cmp.Or(o.Draft, DraftAuto)
 	if o.Job != nil {
-		o.Threads, o.Memory = cmp.Or(o.Threads, o.Job.threads), o.Job.memory
+		opts.Job = o.Job.ranks
 	}
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
-	}
-	if o.CacheDisk < 0 {
-		o.CacheDisk = 0
-		return o
-	}
-	o.CacheDisk = cmp.Or(o.CacheDisk, disk.DefaultCapacity)
-	if o.CacheDir == "" {
-		var err error
-		if o.CacheDir, err = disk.DefaultDir(); err != nil {
-			o.Logger.Warn("the cache is kept in memory only", "cause", err)
-		}
-	}
-	return o
-}
-
-// displayName keeps a local model's folder out of what clients are told.
-func displayName(name string) string {
-	if ref, ok := hub.ParseRef(name); ok {
-		return ref.String()
-	}
-	if absolute, err := filepath.Abs(name); err == nil {
-		name = absolute
-	}
-	return strings.TrimSuffix(filepath.Base(name), ".gguf")
-}
-
-func (p *prepared) start() (*Model, error) {
-	m := &Model{tokenizer: p.files.Tokenizer, stopTokens: p.files.StopTokens, log: p.opts.Logger}
-	if job := p.opts.Job; job != nil {
-		if err := job.lead(p); err != nil {
-			return nil, err
-		}
-	}
-	var beside sync.WaitGroup
-	beside.Go(func() { m.codec, m.noChat = p.codec() })
-	beside.Go(func() { p.fingerprints() })
-	program, err := p.executor().Compile(p.plan(), p.memory.Limits)
-	notice := time.AfterFunc(time.Second, func() { p.opts.Logger.Info("still hashing the weights for the fingerprint") })
-	beside.Wait()
-	notice.Stop()
-	if err != nil {
-		return nil, err
-	}
-	fingerprint, stateFingerprint := p.fingerprints()
-	m.info = p.info(fingerprint)
-	// A model whose own template is unusable can still continue a prompt.
-	if m.noChat != nil && p.opts.ChatTemplate != "" {
-		return nil, errors.Join(m.noChat, program.Close())
-	}
-	m.engine, err = engine.New(program, engine.Options{
-		Memory: p.memory, Vocab: p.files.Vocab, Fingerprint: stateFingerprint, Model: p.name, Drafting: p.drafting(program),
-		CacheDir: p.opts.CacheDir, CacheDisk: p.opts.CacheDisk, Queue: p.opts.Queue, Log: p.opts.Logger,
-	})
-	if err != nil {
-		return nil, errors.Join(err, program.Close())
-	}
-	m.info.BatchWidth = p.memory.Width()
-	m.close = sync.OnceValue(func() error {
-		m.engine.Close()
-		return errors.Join(program.Close(), p.close())
-	})
-	return m, nil
-}
-
-func (p *prepared) codec() (*chat.Codec, error) {
-	source := cmp.Or(p.opts.ChatTemplate, p.files.ChatTemplate)
-	if source == "" {
-		return nil, fmt.Errorf("%s has no chat template", p.name)
-	}
-	template, err := chat.NewTemplate(source, chat.Options{BOS: p.files.BOSText, EOS: p.files.EOSText})
-	if err != nil {
-		return nil, err
-	}
-	return chat.NewCodec(template, p.files.Tokenizer, p.files.Vocab, p.files.StopTokens), nil
+	return opts
 }

@@ -2,24 +2,16 @@ package idem
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 
-	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/text/chat"
+	"github.com/idem-llm/idem/internal/assemble"
 	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // Model is a loaded model. Its methods are safe for concurrent use.
 type Model struct {
-	info       Info
-	engine     *engine.Engine
-	tokenizer  *tokenizer.Tokenizer
-	stopTokens []int32
-	codec      *chat.Codec
-	noChat     error // why codec is nil
-	log        *slog.Logger
-	close      func() error
+	info    Info
+	running *assemble.Running
 }
 
 // Info describes the model.
@@ -28,18 +20,18 @@ func (m *Model) Info() Info { return m.info }
 // Tokenize returns the tokens of a text. The spelling of a control token becomes that token, so text
 // from strangers belongs in a Conversation. addBOS puts a BOS token first if the model expects one.
 func (m *Model) Tokenize(text string, addBOS bool) []int32 {
-	return m.tokenizer.Encode(text, tokenizer.Options{AddBOS: addBOS, Special: true})
+	return m.running.Tokenizer.Encode(text, tokenizer.Options{AddBOS: addBOS, Special: true})
 }
 
 // Detokenize returns the text of tokens, control tokens included. Ids without a token give nothing.
-func (m *Model) Detokenize(tokens []int32) string { return m.tokenizer.Decode(tokens) }
+func (m *Model) Detokenize(tokens []int32) string { return m.running.Tokenizer.Decode(tokens) }
 
 // SaveCache writes the whole prefix cache to its folder, and returns when that is done or ctx ends.
 // Requests go on meanwhile. Close saves it too.
-func (m *Model) SaveCache(ctx context.Context) error { return publicError(m.engine.Save(ctx)) }
+func (m *Model) SaveCache(ctx context.Context) error { return publicError(m.running.Engine.Save(ctx)) }
 
 // Close ends all requests with ErrClosed, writes the cache to disk and frees the model's memory.
 // Further calls do nothing.
-func (m *Model) Close() error { return m.close() }
+func (m *Model) Close() error { return m.running.Close() }
 
-func (m *Model) isStopToken(token int32) bool { return slices.Contains(m.stopTokens, token) }
+func (m *Model) isStopToken(token int32) bool { return slices.Contains(m.running.StopTokens, token) }

@@ -15,6 +15,7 @@ const (
 	MaxChoices     = 128
 	MaxStops       = 64
 	MaxStopBytes   = 512
+	MaxStopTokens  = 1024
 	MaxSaltBytes   = 1024
 	MaxTopLogprobs = 20
 )
@@ -35,8 +36,20 @@ type Settings struct {
 	FrequencyPenalty  *float64
 
 	LogitBias map[int32]float32 // added to logits; -Inf bans a token
-	Stop      []string          // the answer ends before the first of these
-	IgnoreEOS bool              // runs past the model's end tokens
+	// Format constrains what Generate writes. Chat takes Conversation.Response instead.
+	Format ResponseFormat
+
+	// Stop ends the answer before the first of these strings, also inside a call or at the spelling of a
+	// control token. In Chat they apply to what follows the reasoning, its closing tag included.
+	Stop        []string
+	StopTokens  []int32 // end the answer as the model's end tokens do, even with IgnoreEOS
+	IncludeStop bool    // keeps the stop string in the answer, or the text of a stop token that is no control token
+	IgnoreEOS   bool    // runs past the model's end tokens
+	WarmOnly    bool    // computes and caches the prompt, and ends with FinishLength before any token
+
+	// EventsOnly leaves Choice.Tokens and Choice.Deltas empty, for a caller that reads the events. With
+	// TopLogprobs they take up to 1.2 KB for each token.
+	EventsOnly bool
 
 	Logprobs    bool // fills Token.Logprob
 	TopLogprobs int  // fills Token.Top
@@ -79,10 +92,18 @@ func (s Sampling) String() string {
 }
 
 // check covers what the engine never sees; it checks the rest itself.
-func (s *Settings) check() error {
+func (s *Settings) check(info *Info) error {
 	switch {
 	case s.Choices < 0 || s.Choices > MaxChoices:
 		return refuse("n", "n is %d, but must be from 1 to %d", s.Choices, MaxChoices)
+	case s.Choices > info.Capacity: // ErrBusy would invite retries that cannot succeed
+		return refuse("n", "n is %d, but at most %d sequences can run or wait; lower it or raise --queue", s.Choices, info.Capacity)
+	case s.WarmOnly && s.NoCache:
+		return refuse("cache_prompt", "a request that only warms the cache cannot also keep out of it")
+	case len(s.StopTokens) > MaxStopTokens:
+		return refuse("stop_token_ids", "there are %d stop tokens, but the limit is %d", len(s.StopTokens), MaxStopTokens)
+	case slices.ContainsFunc(s.StopTokens, func(token int32) bool { return token < 0 || int(token) >= info.Vocabulary }):
+		return refuse("stop_token_ids", "a stop token is outside the vocabulary of %d", info.Vocabulary)
 	case s.Logits != nil && s.Choices > 1:
 		return refuse("n", "logits can be written for one choice only")
 	case len(s.Stop) > MaxStops:

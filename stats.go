@@ -46,7 +46,7 @@ type DiskStats struct {
 }
 
 // Stats returns the figures as of the last pass.
-func (m *Model) Stats() Stats { return publicStats(m.engine.Stats()) }
+func (m *Model) Stats() Stats { return publicStats(m.running.Engine.Stats()) }
 
 func publicStats(s engine.Stats) Stats {
 	return Stats{
@@ -78,7 +78,7 @@ type CacheSpan struct {
 }
 
 // CacheTree describes the prefix cache, parents first. It waits for the current pass.
-func (m *Model) CacheTree() []CacheSpan { return convertAll(m.engine.Tree(), publicSpan) }
+func (m *Model) CacheTree() []CacheSpan { return convertAll(m.running.Engine.Tree(), publicSpan) }
 
 func publicSpan(n engine.TreeNode) CacheSpan {
 	return CacheSpan{

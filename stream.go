@@ -56,8 +56,8 @@ const (
 // Token is a generated token. Log-probabilities are those of the raw row of logits.
 type Token struct {
 	ID      int32
-	Text    string // its bytes, which need not be whole characters
 	Logprob float32
+	Text    string  // its bytes, which need not be whole characters
 	Top     []Token // the likeliest tokens at this place, in order
 }
 
@@ -76,6 +76,7 @@ type Choice struct {
 	Tokens          []Token // all that were drawn, with the end token or those of the stop string
 	ReasoningTokens int     // how many of them it took to write the reasoning
 	Finish          Finish
+	ContextFull     bool   // it was the end of the context, and not MaxTokens, that gave FinishLength
 	Stop            string // the stop string that ended it, if one did
 	Digest          string // hex SHA-256 of the bytes that Settings.Logits would receive
 }

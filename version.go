@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"runtime/debug"
 
-	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/assemble"
 )
 
 const modulePath = "github.com/idem-llm/idem"
@@ -13,7 +13,7 @@ const modulePath = "github.com/idem-llm/idem"
 // Version names the release of this package in the running program, and the version of the arithmetic.
 func Version() string {
 	build, _ := debug.ReadBuildInfo()
-	return fmt.Sprintf("%s, numerics %d", cmp.Or(release(build), "unknown"), backend.NumericsVersion)
+	return fmt.Sprintf("%s, numerics %d", cmp.Or(release(build), "unknown"), assemble.NumericsVersion)
 }
 
 func release(build *debug.BuildInfo) string {

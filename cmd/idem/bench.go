@@ -22,6 +22,7 @@ import (
 type benchReport struct {
 	Model       string `json:"model"`
 	Fingerprint string `json:"fingerprint"`
+	Device      string `json:"device"`
 	ISA         string `json:"isa"`
 	Threads     int    `json:"threads"`
 	Ranks       int    `json:"ranks,omitempty"` // with --mpi; the other figures are then rank 0's
@@ -93,9 +94,9 @@ func (f *benchFlags) bench(cmd *cobra.Command, name string) (err error) {
 	defer func() { err = errors.Join(err, model.Close()) }()
 	info := model.Info()
 	report := benchReport{
-		Model: info.Name, Fingerprint: info.Fingerprint, ISA: info.ISA, Threads: info.Threads,
+		Model: info.Name, Fingerprint: info.Fingerprint, Device: info.Device, ISA: info.ISA, Threads: info.Threads,
 		Prompt: f.prompt, Generate: f.generate, Depth: f.depth, Parallel: f.engine.opts.Parallel, Draft: f.engine.opts.Draft,
-		LoadSeconds: time.Since(began).Seconds(), Weights: info.Memory.Weights,
+		LoadSeconds: time.Since(began).Seconds(), Weights: info.Memory.Weights + info.Memory.Device.Weights,
 	}
 	if opts.Job != nil {
 		report.Ranks = opts.Job.Size()
@@ -186,7 +187,8 @@ func (b *bencher) run(ctx context.Context, prompt, generate int) (speed float64,
 	began := time.Now()
 	streams := make([]*idem.Stream, len(prompts))
 	for i := range streams {
-		if streams[i], err = b.model.Generate(ctx, prompts[i], settings); err != nil {
+		streams[i], err = b.model.Generate(ctx, prompts[i], settings)
+		if err != nil {
 			return 0, false, err
 		}
 	}
@@ -206,6 +208,9 @@ func (b *bencher) run(ctx context.Context, prompt, generate int) (speed float64,
 func (r *benchReport) print(out io.Writer) error {
 	table := newTable(out)
 	fmt.Fprintf(table, "model\t%s (%s, %d threads)\n", r.Model, r.ISA, r.Threads)
+	if r.Device != idem.DeviceCPU {
+		fmt.Fprintf(table, "device\t%s\n", r.Device)
+	}
 	if r.Ranks > 0 {
 		fmt.Fprintf(table, "ranks\t%d, each with at most %s of weights\n", r.Ranks, host.Size(r.Weights))
 	}

@@ -69,7 +69,8 @@ func inspect(cmd *cobra.Command, flags *engineFlags, name string) error {
 func printVariants(out io.Writer, variants []hub.Variant, budget int64) error {
 	if budget == 0 {
 		var err error
-		if budget, _, err = engine.DefaultBudget(); err != nil {
+		budget, _, err = engine.DefaultBudget()
+		if err != nil {
 			return err
 		}
 	}
@@ -100,6 +101,7 @@ func printInfo(out io.Writer, info idem.Info) error {
 		fmt.Fprintf(table, ", and %s per sequence or snapshot", host.Size(info.Memory.PerSnapshot))
 	}
 	fmt.Fprintf(table, "\nmemory plan\t%s\n", info.Memory)
+	fmt.Fprintf(table, "device\t%s\n", info.Device)
 	fmt.Fprintf(table, "compute\t%s, %d threads\n", info.ISA, info.Threads)
 	if info.BatchWidth != "" {
 		fmt.Fprintf(table, "batch width\t%s\n", info.BatchWidth)

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/assemble"
 	"github.com/idem-llm/idem/internal/audit/verify"
-	"github.com/idem-llm/idem/internal/backend/shard/mpi"
 )
 
 // withMPI lets a command that loads a model run as the ranks of a job.
@@ -37,14 +37,15 @@ func (f *engineFlags) withMPI(cmd *cobra.Command) *cobra.Command {
 
 func (f *engineFlags) runRank(cmd *cobra.Command, name string, timeout time.Duration, lead func() error) (err error) {
 	if f.opts.Threads < 1 || f.opts.Threads > runtime.NumCPU() {
-		mpi.Unbind()
+		assemble.Unbind()
 	}
 	opts, err := f.options(cmd)
 	if err != nil {
 		return err
 	}
 	if cmd.Name() == "verify" { // rank 0 makes its own; no rank may touch the user's disk tier
-		if opts.CacheDir, err = verify.TemporaryDir(opts.CacheDir); err != nil {
+		opts.CacheDir, err = verify.TemporaryDir(opts.CacheDir)
+		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(opts.CacheDir)) }()

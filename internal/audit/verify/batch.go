@@ -5,15 +5,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/assemble"
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/backend/cpu"
-	"github.com/idem-llm/idem/internal/engine"
-	"github.com/idem-llm/idem/internal/model"
 )
 
 const (
@@ -44,27 +41,17 @@ func (b BatchResult) String() string {
 }
 
 // checkModelBatch runs the batch check below the engine, which asks for the logits of only a prompt's last row.
-func checkModelBatch(ctx context.Context, path string, opts idem.Options) (_ *BatchResult, err error) {
-	b, err := cpu.New(cpu.Options{Threads: opts.Threads, ISA: opts.ISA})
-	if err != nil {
-		return nil, err
-	}
-	m, err := model.Open(path, model.Options{Quantize: opts.Quantize, CacheType: opts.CacheType})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, m.Close()) }()
+func checkModelBatch(ctx context.Context, path string, opts idem.Options) (result *BatchResult, err error) {
 	width := min(cmp.Or(opts.Chunk, maxBatchWidth), maxBatchWidth)
-	plan, err := engine.PlanMemory(b, m.Plan, engine.Wants{Memory: opts.Memory, Context: batchStart + width + batchExtra, Chunk: 1, Parallel: max(width, 2)})
-	if err != nil {
-		return nil, err
-	}
-	program, err := b.Compile(m.Plan, plan.Limits)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, program.Close()) }()
-	return checkBatch(ctx, program, m.Vocab)
+	err = assemble.WithProgram(ctx, path, assemble.Options{
+		Threads: opts.Threads, ISA: opts.ISA, Device: opts.Device, Memory: opts.Memory, DeviceMemory: opts.DeviceMemory,
+		Quantize: opts.Quantize, CacheType: opts.CacheType, Draft: idem.DraftNone, CacheDir: opts.CacheDir, CacheDisk: -1,
+		Context: batchStart + width + batchExtra, Chunk: 1, Parallel: max(width, 2),
+	}, func(program backend.Program, vocab int) error {
+		result, err = checkBatch(ctx, program, vocab)
+		return err
+	})
+	return result, err
 }
 
 // batchCheck runs one sequence in pages 1 and up and in slot 0. Page 0 and slot 1 keep its state at batchStart.

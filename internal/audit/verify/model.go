@@ -13,8 +13,8 @@ import (
 	"sync"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/assemble"
 	"github.com/idem-llm/idem/internal/audit/client"
-	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/server"
 )
 
@@ -50,10 +50,15 @@ func modelArms(base idem.Options, info idem.Info) []modelArm {
 		{arm: arm{name: fmt.Sprint("chunk ", chunk)}, change: func(o *idem.Options) { o.Chunk = chunk }},
 		{arm: arm{name: fmt.Sprint("threads ", threads)}, change: func(o *idem.Options) { o.Threads = threads }},
 	}
-	available, _ := cpu.ISAs()
+	if info.Device != idem.DeviceCPU {
+		arms = append(arms, modelArm{arm: arm{name: "device cpu"}, change: func(o *idem.Options) { o.Device = idem.DeviceCPU }})
+	}
+	available, _ := assemble.ISAs()
 	for _, isa := range slices.Backward(available) {
 		if isa != info.ISA {
-			arms = append(arms, modelArm{arm: arm{name: "isa " + isa, slow: isa == "purego"}, change: func(o *idem.Options) { o.ISA = isa }})
+			arms = append(arms, modelArm{arm: arm{name: "isa " + isa, slow: isa == "purego"}, change: func(o *idem.Options) {
+				o.Device, o.ISA = idem.DeviceCPU, isa
+			}})
 		}
 	}
 	return arms
@@ -89,14 +94,23 @@ func Model(ctx context.Context, load func(idem.Options) (*idem.Model, error), ba
 	if err != nil {
 		return nil, err
 	}
+	// Every arm must run where the cold one did, and fail rather than fall back to the CPU.
+	base.Device, _, _ = strings.Cut(info.Device, " ")
 	s.report.Subject = fmt.Sprintf("%s (isa %s, threads %d)", info.Name, info.ISA, info.Threads)
+	if base.Device != idem.DeviceCPU {
+		s.report.Subject = fmt.Sprintf("%s (%s)", info.Name, info.Device)
+	}
+	var drafters []string
 	for _, a := range modelArms(base, info) {
-		if info, err = run(a); err != nil {
+		loaded, err := run(a)
+		if err != nil {
 			return nil, err
 		}
+		if a.disk { // unlike the cold arm, it had the user's choice of drafter, so it lists that too
+			drafters = loaded.Drafters.Usable
+		}
 	}
-	// Unlike the cold arm, the last one had the user's choice of drafter, so it lists that too.
-	for _, drafter := range info.Drafters.Usable {
+	for _, drafter := range drafters {
 		a := modelArm{arm: arm{name: "draft " + drafter, drafts: true}, change: func(o *idem.Options) { o.Draft = drafter }}
 		if _, err := run(a); err != nil {
 			return nil, err
@@ -104,10 +118,13 @@ func Model(ctx context.Context, load func(idem.Options) (*idem.Model, error), ba
 	}
 	if base.Job != nil {
 		s.note("The batch check was left out, since it runs the whole model in one process.")
-	} else if s.report.Batch, err = checkModelBatch(ctx, info.Path, base); err != nil {
-		return nil, fmt.Errorf("batch check: %w", err)
+	} else {
+		s.report.Batch, err = checkModelBatch(ctx, info.Path, base)
+		if err != nil {
+			return nil, fmt.Errorf("batch check: %w", err)
+		}
 	}
-	if _, missing := cpu.ISAs(); len(missing) > 0 {
+	if _, missing := assemble.ISAs(); len(missing) > 0 {
 		s.note("Not tested, since this CPU lacks them: %s.", strings.Join(missing, ", "))
 	}
 	return &s.report, nil

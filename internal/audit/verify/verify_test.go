@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/assemble/drivertest"
 	"github.com/idem-llm/idem/internal/audit/client"
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/model/modeltest"
@@ -216,5 +217,21 @@ func TestArmsChangeWhatTheyName(t *testing.T) {
 		if !slices.Contains(seen, arm.Name) {
 			t.Errorf("no model was loaded with %s", arm.Name)
 		}
+	}
+}
+
+func TestADeviceIsComparedWithTheCPU(t *testing.T) {
+	for _, wrong := range []bool{false, true} {
+		t.Run(fmt.Sprint("wrong ", wrong), func(t *testing.T) {
+			(&drivertest.Driver{List: drivertest.Cards(1 << 30), Wrong: wrong}).Register(t)
+			report, err := Model(t.Context(), loader(t, modeltest.SmolLM.GGUF()), idem.Options{Threads: 1, Context: 160}, small)
+			if err != nil {
+				t.Fatal(err)
+			}
+			err = report.Err()
+			if !strings.Contains(report.Subject, "fake:0") || (err != nil) != wrong || wrong && !strings.Contains(err.Error(), "in: device cpu") {
+				t.Errorf("got %v and\n%s", err, printed(t, report))
+			}
+		})
 	}
 }

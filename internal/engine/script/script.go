@@ -1,12 +1,14 @@
 // Package script lets tests dictate what a model writes. The request still passes through the template,
 // the cache, the engine, the grammar and the output parser; only the choice of each token is taken away.
-// Nothing outside this module can reach it, and nothing in the product sets a script.
+// Importing it wraps each model as it is loaded, so only tests do.
 package script
 
 import (
 	"context"
 
+	"github.com/idem-llm/idem/internal/assemble"
 	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 type key struct{}
@@ -17,15 +19,22 @@ func With(ctx context.Context, text string) context.Context {
 	return context.WithValue(ctx, key{}, text)
 }
 
-// From returns the text that With set.
-func From(ctx context.Context) (text string, ok bool) {
-	text, ok = ctx.Value(key{}).(string)
-	return text, ok
+func init() {
+	assemble.Wrap = func(m *assemble.Running) {
+		submit := m.Submit
+		m.Submit = func(ctx context.Context, r engine.Request) (*engine.Stream, error) {
+			if text, ok := ctx.Value(key{}).(string); ok {
+				tokens := append(m.Tokenizer.Encode(text, tokenizer.Options{Special: true}), m.StopTokens[0])
+				r.Constraint = force(tokens, m.Info.Vocabulary, r.Constraint)
+			}
+			return submit(ctx, r)
+		}
+	}
 }
 
-// Force returns a constraint that allows only the given tokens in turn, and then the last one again.
+// force returns a constraint that allows only the given tokens in turn, and then the last one again.
 // A token that inner, which may be nil, forbids fails the request.
-func Force(tokens []int32, vocab int, inner engine.Constraint) engine.Constraint {
+func force(tokens []int32, vocab int, inner engine.Constraint) engine.Constraint {
 	return &forced{tokens: tokens, mask: make([]uint64, (vocab+63)/64), inner: inner}
 }
 

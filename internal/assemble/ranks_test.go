@@ -1,4 +1,4 @@
-package idem
+package assemble
 
 import (
 	"cmp"
@@ -10,7 +10,9 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend/shard"
+	"github.com/idem-llm/idem/internal/engine"
 	"github.com/idem-llm/idem/internal/model/modeltest"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // testRank is one rank's command line.
@@ -49,26 +51,42 @@ func startJob(t *testing.T, ranks ...testRank) Options {
 	return opts
 }
 
-// answer loads a model, continues one prompt in three ways at once, and closes the model.
-func answer(t *testing.T, path string, opts Options) (digests string, usage Usage) {
+// ask continues one prompt in three ways at once. The result is that of the one that found least in the cache.
+func ask(t *testing.T, m *Running) (digests string, usage engine.Result, err error) {
+	t.Helper()
+	prompt := m.Tokenizer.Encode(strings.Repeat("the quick brown fox ", 8), tokenizer.Options{})
+	var streams []*engine.Stream
+	for choice := range 3 {
+		stream, err := m.Submit(t.Context(), engine.Request{
+			Prompt: prompt, MaxTokens: 12, Sampling: m.Info.Sampling, Seed: 3, Choice: choice, Digest: true,
+		})
+		if err != nil {
+			return "", usage, err
+		}
+		streams = append(streams, stream)
+	}
+	for i, stream := range streams {
+		result, failure := stream.Result()
+		if i == 0 || result.Cached < usage.Cached {
+			usage = result
+		}
+		digests, err = digests+result.Digest, cmp.Or(err, failure)
+	}
+	return digests, usage, err
+}
+
+// answer loads a model, asks it and closes it.
+func answer(t *testing.T, path string, opts Options) (digests string, usage engine.Result) {
 	t.Helper()
 	m, err := Load(t.Context(), path, opts)
 	if err != nil {
 		t.Fatal(err)
 	}
-	settings := Settings{MaxTokens: 12, Choices: 3, Seed: new(int64(3)), IgnoreEOS: true, Digest: true}
-	stream, err := m.Generate(t.Context(), m.Tokenize(strings.Repeat("the quick brown fox ", 8), true), settings)
-	if err != nil {
-		t.Fatal(errors.Join(err, m.Close()))
-	}
-	reply, err := stream.Wait()
+	digests, usage, err = ask(t, m)
 	if err := errors.Join(err, m.Close()); err != nil {
 		t.Fatal(err)
 	}
-	for _, choice := range reply.Choices {
-		digests += choice.Digest
-	}
-	return digests, reply.Usage
+	return digests, usage
 }
 
 func rankOptions(dir, draft string) Options {
@@ -85,7 +103,7 @@ func TestAJobAnswersAsOneProcessColdAndFromDisk(t *testing.T) {
 			opts = startJob(t, rank, rank, rank)
 			for _, warm := range []bool{false, true} {
 				got, usage := answer(t, v.Path, opts)
-				if got != want || (usage.CachedTokens > 0) != warm || v.Drafter != "" && usage.DraftedTokens == 0 {
+				if got != want || (usage.Cached > 0) != warm || v.Drafter != "" && usage.Drafted == 0 {
 					t.Errorf("warm %v: equal %v, %+v", warm, got == want, usage)
 				}
 			}
@@ -115,7 +133,7 @@ func TestAHitNeedsEveryRanksPart(t *testing.T) {
 			}
 		}
 		for _, warm := range []bool{false, true} {
-			if got, usage := answer(t, path, opts); got != want || (usage.CachedTokens > 0) != warm {
+			if got, usage := answer(t, path, opts); got != want || (usage.Cached > 0) != warm {
 				t.Errorf("%d snapshots %s, warm %v: equal %v, %+v", len(files), name, warm, got == want, usage)
 			}
 		}

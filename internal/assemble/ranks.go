@@ -1,4 +1,4 @@
-package idem
+package assemble
 
 import (
 	"cmp"
@@ -20,6 +20,7 @@ import (
 type loadOrder struct {
 	Finish          bool // no model follows
 	Drafter         string
+	OnGPU           bool
 	Limits          backend.Limits
 	Chunk, Parallel int
 	// These are set only where rank 0 departs from the options that it joined with.
@@ -29,57 +30,50 @@ type loadOrder struct {
 
 // rankReport is what a rank has opened.
 type rankReport struct {
-	Path, Fingerprint, StateFingerprint, ISA string
-	Threads                                  int
-	HasDisk                                  bool
-}
-
-// executor is the backend that the plan is measured and compiled on.
-func (p *prepared) executor() backend.Backend {
-	if job := p.opts.Job; job != nil {
-		return shard.NewBackend(job.ranks, p.backend)
-	}
-	return p.backend
+	Path, Fingerprint, StateFingerprint, Device, ISA string
+	Threads                                          int
+	HasDisk                                          bool
 }
 
 // lead has the other ranks open what rank 0 has prepared. They then wait for it to compile.
-func (j *Job) lead(p *prepared) error {
+func (j *Job) lead(m *Model) error {
 	if j.Rank() > 0 {
 		return fmt.Errorf("rank %d cannot load a model; it can only Follow", j.Rank())
 	}
-	order := loadOrder{Drafter: DraftNone, Limits: p.memory.Limits, Chunk: p.memory.Chunk, Parallel: p.memory.Parallel}
-	if p.drafter != nil {
-		order.Drafter = p.drafters.InUse[0]
+	order := loadOrder{Drafter: DraftNone, OnGPU: m.gpu != nil, Limits: m.memory.Limits, Chunk: m.memory.Chunk, Parallel: m.memory.Parallel}
+	if m.drafter != nil {
+		order.Drafter = m.drafters.InUse[0]
 	}
-	if p.opts.Threads != cmp.Or(j.opts.Threads, j.threads) {
-		order.Threads = p.opts.Threads
+	if m.opts.Threads != cmp.Or(j.opts.Threads, j.threads) {
+		order.Threads = m.opts.Threads
 	}
-	if p.opts.ISA != j.opts.ISA {
-		order.ISA = p.opts.ISA
+	if m.opts.ISA != j.opts.ISA {
+		order.ISA = m.opts.ISA
 	}
 	if err := j.ranks.Order(&order); err != nil {
 		return err
 	}
-	reports, err := j.compare(p, nil)
+	reports, err := j.compare(m, nil)
 	if err != nil {
 		return err
 	}
 	for rank, r := range reports {
-		p.opts.Logger.Info("rank", "number", rank, "host", j.hosts[rank], "isa", r.ISA, "threads", r.Threads)
-		if !r.HasDisk && p.opts.CacheDisk > 0 {
-			p.opts.Logger.Warn("the cache is kept in memory only, since a rank has no disk tier", "rank", rank)
-			p.opts.CacheDisk = 0
+		m.opts.Logger.Info("rank", "number", rank, "host", j.hosts[rank], "device", r.Device, "isa", r.ISA, "threads", r.Threads)
+		if !r.HasDisk && m.opts.CacheDisk > 0 {
+			m.opts.Logger.Warn("the cache is kept in memory only, since a rank has no disk tier", "rank", rank)
+			m.opts.CacheDisk = 0
 		}
 	}
 	return nil
 }
 
 // compare fails on every rank unless all have prepared the same model.
-func (j *Job) compare(p *prepared, failure error) ([]rankReport, error) {
+func (j *Job) compare(m *Model, failure error) ([]rankReport, error) {
 	var own rankReport
 	if failure == nil {
-		own = rankReport{Path: p.path, ISA: p.backend.ISA(), Threads: p.backend.Threads(), HasDisk: p.opts.CacheDir != "" && p.opts.CacheDisk > 0}
-		own.Fingerprint, own.StateFingerprint = p.fingerprints()
+		own = rankReport{Path: m.path, Device: m.deviceName(), ISA: m.host.ISA(), Threads: m.host.Threads(), HasDisk: m.opts.CacheDir != "" && m.opts.CacheDisk > 0}
+		own.Fingerprint, own.StateFingerprint = m.fingerprint(), m.stateFingerprint()
+		failure = m.check()
 	}
 	if err := j.ranks.Agree(failure); err != nil {
 		return nil, err
@@ -99,10 +93,7 @@ func (j *Job) compare(p *prepared, failure error) ([]rankReport, error) {
 	return reports, err
 }
 
-// Follow runs this rank's share of each model that rank 0 loads, until that closes the job. name is this
-// host's copy, and loaded is called each time that it is ready. ctx bounds only downloads.
-//
-// A model that any rank cannot load is rank 0's error to report, so Follow fails only with the job.
+// Follow runs this rank's share of each model that rank 0 loads, until that closes the job.
 func (j *Job) Follow(ctx context.Context, name string, loaded func(Info)) error {
 	for {
 		var order loadOrder
@@ -116,21 +107,21 @@ func (j *Job) Follow(ctx context.Context, name string, loaded func(Info)) error 
 }
 
 func (j *Job) follow(ctx context.Context, name string, order *loadOrder, loaded func(Info)) (err error) {
-	p, failure := prepare(ctx, name, j.obey(order))
+	m, failure := open(ctx, name, j.obey(order))
 	if failure == nil {
-		defer func() { err = errors.Join(err, p.close()) }()
+		defer func() { err = errors.Join(err, m.close()) }()
+		failure = m.place(m.planDrafting)
 	}
-	if _, refusal := j.compare(p, failure); refusal != nil {
+	if _, refusal := j.compare(m, failure); refusal != nil {
 		return j.ranks.Err()
 	}
-	program, refusal := p.executor().Compile(p.plan(), order.Limits)
+	program, refusal := m.executor.Compile(m.plan(), order.Limits)
 	if refusal != nil {
 		return j.ranks.Err()
 	}
-	fingerprint, _ := p.fingerprints()
-	loaded(p.info(fingerprint))
+	loaded(m.info())
 	share := program.(*shard.Program)
-	cache := disk.Options{Dir: p.opts.CacheDir, Capacity: p.opts.CacheDisk, FreeDisk: host.FreeDisk, Log: cmp.Or(j.opts.Logger, p.opts.Logger)}
+	cache := disk.Options{Dir: m.opts.CacheDir, Capacity: m.opts.CacheDisk, FreeDisk: host.FreeDisk, Log: cmp.Or(j.opts.Logger, m.opts.Logger)}
 	return share.Follow(func() { tier.Follow(share, cache) })
 }
 
@@ -139,6 +130,10 @@ func (j *Job) obey(order *loadOrder) Options {
 	opts := j.opts
 	opts.Job, opts.Logger = j, slog.New(slog.DiscardHandler) // rank 0 gives the same warnings
 	opts.Context, opts.Chunk, opts.Parallel = max(order.Limits.Context, 2), order.Chunk, order.Parallel
+	opts.Device = DeviceCPU
+	if order.OnGPU {
+		opts.Device = j.gpu.id() // rank 0 has one only if all have
+	}
 	opts.Threads = cmp.Or(order.Threads, opts.Threads)
 	if available, _ := cpu.ISAs(); slices.Contains(available, order.ISA) {
 		opts.ISA = order.ISA
@@ -147,8 +142,4 @@ func (j *Job) obey(order *loadOrder) Options {
 		opts.Draft = order.Drafter
 	}
 	return opts
-}
-
-func namesModel(draft string) bool {
-	return !slices.Contains([]string{"", DraftAuto, DraftNone, DraftNgram, DraftMTP}, draft)
 }

@@ -25,15 +25,13 @@ func TestStopStringsCutAlikeUnderAnySplit(t *testing.T) {
 			}
 		}
 
-		f, got := &textFilter{stops: stops}, ""
-		for i := 0; i < len(pieces) && f.stop == ""; i++ {
-			got += f.write(pieces[i])
+		f, got := &stopFinder{stops: stops}, ""
+		for i := 0; i < len(pieces) && f.found == ""; i++ {
+			got += f.write(pieces[i], false)
 		}
-		if f.stop == "" {
-			got += f.held
-		}
-		if got != want || f.stop != wantStop {
-			t.Fatalf("got %q ended by %q, want %q ended by %q", got, f.stop, want, wantStop)
+		got += f.flush(false)
+		if got != want || f.found != wantStop {
+			t.Fatalf("got %q ended by %q, want %q ended by %q", got, f.found, want, wantStop)
 		}
 	})
 }

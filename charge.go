@@ -1,0 +1,151 @@
+package idem
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/idem-llm/idem/internal/base/quota"
+	"github.com/idem-llm/idem/internal/text/tokenizer"
+)
+
+// What a request holds, in bytes.
+const (
+	renderingBytes = 8        // at the peak of rendering and tokenising, for each byte of text
+	messageBytes   = 1 << 10  // the same, for each message, call and tool
+	choiceBytes    = 16 << 10 // the goroutine, sampler and parsers of a choice
+	slackBytes     = 16 << 10 // for each choice from the start, so that only a reader that stalls needs more in the step loop
+	tokenBytes     = 48       // a Token
+	deltaBytes     = 208      // a Delta in a growing list
+	growthBytes    = 16 << 10 // what a reply takes at a time
+)
+
+// charges is what one call has taken from the account of the server's request that it serves. Other callers
+// have no account, and so no limit.
+type charges struct {
+	account *quota.Account
+
+	mu          sync.Mutex
+	taken, used int64
+}
+
+func newCharges(ctx context.Context) *charges { return &charges{account: quota.From(ctx)} }
+
+// add waits until more bytes may be used.
+func (c *charges) add(ctx context.Context, bytes int64) error {
+	return c.grow(bytes, func(more int64) error { return c.account.Take(ctx, more) })
+}
+
+// tryAdd is add for the step loop, which waits for nobody.
+func (c *charges) tryAdd(bytes int64) error { return c.grow(bytes, c.account.TryTake) }
+
+func (c *charges) grow(bytes int64, take func(int64) error) error {
+	c.mu.Lock()
+	c.used += bytes
+	more := c.used - c.taken
+	if more <= 0 {
+		c.mu.Unlock()
+		return nil
+	}
+	more = max(more, growthBytes)
+	c.taken += more
+	c.mu.Unlock()
+	err := take(more)
+	if err != nil {
+		c.mu.Lock()
+		c.taken -= more
+		c.mu.Unlock()
+	}
+	return err
+}
+
+// free keeps bytes that are no longer used for the next use.
+func (c *charges) free(bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.used -= bytes
+}
+
+// queuedBytes is what a token takes between the engine and its reader.
+func queuedBytes(s *Settings) int64 { return 2*tokenBytes + 8*int64(s.TopLogprobs) }
+
+// release gives everything back.
+func (c *charges) release() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.account.Give(c.taken)
+	c.taken, c.used = 0, 0
+}
+
+// texts returns what any rendering of the conversation shows, and the bytes that making one may take.
+func (c *Conversation) texts() (shown []string, peak int64) {
+	size, items := len(c.TemplateArgs.String()), len(c.Messages)+len(c.Tools)
+	for _, m := range c.Messages {
+		size, items = size+len(m.Reasoning)+len(m.Name), items+len(m.ToolCalls)
+		for _, part := range m.Content {
+			size += len(part.Text)
+			// An answer that starts with a tag may start with reasoning, which templates drop.
+			if text := strings.TrimSpace(part.Text); part.Media == "" && (m.Role != Assistant || !strings.HasPrefix(text, "<")) {
+				shown = append(shown, text)
+			}
+		}
+		for _, call := range m.ToolCalls {
+			size += len(call.Name) + len(call.Arguments)
+		}
+	}
+	for _, t := range c.Tools {
+		if t.Definition.IsZero() {
+			size += len(t.Name) + len(t.Description) + len(t.Parameters.String())
+		} else {
+			size += len(t.Definition.String())
+		}
+	}
+	return shown, int64(size)*renderingBytes + int64(items)*messageBytes
+}
+
+// refuseFarTooLong fails if the texts have twice the tokens that the context holds, and tokenises no more
+// than it takes to tell. The margin covers the tokens that cutting a text into pieces adds.
+func (m *Model) refuseFarTooLong(special bool, texts ...string) error {
+	const pieceBytes, usualBytesPerToken = 16 << 10, 4
+	total, most := 0, 2*m.info.Context
+	for _, text := range texts {
+		total += len(text)
+	}
+	if total <= max(most*usualBytesPerToken, pieceBytes) {
+		return nil
+	}
+	seen, tokens, pieces := 0, 0, 0
+	for _, text := range texts {
+		for text != "" {
+			piece := text[:min(len(text), pieceBytes)]
+			text, seen, pieces = text[len(piece):], seen+len(piece), pieces+1
+			tokens += len(m.running.Tokenizer.Encode(piece, tokenizer.Options{Special: special}))
+			if tokens-pieces > most {
+				return &ContextError{Prompt: int(float64(tokens) * float64(total) / float64(seen)), Context: m.info.Context, Estimated: true}
+			}
+		}
+	}
+	return nil
+}
+
+// compiling bounds the grammars that are being made, since the memory that one takes is known only afterwards.
+var compiling = semaphore.NewWeighted(2)
+
+// prepare does work that takes peak bytes while it lasts, and may make a grammar.
+func prepare[T any](ctx context.Context, peak int64, grammar bool, work func() (T, error)) (result T, err error) {
+	account := quota.From(ctx)
+	if err := account.Take(ctx, peak); err != nil {
+		return result, err
+	}
+	defer account.Give(peak)
+	if grammar && account != nil {
+		if err := compiling.Acquire(ctx, 1); err != nil {
+			return result, err
+		}
+		defer compiling.Release(1)
+	}
+	result, err = work()
+	return result, publicError(err)
+}

@@ -1,0 +1,140 @@
+package assemble
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/idem-llm/idem/internal/base/host"
+	"github.com/idem-llm/idem/internal/engine"
+)
+
+const (
+	// What the memory plan sets aside for the process itself, and for each token of the vocabulary (the
+	// tokenizer, the grammar's trie, and the sampler's rows).
+	processBytes  = 32 << 20
+	bytesPerToken = 256
+	// Requests get one part in requestShare of the budget, within these bounds.
+	requestShare, leastRequestBytes, mostRequestBytes = 8, 32 << 20, 1 << 30
+	// The host keeps one part in hostShare of what it shares with an integrated GPU, unless told otherwise.
+	hostShare = 8
+)
+
+// planMemory divides the budgets for the plan, on the backend that has been opened for it.
+func (m *Model) planMemory(drafts bool) (err error) {
+	budget, headroom, others := m.opts.Memory, int64(0), int64(0)
+	if budget == 0 {
+		budget, headroom, err = defaultBudget()
+		if err != nil {
+			return err
+		}
+		others = shared.claimed()
+		budget = max(budget-others, 1)
+	}
+	reserve := processBytes + leastRequestBytes + bytesPerToken*int64(m.files.Vocab)
+	m.lent = 0
+	deviceBudget := int64(0)
+	if g := m.gpu; g != nil {
+		deviceBudget = g.budget
+		if g.Integrated {
+			if m.opts.DeviceMemory == 0 {
+				deviceBudget = min(deviceBudget, max(budget-reserve-budget/hostShare, 1))
+			}
+			m.lent, budget = deviceBudget, max(budget-deviceBudget, 1)
+		}
+	}
+	if err := m.openBackend(deviceBudget); err != nil {
+		return err
+	}
+	m.memory, err = engine.PlanMemory(m.executor, m.plan(), engine.Wants{
+		Memory: budget, Reserve: reserve, Context: cmp.Or(m.opts.Context, m.files.Context),
+		Chunk: m.opts.Chunk, Parallel: m.opts.Parallel, Drafts: drafts, CacheDisk: m.opts.CacheDisk,
+	})
+	switch {
+	case err != nil && others > 0:
+		return fmt.Errorf("%w (other models of this process hold %s)", err, host.Size(others))
+	case err != nil:
+		return err
+	}
+	m.memory.Headroom = headroom
+	m.setAsideRequests()
+	return nil
+}
+
+// setAsideRequests raises the requests' part above its floor, by at most half of what the longest sequence leaves.
+func (m *Model) setAsideRequests() {
+	plan := &m.memory
+	more := max(min(plan.Budget/requestShare, mostRequestBytes)-leastRequestBytes, 0)
+	if plan.HostCache > 0 {
+		more = min(more, plan.HostCache/2)
+		plan.HostCache -= more
+	} else {
+		more = min(more, (plan.Budget-plan.Budget)/2)
+		plan.State -= more
+	}
+	plan.Reserve += more
+	m.requestBytes = leastRequestBytes + more
+}
+
+var (
+	defaultBudget = engine.DefaultBudget
+	shared        ledger
+)
+
+// ledger divides the default budget among the models that were given none. Each has what its longest
+// sequence needs, and an equal part of the rest for its cache.
+type ledger struct {
+	planning sync.Mutex // held from reading what is claimed until claiming more
+
+	mu     sync.Mutex
+	claims []*claim
+}
+
+type claim struct {
+	least  int64 // with the longest sequence
+	fixed  int64 // the part of that which is not state
+	engine *engine.Engine
+}
+
+func (l *ledger) claimed() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.sum()
+}
+
+func (l *ledger) sum() (bytes int64) {
+	for _, c := range l.claims {
+		bytes += c.least
+	}
+	return bytes
+}
+
+// add makes the other models' caches give way to a new one, which has lent some bytes to an integrated GPU.
+func (l *ledger) add(plan *engine.MemoryPlan, lent int64) *claim {
+	c := &claim{least: plan.Budget + lent, fixed: plan.Budget - plan.State - plan.HostCache + lent}
+	l.change(func() { l.claims = append(l.claims, c) })
+	return c
+}
+
+func (l *ledger) attach(c *claim, e *engine.Engine) { l.change(func() { c.engine = e }) }
+
+func (l *ledger) remove(c *claim) {
+	l.change(func() { l.claims = slices.DeleteFunc(l.claims, func(other *claim) bool { return other == c }) })
+}
+
+func (l *ledger) change(edit func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	edit()
+	total, _, err := defaultBudget()
+	if err != nil {
+		return // the shares stay as they are
+	}
+	spare := max(total-l.sum(), 0)
+	for _, c := range l.claims {
+		if c.engine != nil {
+			_ = c.least - c.fixed + spare/int64(len(l.claims))
+		}
+	}
+}

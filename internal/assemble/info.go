@@ -1,0 +1,59 @@
+package assemble
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/text/sample"
+)
+
+// Info describes a model as it was planned.
+type Info struct {
+	Name, Path, Family, Format string
+	Files                      []string
+	Layers, Vocabulary         int
+	Tensors                    []TensorType
+	Fingerprint                string
+	Sampling                   sample.Settings
+	Drafters                   Drafters
+
+	Device, ISA       string
+	Threads, Capacity int
+	Memory            engine.MemoryPlan
+	Requests          int64 // the part of Memory.Reserve that requests may hold
+	PerToken          int64
+}
+
+// TensorType counts a model's tensors of one type.
+type TensorType struct {
+	Name           string
+	Tensors        int
+	Weights, Bytes int64
+}
+
+func (m *Model) info() Info {
+	files := m.files
+	info := Info{
+		Name: m.name, Path: m.path, Family: files.Family, Format: files.Format, Files: files.Files(), Layers: files.Layers,
+		Vocabulary: files.Vocab, Fingerprint: m.fingerprint(), Sampling: files.Sampling, Drafters: m.drafters,
+		Device: m.deviceName(), ISA: m.host.ISA(), Threads: m.host.Threads(),
+		Capacity: m.memory.Parallel + cmp.Or(m.opts.Queue, engine.DefaultQueue),
+		Memory:   m.memory, Requests: m.requestBytes, PerToken: m.memory.Footprint.Page / backend.PageTokens,
+	}
+	if m.drafter != nil {
+		info.Files = slices.Concat(info.Files, m.drafter.Files())
+	}
+	for _, t := range files.Types() {
+		info.Tensors = append(info.Tensors, TensorType{t.Type.String(), t.Tensors, t.Weights, t.Bytes})
+	}
+	return info
+}
+
+func (m *Model) deviceName() string {
+	if m.gpu == nil {
+		return DeviceCPU
+	}
+	return m.gpu.id() + " " + m.gpu.Name
+}

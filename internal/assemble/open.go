@@ -1,0 +1,181 @@
+package assemble
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/cpu"
+	"github.com/idem-llm/idem/internal/backend/shard"
+	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/files/hub"
+	"github.com/idem-llm/idem/internal/model"
+	"github.com/idem-llm/idem/internal/model/ryzen"
+)
+
+// Model is a model at any stage from its open files to its running engine.
+type Model struct {
+	opts       Options // with its defaults
+	name, path string
+	files      *model.Model
+	host       *cpu.Backend
+	gpus       []*gpu      // to try in turn
+	candidates []candidate // the drafters at hand, best first
+	// fingerprint reads the weights at its first call.
+	fingerprint func() string
+
+	// These are decided anew for each device that is tried.
+	gpu          *gpu            // nil on the CPU
+	device       backend.Backend // the GPU's
+	executor     backend.Backend // on which the plan is measured and compiled
+	drafter      *model.Drafter  // the neural one, or nil
+	drafters     Drafters
+	memory       engine.MemoryPlan
+	requestBytes int64  // the part of memory.Reserve that is for requests
+	lent         int64  // of the host's budget to an integrated GPU
+	claim        *claim // nil unless the budget is the shared one
+	program      backend.Program
+	// stateFingerprint keys the cache, which holds a neural drafter's state beside the model's.
+	stateFingerprint func() string
+}
+
+// open reads what does not depend on the device.
+func open(ctx context.Context, name string, opts Options) (m *Model, err error) {
+	if err := ryzen.Hint(name); err != nil {
+		return nil, err
+	}
+	opts = opts.withDefaults()
+	m = &Model{opts: opts, name: displayName(name)}
+	m.host, err = cpu.New(cpu.Options{Threads: opts.Threads, ISA: opts.ISA, Progress: opts.Loading})
+	if err != nil {
+		return nil, err
+	}
+	if opts.Job != nil {
+		m.gpus, err = opts.Job.gpusFor(opts.Device)
+	} else {
+		m.gpus, err = chooseGPUs(&opts, seat{ranks: 1})
+	}
+	if err != nil {
+		return nil, err
+	}
+	client := newClient(&opts)
+	client.WithDrafter = opts.Draft == DraftAuto || opts.Draft == DraftMTP
+	m.path, err = client.Resolve(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	m.files, err = model.Open(m.path, model.Options{Quantize: opts.Quantize, CacheType: opts.CacheType})
+	if err != nil {
+		return nil, err
+	}
+	m.fingerprint = sync.OnceValue(func() string { return m.files.Fingerprint(opts.CacheDir) })
+	if m.files.QuantisedInVain() {
+		opts.Logger.Warn("--quantize changes nothing, since these weights are quantised already")
+	}
+	if err := m.findDrafters(ctx, name); err != nil {
+		return nil, errors.Join(err, m.close())
+	}
+	return m, nil
+}
+
+func newClient(opts *Options) *hub.Client {
+	client := hub.New()
+	client.Screen = model.Screen
+	client.Notice = func(message string) { opts.Logger.Warn(message) }
+	if opts.Downloading != nil {
+		client.Progress = func(p hub.Progress) { opts.Downloading(p.File, p.Done, p.Total) }
+	}
+	return client
+}
+
+// displayName keeps a local model's folder out of what clients are told.
+func displayName(name string) string {
+	if ref, ok := hub.ParseRef(name); ok {
+		return ref.String()
+	}
+	if absolute, err := filepath.Abs(name); err == nil {
+		name = absolute
+	}
+	return strings.TrimSuffix(filepath.Base(name), ".gguf")
+}
+
+// place calls try for each device in turn until it succeeds. A device that was named is the only one.
+func (m *Model) place(try func() error) error {
+	for _, g := range m.gpus {
+		m.gpu = g
+		err := try()
+		switch {
+		case err == nil:
+			return nil
+		case m.opts.Device != DeviceAuto:
+			return fmt.Errorf("on %s: %w", g.id(), err)
+		case m.check() != nil || m.opts.Job != nil && m.opts.Job.ranks.Err() != nil:
+			return err // no device would do better
+		}
+		m.opts.Logger.Warn("a GPU is not used", "device", g.id(), "cause", err)
+		if err := m.vacate(); err != nil {
+			return err
+		}
+	}
+	m.gpu = nil
+	return try()
+}
+
+// openBackend replaces the executor by one for the present plan.
+func (m *Model) openBackend(deviceBudget int64) error {
+	if err := m.closeBackend(); err != nil {
+		return err
+	}
+	m.executor = m.host
+	if g := m.gpu; g != nil {
+		device, err := g.driver.Open(DeviceRequest{
+			Index: g.Index, Budget: deviceBudget, Host: m.host, Plan: m.plan(), Auto: m.opts.Device == DeviceAuto,
+			CacheDir: m.opts.CacheDir, Log: m.opts.Logger, Progress: m.opts.Loading,
+		})
+		if err != nil {
+			return err
+		}
+		m.device, m.executor = device, device
+	}
+	if job := m.opts.Job; job != nil {
+		m.executor = shard.NewBackend(job.ranks, m.executor)
+	}
+	return nil
+}
+
+func (m *Model) closeBackend() error {
+	closer, ok := m.device.(io.Closer)
+	m.device, m.executor = nil, nil
+	if !ok {
+		return nil
+	}
+	return closer.Close()
+}
+
+// check fails once a file of the weights has been changed.
+func (m *Model) check() error {
+	if err := m.files.Check(); err != nil || m.drafter == nil {
+		return err
+	}
+	return m.drafter.Check()
+}
+
+// vacate gives up all that was taken for a device.
+func (m *Model) vacate() (err error) {
+	if m.program != nil {
+		err, m.program = m.program.Close(), nil
+	}
+	err = errors.Join(err, m.closeBackend(), m.closeDrafter())
+	if m.claim != nil {
+		shared.remove(m.claim)
+		m.claim = nil
+	}
+	return err
+}
+
+func (m *Model) close() error { return errors.Join(m.vacate(), m.files.Close()) }
