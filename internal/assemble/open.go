@@ -51,7 +51,7 @@ func open(ctx context.Context, name string, opts Options) (m *Model, err error) 
 	}
 	opts = opts.withDefaults()
 	m = &Model{opts: opts, name: displayName(name)}
-	m.host, err = cpu.New(cpu.Options{Threads: opts.Threads, ISA: opts.ISA, Progress: opts.Loading})
+	m.host, err = newHost(&opts)
 	if err != nil {
 		return nil, err
 	}
