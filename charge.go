@@ -13,7 +13,7 @@ import (
 
 // What a request holds, in bytes.
 const (
-	renderingBytes = 8        // at the peak of rendering and tokenising, for each byte of text
+	renderingBytes = 16       // at the peak of rendering and tokenising, for each byte: one long word takes that, and code 4
 	messageBytes   = 1 << 10  // the same, for each message, call and tool
 	choiceBytes    = 16 << 10 // the goroutine, sampler and parsers of a choice
 	slackBytes     = 16 << 10 // for each choice from the start, so that only a reader that stalls needs more in the step loop
