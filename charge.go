@@ -16,14 +16,13 @@ const (
 	renderingBytes = 16       // at the peak of rendering and tokenising, for each byte: one long word takes that, and code 4
 	messageBytes   = 1 << 10  // the same, for each message, call and tool
 	choiceBytes    = 16 << 10 // the goroutine, sampler and parsers of a choice
-	slackBytes     = 16 << 10 // for each choice from the start, so that only a reader that stalls needs more in the step loop
 	tokenBytes     = 48       // a Token
 	deltaBytes     = 208      // a Delta in a growing list
 	growthBytes    = 16 << 10 // what a reply takes at a time
 )
 
 // charges is what one call has taken from the account of the server's request that it serves. Other callers
-// have no account, and so no limit.
+// have no account, and so no limit. The engine charges for tokens that wait to be read.
 type charges struct {
 	account *quota.Account
 
@@ -35,49 +34,21 @@ func newCharges(ctx context.Context) *charges { return &charges{account: quota.F
 
 // add waits until more bytes may be used.
 func (c *charges) add(ctx context.Context, bytes int64) error {
-	return c.grow(bytes, func(more int64) error { return c.account.Take(ctx, more) })
-}
-
-// tryAdd is add for the step loop, which waits for nobody.
-func (c *charges) tryAdd(bytes int64) error { return c.grow(bytes, c.account.TryTake) }
-
-func (c *charges) grow(bytes int64, take func(int64) error) error {
 	c.mu.Lock()
+	defer c.mu.Unlock()
+	if lack := c.used + bytes - c.taken; lack > 0 {
+		more := max(lack, growthBytes)
+		if err := c.account.Take(ctx, more); err != nil {
+			return err
+		}
+		c.taken += more
+	}
 	c.used += bytes
-	more := c.used - c.taken
-	if more <= 0 {
-		c.mu.Unlock()
-		return nil
-	}
-	more = max(more, growthBytes)
-	c.taken += more
-	c.mu.Unlock()
-	err := take(more)
-	if err != nil {
-		c.mu.Lock()
-		c.taken -= more
-		c.mu.Unlock()
-	}
-	return err
+	return nil
 }
 
-// free keeps bytes that are no longer used for the next use.
-func (c *charges) free(bytes int64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.used -= bytes
-}
-
-// queuedBytes is what a token takes between the engine and its reader.
-func queuedBytes(s *Settings) int64 { return 2*tokenBytes + 8*int64(s.TopLogprobs) }
-
-// release gives everything back.
-func (c *charges) release() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.account.Give(c.taken)
-	c.taken, c.used = 0, 0
-}
+// release gives everything back, once nothing more is added.
+func (c *charges) release() { c.account.Give(c.taken) }
 
 // texts returns what any rendering of the conversation shows, and the bytes that making one may take.
 func (c *Conversation) texts() (shown []string, peak int64) {

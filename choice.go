@@ -47,14 +47,11 @@ func (r *choiceReader) read(ctx context.Context, fail func(error), send func(Eve
 		r.drawn++
 		token := r.spell(drawn.ID, drawn.Logprob)
 		token.Top = convertAll(drawn.Top, func(top sample.Logprob) Token { return r.spell(top.Token, top.Logprob) })
-		if !slices.Contains(r.stopTokens, drawn.ID) {
-			r.charges.free(queuedBytes(r.settings))
-			emit(&token, r.parser.Write(r.filter.next(drawn.ID)))
-		} else if r.settings.IncludeStop && !r.tokenizer.IsControl(drawn.ID) {
-			emit(&token, r.parser.Write(r.filter.next(drawn.ID)))
-		} else {
-			emit(&token, nil)
+		var parsed []chat.Event
+		if !slices.Contains(r.stopTokens, drawn.ID) || r.settings.IncludeStop && !r.tokenizer.IsControl(drawn.ID) {
+			parsed = r.parser.Write(r.filter.next(drawn.ID))
 		}
+		emit(&token, parsed)
 	}
 	var err error
 	r.result, err = r.tokens.Result()

@@ -75,11 +75,11 @@ func (m *Model) start(ctx context.Context, settings *Settings, j job) (*Stream, 
 		return nil, &ContextError{Prompt: len(j.prompt), Context: m.info.Context}
 	}
 	readers := make([]*choiceReader, cmp.Or(settings.Choices, 1))
-	choices, promptBytes, held := int64(len(readers)), 4*int64(len(j.prompt)), newCharges(ctx)
-	if err := held.add(ctx, j.bytes+promptBytes+choices*(promptBytes+choiceBytes+slackBytes)); err != nil {
+	// Waiting choices share the prompt, and each that runs has a copy.
+	copies, held := 1+min(len(readers), m.running.Info.Memory.Parallel), newCharges(ctx)
+	if err := held.add(ctx, j.bytes+int64(copies)*4*int64(len(j.prompt))+int64(len(readers))*choiceBytes); err != nil {
 		return nil, err
 	}
-	held.free(choices * slackBytes)
 
 	stream := &Stream{
 		Prompt: j.prompt,
@@ -90,18 +90,6 @@ func (m *Model) start(ctx context.Context, settings *Settings, j job) (*Stream, 
 	for i := range readers {
 		request := m.request(settings, j)
 		request.Seed, request.Choice = uint64(stream.Seed), i
-		// The step loop runs a filter of its own: were it told by the reader, it would draw a number of
-		// further tokens that depends on timing.
-		filter := m.newFilter(settings, j)
-		request.Stop = func(token int32) bool {
-			if err := held.tryAdd(queuedBytes(settings)); err != nil {
-				cancel(err)
-			}
-			if len(settings.Stop) > 0 {
-				filter.next(token)
-			}
-			return filter.found != ""
-		}
 		tokens, err := m.running.Submit(ctx, request)
 		if err != nil {
 			cancel(err)
@@ -126,6 +114,7 @@ func (m *Model) request(settings *Settings, j job) engine.Request {
 	request := engine.Request{
 		Prompt:      j.prompt,
 		MaxTokens:   settings.MaxTokens,
+		WarmOnly:    settings.WarmOnly,
 		Sampling:    settings.sampling(m.info.Sampling),
 		StopTokens:  settings.StopTokens,
 		Constraint:  j.newConstraint(),
@@ -138,6 +127,15 @@ func (m *Model) request(settings *Settings, j job) engine.Request {
 	}
 	if !settings.IgnoreEOS {
 		request.StopTokens = slices.Concat(m.running.StopTokens, settings.StopTokens)
+	}
+	if len(settings.Stop) > 0 {
+		// The step loop runs a filter of its own: were it told by the reader, it would draw a number of
+		// further tokens that depends on timing.
+		filter := m.newFilter(settings, j)
+		request.Stop = func(token int32) bool {
+			filter.next(token)
+			return filter.found != ""
+		}
 	}
 	if settings.Logits != nil {
 		request.Logits = logitsWriter(settings.Logits)

@@ -30,6 +30,10 @@ func (m *Model) Detokenize(tokens []int32) string { return m.running.Tokenizer.D
 // Requests go on meanwhile. Close saves it too.
 func (m *Model) SaveCache(ctx context.Context) error { return publicError(m.running.Engine.Save(ctx)) }
 
+// Failed ends, with the cause, once the model can answer no more: its device or a rank is lost, or one of its
+// files was changed. Every request then fails, and nothing more is cached. Close does not end it.
+func (m *Model) Failed() context.Context { return m.running.Engine.Failed() }
+
 // Close ends all requests with ErrClosed, writes the cache to disk and frees the model's memory.
 // Further calls do nothing.
 func (m *Model) Close() error { return m.running.Close() }

@@ -96,6 +96,19 @@ func TestWaysToStopARawCompletion(t *testing.T) {
 	}
 }
 
+func TestWarmingDrawsNothingAndFillsTheCache(t *testing.T) {
+	model := load(t, modeltest.Qwen35.GGUF(), idem.Options{})
+	warming, _ := complete(t.Context(), t, model, idem.Settings{WarmOnly: true})
+	if c, u := warming.Choices[0], warming.Usage; len(c.Tokens) > 0 || c.Finish != idem.FinishLength || c.ContextFull || u.GeneratedTokens != 0 {
+		t.Errorf("got %+v with %+v", c, u)
+	}
+	warm, _ := complete(t.Context(), t, model, idem.Settings{MaxTokens: 1, Digest: true})
+	cold, _ := complete(t.Context(), t, model, idem.Settings{MaxTokens: 1, Digest: true, NoCache: true})
+	if warm.Usage.ComputedTokens > 1 || warm.Choices[0].Digest != cold.Choices[0].Digest {
+		t.Errorf("then: %+v", warm.Usage)
+	}
+}
+
 func TestAFullContextDiffersFromMaxTokens(t *testing.T) {
 	model := load(t, modeltest.Qwen3.GGUF(), idem.Options{Context: 64})
 	for maxTokens, full := range map[int]bool{0: true, 3: false, 4: false, 5: true} {

@@ -13,6 +13,7 @@ type Stats struct {
 	StateBytes       int64 // what those take
 	StateResident    int64 // the same with freed state that is kept for reuse
 	StateBudget      int64 // the most that they may take now
+	HostBytes        int64 // of state that has left a GPU for the host's memory
 
 	Requests          int64 // that have ended
 	Cancelled, Failed int64 // among them
@@ -33,6 +34,7 @@ type Stats struct {
 
 	Snapshots                  int64 // of recurrent state that were taken
 	EvictedPages, EvictedSlots int64
+	HostReads                  int64 // pages and slots that came back to a GPU from the host's memory
 
 	Disk DiskStats
 }
@@ -51,7 +53,7 @@ func (m *Model) Stats() Stats { return publicStats(m.running.Engine.Stats()) }
 func publicStats(s engine.Stats) Stats {
 	return Stats{
 		Running: s.Running, Waiting: s.Waiting, Pages: s.Pages, Slots: s.Slots,
-		StateBytes: s.StateBytes, StateResident: s.StateResident, StateBudget: s.StateBudget,
+		StateBytes: s.StateBytes, StateResident: s.StateResident, StateBudget: s.StateBudget, HostBytes: s.HostBytes, HostReads: s.HostReads,
 		Requests: s.Requests, Cancelled: s.Cancelled, Failed: s.Failed, Rejected: s.Rejected, Preemptions: s.Preemptions,
 		CachedTokens: s.CachedTokens, ComputedTokens: s.ComputedTokens, RestoredTokens: s.RestoredTokens,
 		GeneratedTokens: s.GeneratedTokens, DraftedTokens: s.DraftedTokens, AcceptedTokens: s.AcceptedTokens,

@@ -70,7 +70,7 @@ func (m *Model) setAsideRequests() {
 		more = min(more, plan.HostCache/2)
 		plan.HostCache -= more
 	} else {
-		more = min(more, (plan.Budget-plan.Budget)/2)
+		more = min(more, (plan.Budget-plan.Least())/2)
 		plan.State -= more
 	}
 	plan.Reserve += more
@@ -112,7 +112,7 @@ func (l *ledger) sum() (bytes int64) {
 
 // add makes the other models' caches give way to a new one, which has lent some bytes to an integrated GPU.
 func (l *ledger) add(plan *engine.MemoryPlan, lent int64) *claim {
-	c := &claim{least: plan.Budget + lent, fixed: plan.Budget - plan.State - plan.HostCache + lent}
+	c := &claim{least: plan.Least() + lent, fixed: plan.Budget - plan.State - plan.HostCache + lent}
 	l.change(func() { l.claims = append(l.claims, c) })
 	return c
 }
@@ -134,7 +134,7 @@ func (l *ledger) change(edit func()) {
 	spare := max(total-l.sum(), 0)
 	for _, c := range l.claims {
 		if c.engine != nil {
-			_ = c.least - c.fixed + spare/int64(len(l.claims))
+			c.engine.SetStateBudget(c.least - c.fixed + spare/int64(len(l.claims)))
 		}
 	}
 }

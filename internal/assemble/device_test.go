@@ -2,6 +2,7 @@ package assemble_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -110,6 +111,21 @@ func TestAnIntegratedGPUSharesTheHostsBudget(t *testing.T) {
 	opts.Memory = 2 * gib
 	if plan := load(t, modeltest.Qwen3.GGUF(), opts).Info.Memory; plan.Budget+plan.Footprint.DeviceBudget != opts.Memory || plan.Footprint.DeviceBudget < gib {
 		t.Errorf("the plan is %s", plan)
+	}
+}
+
+func TestALostDeviceFailsTheModel(t *testing.T) {
+	d := (&drivertest.Driver{List: drivertest.Cards(gib)}).Register(t)
+	m := load(t, modeltest.Qwen35.GGUF(), options("auto"))
+	d.Lost.Store(true)
+	for range 2 {
+		if _, _, err := assemble.Ask(t, m); !errors.Is(err, backend.ErrLost) {
+			t.Errorf("got %v", err)
+		}
+		d.Lost.Store(false)
+	}
+	if cause := context.Cause(m.Engine.Failed()); !errors.Is(cause, backend.ErrLost) {
+		t.Errorf("the model failed with %v", cause)
 	}
 }
 

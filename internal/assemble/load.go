@@ -100,7 +100,7 @@ func (m *Model) start() (*Running, error) {
 	}
 	r.Engine, err = engine.New(m.program, engine.Options{
 		Memory: m.memory, Vocab: files.Vocab, Fingerprint: state, Model: m.name, Drafting: m.drafting(),
-		CacheDir: m.opts.CacheDir, CacheDisk: m.opts.CacheDisk, Queue: m.opts.Queue, Log: log,
+		CacheDir: m.opts.CacheDir, CacheDisk: m.opts.CacheDisk, Queue: m.opts.Queue, Log: log, Check: m.check,
 	})
 	if err != nil {
 		return nil, err
@@ -150,6 +150,7 @@ func (m *Model) planAndClaim() error {
 	if err := m.planDrafting(); err != nil {
 		return err
 	}
+	m.claim = shared.add(&m.memory, m.lent)
 	return nil
 }
 

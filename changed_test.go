@@ -1,0 +1,86 @@
+package idem_test
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/model/modeltest"
+)
+
+func overwrite(path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err == nil {
+		_, err = file.WriteAt([]byte(strings.Repeat("\x11", int(info.Size()/2))), info.Size()/2)
+	}
+	return err
+}
+
+func cachedState(t *testing.T, dir string) (names []string) {
+	t.Helper()
+	err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+		if ext := filepath.Ext(path); ext == ".page" || ext == ".snap" {
+			names = append(names, path)
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return names
+}
+
+func TestChangingAFileInUseFailsBeforeAnythingIsReturnedOrCached(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("a mapped file cannot be cut there")
+	}
+	for name, change := range map[string]func(string) error{"written": overwrite, "cut": func(path string) error { return os.Truncate(path, 0) }} {
+		for _, whose := range []string{"model", "drafter"} {
+			t.Run(whose+" "+name, func(t *testing.T) {
+				folders := map[string]string{"model": modeltest.Target.Copy(t), "drafter": modeltest.DFlash2.Copy(t)}
+				opts := idem.Options{CacheDir: t.TempDir(), Draft: folders["drafter"], Context: 512}
+				model := load(t, folders["model"], opts)
+				complete(t.Context(), t, model, idem.Settings{MaxTokens: 4})
+				if err := model.SaveCache(t.Context()); err != nil {
+					t.Fatal(err)
+				}
+				before := cachedState(t, opts.CacheDir)
+				path := filepath.Join(folders[whose], "model.safetensors")
+				if !slices.Contains(model.Info().Files, path) || len(before) == 0 {
+					t.Fatalf("%d files are cached, and the model's are %q", len(before), model.Info().Files)
+				}
+				if err := change(path); err != nil {
+					t.Fatal(err)
+				}
+
+				stream, err := model.GenerateText(t.Context(), strings.Repeat("another prompt ", 20), idem.Settings{MaxTokens: 4})
+				if err == nil {
+					for event := range stream.Events() {
+						t.Errorf("it returned %+v", event)
+					}
+					_, err = stream.Wait()
+				}
+				if err == nil || !strings.Contains(err.Error(), "model.safetensors") || context.Cause(model.Failed()) == nil {
+					t.Errorf("the request gave %v, and the model %v", err, context.Cause(model.Failed()))
+				}
+				if err := model.Close(); err != nil {
+					t.Error(err)
+				}
+				if after := cachedState(t, opts.CacheDir); !slices.Equal(before, after) {
+					t.Errorf("the cache had %d files, and now has %d", len(before), len(after))
+				}
+			})
+		}
+	}
+}
