@@ -139,7 +139,8 @@ func (s settings) shape() (sh shape, err error) {
 	count := func(key string, limit float64) int { return int(number(key, 1, limit, true)) }
 	sh.width, sh.hidden = count("hidden_size", maxDimension), count("intermediate_size", maxDimension)
 	sh.heads, sh.kvHeads = count("num_attention_heads", 1<<10), count("num_key_value_heads", 1<<10)
-	if sh.headDim = sh.width / sh.heads; s.find("head_dim") != nil || sh.width%sh.heads != 0 {
+	sh.headDim = sh.width / sh.heads
+	if s.find("head_dim") != nil || sh.width%sh.heads != 0 {
 		sh.headDim = count("head_dim", 1<<12)
 	}
 	sh.layers, sh.vocab = count("num_hidden_layers", maxLayers), count("vocab_size", maxDimension)

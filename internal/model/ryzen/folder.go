@@ -3,10 +3,10 @@ package ryzen
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/idem-llm/idem/internal/base/textfile"
 )
@@ -85,10 +85,11 @@ func (d folder) text(name string) ([]byte, error) {
 // blob is a large file that is read in pieces, so that none of it stays in memory. It keeps the first
 // failure, and reads as zeros from then on.
 type blob struct {
-	name string
-	file *os.File
-	size int
-	err  error
+	name     string
+	file     *os.File
+	size     int
+	modified time.Time
+	err      error
 }
 
 func (d folder) open(name string) (*blob, error) {
@@ -100,12 +101,23 @@ func (d folder) open(name string) (*blob, error) {
 	if err != nil {
 		return nil, err
 	}
-	size, err := file.Seek(0, io.SeekEnd)
-	b := &blob{name: name, file: file, size: int(size), err: err}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	b := &blob{name: name, file: file, size: int(info.Size()), modified: info.ModTime()}
 	if err := textfile.Diagnose(b.bytes(0, min(b.size, 256))); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return b, nil
+}
+
+// check returns the first failure. A write since the file was opened is one.
+func (b *blob) check() error {
+	if info, err := b.file.Stat(); b.err == nil && err == nil && !info.ModTime().Equal(b.modified) {
+		b.err = fmt.Errorf("%s: the file was changed while in use", b.name)
+	}
+	return b.err
 }
 
 func (b *blob) holds(offset, size int) bool { return offset+size <= b.size }

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
@@ -335,7 +336,7 @@ func TestAStoppedImportLeavesNothing(t *testing.T) {
 	expect(t, "cancelled", errors.Is(err, context.Canceled), true)
 
 	must(0, os.Truncate(filepath.Join(dir, packtest.Name18), 100_000))
-	if err := p.Write(t.Context(), path, nil); err == nil || !strings.Contains(err.Error(), "cannot read") {
+	if err := p.Write(t.Context(), path, nil); err == nil || !strings.Contains(err.Error(), "changed while in use") {
 		t.Errorf("a pack that shrank meanwhile: got %v", err)
 	}
 	expect(t, "files left", len(must(os.ReadDir(out))), 0)
@@ -386,5 +387,29 @@ func TestARealModel(t *testing.T) {
 	got, want := logits(path), logits(*realModel)
 	if best := slices.Index(want, slices.Max(want)); got[best] < slices.Max(got)-2 {
 		t.Errorf("the model's likeliest token has the logit %v in the import, whose best is %v", got[best], slices.Max(got))
+	}
+}
+
+func TestAnImportReplacesNoFileOfItsPack(t *testing.T) {
+	dir := packtest.New(t, tiny("llama", true), packtest.Format{}).Save(t, t.TempDir())
+	p := examine(t, dir, Options{})
+	for _, entry := range must(os.ReadDir(dir)) {
+		if err := p.Write(t.Context(), filepath.Join(dir, entry.Name()), nil); entry.Type().IsRegular() && !strings.Contains(fmt.Sprint(err), "would be lost") {
+			t.Errorf("%s: got %v", entry.Name(), err)
+		}
+	}
+	for range 2 {
+		must(0, p.Write(t.Context(), filepath.Join(dir, "model.gguf"), nil))
+	}
+}
+
+func TestAPackThatIsWrittenAfterItWasExaminedIsNotImported(t *testing.T) {
+	dir := packtest.New(t, tiny("llama", true), packtest.Format{}).Save(t, t.TempDir())
+	p := examine(t, dir, Options{})
+	for _, b := range p.blobs {
+		must(0, os.Chtimes(b.file.Name(), time.Time{}, time.Now().Add(time.Second)))
+	}
+	if err := p.Write(t.Context(), filepath.Join(t.TempDir(), "model.gguf"), nil); !strings.Contains(fmt.Sprint(err), "changed while in use") {
+		t.Errorf("got %v", err)
 	}
 }

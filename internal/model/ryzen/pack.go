@@ -113,7 +113,7 @@ func (p *Pack) open(name string) (*blob, error) {
 
 func (p *Pack) readErr() (err error) {
 	for _, b := range p.blobs {
-		err = cmp.Or(err, b.err)
+		err = cmp.Or(err, b.check())
 	}
 	return err
 }
@@ -220,7 +220,8 @@ func (p *Pack) confirmLayout(sh shape, gains bool) (l layout, declared groups, e
 	fits := func(group int) error { return checkGroup(group, sh.width, sh.queries(), sh.hidden) }
 	candidates := slices.DeleteFunc(slices.Clone(groupSizes), func(group int) bool { return fits(group) != nil })
 	if declared.layers != 0 {
-		if candidates = []int{declared.layers}; fits(declared.layers) != nil {
+		candidates = []int{declared.layers}
+		if fits(declared.layers) != nil {
 			return l, declared, fits(declared.layers)
 		}
 	}

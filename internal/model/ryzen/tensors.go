@@ -138,7 +138,8 @@ func (p *Pack) surveyMatrices(ctx context.Context, progress func(done, total int
 		if err != nil {
 			return err
 		}
-		if rounded += m.rounded; m.drift > worst.drift {
+		rounded += m.rounded
+		if m.drift > worst.drift {
 			worst = m
 		}
 	}

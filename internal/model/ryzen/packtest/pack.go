@@ -63,7 +63,8 @@ type Product struct {
 // New quantises a model and lays it out.
 func New(t testing.TB, m Model, f Format) *Pack {
 	p := &Pack{TokenName: Name18, Config: maps.Clone(m.Config), Files: map[string][]byte{}, Matrices: map[string][]Row{}, Floats: map[string]Tensor{}}
-	if f.Group = cmp.Or(f.Group, 128); f.V19 {
+	f.Group = cmp.Or(f.Group, 128)
+	if f.V19 {
 		p.TokenName = Name19
 	}
 	w := writer{p, m, f}
@@ -80,7 +81,8 @@ func New(t testing.TB, m Model, f Format) *Pack {
 	}}
 	for _, name := range []string{"tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json"} {
 		data, err := os.ReadFile(filepath.Join(m.Tokenizer, name))
-		if p.Files[name] = data; !os.IsNotExist(err) {
+		p.Files[name] = data
+		if !os.IsNotExist(err) {
 			check(t, err)
 		}
 	}
