@@ -128,7 +128,8 @@ func TestEachDrafterHasItsOwnStateAndSharesTheTargetsWeights(t *testing.T) {
 			}
 		}
 	}
-	if slices.Sort(seen); len(slices.Compact(slices.Clone(seen))) != len(seen) || m.Fingerprint("") != target {
+	slices.Sort(seen)
+	if len(slices.Compact(slices.Clone(seen))) != len(seen) || m.Fingerprint("") != target {
 		t.Errorf("fingerprints repeat, or the target's has changed: %v", seen)
 	}
 }

@@ -220,7 +220,8 @@ func TestEveryFamilyHasTheSameBitsHoweverItRuns(t *testing.T) {
 		for i, isa := range isas {
 			n, chunk := len(tokens), []int{7, 1, 65}[i%3]
 			if isa == "purego" { // it is slow
-				if n, chunk = least, 19; testing.Short() && len(isas) > 1 {
+				n, chunk = least, 19
+				if testing.Short() && len(isas) > 1 {
 					continue
 				}
 			}

@@ -1,11 +1,11 @@
 package family
 
 import (
-"slices"
+	"slices"
 
-"github.com/idem-llm/idem/internal/model/checkpoint"
-"github.com/idem-llm/idem/internal/model/nn"
-"github.com/idem-llm/idem/internal/text/sample"
+	"github.com/idem-llm/idem/internal/model/checkpoint"
+	"github.com/idem-llm/idem/internal/model/nn"
+	"github.com/idem-llm/idem/internal/text/sample"
 )
 
 // smolLM3 is a Llama in which every fourth layer has no positions.
