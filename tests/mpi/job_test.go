@@ -104,7 +104,8 @@ func serve(t *testing.T, arguments ...string) *server {
 	log, ready, seen := bufio.NewReader(pipe), regexp.MustCompile(`msg=ready url=(\S+)`), ""
 	for s.url == "" {
 		line, err := log.ReadString('\n')
-		if seen += line; err != nil {
+		seen += line
+		if err != nil {
 			t.Fatalf("the server did not start:\n%s", seen)
 		}
 		if match := ready.FindStringSubmatch(line); match != nil {

@@ -70,7 +70,8 @@ func run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if c.isa, c.threads = chosen.ISA(), chosen.Threads(); c.isa == "purego" {
+	c.isa, c.threads = chosen.ISA(), chosen.Threads()
+	if c.isa == "purego" {
 		return errors.New("the contest needs a SIMD instruction set")
 	}
 	c.engines = []engine{&idemEngine{&c, *binary, *serveFlags}}

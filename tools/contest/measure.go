@@ -34,7 +34,8 @@ func (c *contest) measure(ctx context.Context, model string) (results, error) {
 	servers := map[engine]*server{}
 	for _, e := range c.engines {
 		if slices.Contains(c.measures, "deep") {
-			if servers[e], err = e.serveDeep(ctx, model); err != nil {
+			servers[e], err = e.serveDeep(ctx, model)
+			if err != nil {
 				return nil, fmt.Errorf("%s: %w", e.name(), err)
 			}
 			defer servers[e].stop()

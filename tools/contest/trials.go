@@ -118,7 +118,8 @@ func (t trial) repeat() error {
 		var cold float64
 		var wasCold sampler = func() (float64, error) { return cold, nil }
 		err := t.with(e, length+256, 1, func(s *server) (err error) {
-			if cold, err = t.timeRequest(s, r); err != nil {
+			cold, err = t.timeRequest(s, r)
+			if err != nil {
 				return err
 			}
 			return t.compare(e.name()+", first token of 8,000, ms: cold; repeated", wasCold, func() (float64, error) { return t.timeRequest(s, r) })

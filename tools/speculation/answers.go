@@ -28,7 +28,8 @@ type entrant struct {
 
 func (b *bench) answers(ctx context.Context) (err error) {
 	opts := b.opts
-	if opts.CacheDir, err = os.MkdirTemp("", "idem-speculation-"); err != nil {
+	opts.CacheDir, err = os.MkdirTemp("", "idem-speculation-")
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(opts.CacheDir)) }()
@@ -74,7 +75,8 @@ func (b *bench) fill(ctx context.Context, opts idem.Options) error {
 		return err
 	}
 	for _, t := range b.tasks() {
-		if t.maxTokens = 1; err == nil {
+		t.maxTokens = 1
+		if err == nil {
 			_, err = ask(ctx, m, &t, 0)
 		}
 	}

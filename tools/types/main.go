@@ -45,7 +45,8 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	b.threads = backend.Threads()
-	if b.machine, err = probe.NewMachine(backend.ISA(), b.threads); err != nil {
+	b.machine, err = probe.NewMachine(backend.ISA(), b.threads)
+	if err != nil {
 		return err
 	}
 	defer b.machine.Close()

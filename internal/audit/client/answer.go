@@ -132,7 +132,8 @@ func (f *folder) readEvents(body io.Reader) error {
 	lines.Buffer(nil, maxReplyBytes)
 	for lines.Scan() {
 		field, data, _ := bytes.Cut(lines.Bytes(), []byte(":"))
-		switch data = bytes.TrimSpace(data); {
+		data = bytes.TrimSpace(data)
+		switch {
 		case string(field) == "error":
 			return fmt.Errorf("the answer failed: %s", errorMessage(data))
 		case string(field) != "data" || len(data) == 0:

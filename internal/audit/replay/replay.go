@@ -56,7 +56,8 @@ func Run(ctx context.Context, c *client.Client, trace *Trace, opts Options) (*Re
 			ready, a.turns = ready[1:], a.turns[1:]
 			go func() {
 				var err error
-				if outcomes[i], err = a.play(ctx, c, trace, &trace.Turns[i], opts); err != nil {
+				outcomes[i], err = a.play(ctx, c, trace, &trace.Turns[i], opts)
+				if err != nil {
 					cancel(fmt.Errorf("turn %d of %.40q: %w", a.played, trace.Turns[i].Agent, err))
 				}
 				returned <- a
@@ -69,7 +70,8 @@ func Run(ctx context.Context, c *client.Client, trace *Trace, opts Options) (*Re
 			at, _ := slices.BinarySearchFunc(ready, a.turns[0], func(other *agent, turn int) int { return other.turns[0] - turn })
 			ready = slices.Insert(ready, at, a)
 		}
-		if flying, done = flying-1, done+1; opts.Progress != nil && ctx.Err() == nil {
+		flying, done = flying-1, done+1
+		if opts.Progress != nil && ctx.Err() == nil {
 			opts.Progress(done)
 		}
 	}

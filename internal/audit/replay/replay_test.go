@@ -112,7 +112,8 @@ func FuzzParse(f *testing.F) {
 		}
 		histories := map[string][]client.Message{}
 		for _, turn := range trace.Turns {
-			if histories[turn.Agent], _ = turn.apply(histories[turn.Agent]); len(histories[turn.Agent]) == 0 {
+			histories[turn.Agent], _ = turn.apply(histories[turn.Agent])
+			if len(histories[turn.Agent]) == 0 {
 				t.Fatal("a turn without messages was accepted")
 			}
 		}

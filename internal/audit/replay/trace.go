@@ -77,7 +77,8 @@ func (t *Turn) check(length int) (int, error) {
 			return 0, fmt.Errorf("a role is %.40q, but must be system, developer, user, assistant or tool", m.Role)
 		}
 	}
-	if length += len(t.Append); length == 0 {
+	length += len(t.Append)
+	if length == 0 {
 		return 0, errors.New("the history is empty; append a message")
 	}
 	return length, nil
@@ -88,7 +89,8 @@ func Parse(text []byte) (*Trace, error) {
 	trace, lengths, number := &Trace{}, map[string]int{}, 0
 	for line := range bytes.Lines(text) {
 		number++
-		if line = bytes.TrimSpace(line); len(line) > 0 {
+		line = bytes.TrimSpace(line)
+		if len(line) > 0 {
 			if err := trace.add(line, lengths); err != nil {
 				return nil, fmt.Errorf("line %d: %w", number, err)
 			}
@@ -103,7 +105,8 @@ func Parse(text []byte) (*Trace, error) {
 func (t *Trace) add(line []byte, lengths map[string]int) (err error) {
 	if t.Version == 0 {
 		// The version comes first, since a later one may have fields that this one lacks.
-		switch _ = json.Unmarshal(line, &t.Header); t.Version {
+		_ = json.Unmarshal(line, &t.Header)
+		switch t.Version {
 		case 0:
 			return fmt.Errorf(`a trace must start with a line such as {"idem_trace":%d}`, Version)
 		case Version:

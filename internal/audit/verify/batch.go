@@ -54,7 +54,7 @@ func checkModelBatch(ctx context.Context, path string, opts idem.Options) (resul
 	return result, err
 }
 
-// batchCheck runs one sequence in pages 1 and up and in slot 0. Page 0 and slot 1 keep its state at batchStart.
+// batchCheck runs one sequence in pages 1 and up and in slot 0. Page 0 and slot 1 hold its state at batchStart.
 type batchCheck struct {
 	program backend.Program
 	tokens  []int32
@@ -65,7 +65,8 @@ func checkBatch(ctx context.Context, program backend.Program, vocab int) (*Batch
 	r := &BatchResult{Verdict: Pass, Width: min(program.Limits().Rows, program.Limits().Logits, program.Limits().Context-batchStart-batchExtra)}
 	c, random := batchCheck{program: program}, rand.New(rand.NewPCG(1, 2))
 	for position := range batchStart + r.Width + batchExtra {
-		if c.tokens = append(c.tokens, random.Int32N(int32(vocab))); position%backend.PageTokens == 0 {
+		c.tokens = append(c.tokens, random.Int32N(int32(vocab)))
+		if position%backend.PageTokens == 0 {
 			c.pages = append(c.pages, len(c.pages)+1)
 		}
 	}
@@ -106,8 +107,8 @@ func (c *batchCheck) reserve() (err error) {
 	return err
 }
 
-// run returns a digest of each row from start on. With keep, it saves the state that a later start needs.
-func (c *batchCheck) run(ctx context.Context, start, width int, keep bool) (digests [][sha256.Size]byte, launches int, err error) {
+// run returns a digest of each row from start on. With save, it saves the state that a later start needs.
+func (c *batchCheck) run(ctx context.Context, start, width int, save bool) (digests [][sha256.Size]byte, launches int, err error) {
 	// What an earlier run left must not stand in for what this one fails to write.
 	for _, page := range c.pages {
 		err := c.program.WriteState(backend.Ref{Kind: backend.Page, N: page}, func(state []byte) error {
@@ -125,12 +126,13 @@ func (c *batchCheck) run(ctx context.Context, start, width int, keep bool) (dige
 		batch := backend.Batch{Runs: []backend.Run{{
 			Tokens: c.tokens[position:end], Start: position, Pages: c.pages[:(end-1)/backend.PageTokens+1], Logits: end - position,
 		}}}
-		if position == batchStart && (keep || start == batchStart) {
+		if position == batchStart && (save || start == batchStart) {
 			page, slot := backend.Copy{From: 0, To: 1}, backend.Copy{From: 1, To: 0}
-			if keep {
+			if save {
 				page, slot = slot, page
 			}
-			if batch.PageCopies = []backend.Copy{page}; hasSlots {
+			batch.PageCopies = []backend.Copy{page}
+			if hasSlots {
 				batch.SlotCopies = []backend.Copy{slot}
 			}
 		}

@@ -67,7 +67,8 @@ func modelArms(base idem.Options, info idem.Info) []modelArm {
 // Model judges this engine on a model, which it loads afresh for each arm. The disk tier is a temporary
 // folder, made inside base.CacheDir if that is set.
 func Model(ctx context.Context, load func(idem.Options) (*idem.Model, error), base idem.Options, opts Options) (_ *Report, err error) {
-	if base.CacheDir, err = TemporaryDir(base.CacheDir); err != nil {
+	base.CacheDir, err = TemporaryDir(base.CacheDir)
+	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(base.CacheDir)) }()

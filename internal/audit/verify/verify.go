@@ -200,7 +200,8 @@ func (s *session) recordCold(ctx context.Context, c *client.Client, a arm) error
 func (s *session) recordCase(ctx context.Context, c *client.Client, a arm, i, cuts int) (err error) {
 	tc, requests, answers := &s.cases[i], &s.requests[i], &s.cold[i]
 	requests[0] = tc.request(tc.first, cuts)
-	if answers[0], err = s.ask(ctx, c, a, requests[0]); err != nil {
+	answers[0], err = s.ask(ctx, c, a, requests[0])
+	if err != nil {
 		return err
 	}
 	requests[1] = tc.request(tc.second(answers[0]), cuts)
@@ -222,7 +223,8 @@ func (s *session) repeat(ctx context.Context, c *client.Client, a arm) ([]exchan
 		running.Go(func() {
 			for round, request := range s.requests[i] {
 				var err error
-				if answers[i][round], err = s.ask(ctx, c, a, request); err != nil {
+				answers[i][round], err = s.ask(ctx, c, a, request)
+				if err != nil {
 					cancel(fmt.Errorf("case %s: %w", s.cases[i].name, err))
 					return
 				}
