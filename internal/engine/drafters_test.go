@@ -88,7 +88,8 @@ func (seer) MaxDepth() int { return 15 }
 func (s seer) Propose(wants []draft.Want) error {
 	for i := range wants {
 		w := &wants[i]
-		if w.Draft = append(w.Draft[:0], s.truth[len(w.Tokens):][:w.Depth]...); !s.right && w.Depth > 2 {
+		w.Draft = append(w.Draft[:0], s.truth[len(w.Tokens):][:w.Depth]...)
+		if !s.right && w.Depth > 2 {
 			w.Draft = edit(w.Draft, 2)
 		}
 	}

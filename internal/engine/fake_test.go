@@ -142,7 +142,8 @@ func (p *fakeProgram) run(r *backend.Run, out *backend.Outputs) {
 	le := binary.LittleEndian
 	var slot []byte
 	if p.footprint.Slot > 0 {
-		if slot = p.Slot(r.Slot); r.Start == 0 {
+		slot = p.Slot(r.Slot)
+		if r.Start == 0 {
 			clear(slot)
 		}
 	}

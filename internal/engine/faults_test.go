@@ -26,7 +26,8 @@ func (p *panicky) Mask() []uint64 {
 }
 
 func (p *panicky) Accept(int32) error {
-	if p.left--; !p.inMask && p.left == 0 {
+	p.left--
+	if !p.inMask && p.left == 0 {
 		panic("planted")
 	}
 	return nil
@@ -140,7 +141,8 @@ func TestSaveKeepsWhatRunningRequestsHaveComputed(t *testing.T) {
 		dir, asks, seen := t.TempDir(), []Request{request(text(1, 20), 500), request(text(2, 7000), 5)}, 0
 		saved, crashed := make(chan struct{}), make(chan *rig, 1)
 		asks[0].Stop = func(int32) bool {
-			if seen++; seen == 30 {
+			seen++
+			if seen == 30 {
 				r.post(func() { r.beginSave(saved) })
 			}
 			return false

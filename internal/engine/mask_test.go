@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
 // slowGrammar is a noStutter whose masks take time, or wait for a gate.
@@ -119,4 +121,32 @@ func TestDraftsUnderASlowGrammarDoNotDependOnTheClock(t *testing.T) {
 		accepted[i] = r.askAll(constrained(text(1, 20), 40, &slowGrammar{delay: delay}))[0].Accepted
 	}
 	expect(t, "accepted", accepted[0] > 0 && accepted[1] == accepted[0], true)
+}
+
+// BenchmarkBystander reports how much longer a plain answer takes beside a request whose every mask keeps
+// a core busy.
+func BenchmarkBystander(b *testing.B) {
+	for _, cost := range []time.Duration{time.Millisecond, 100 * time.Millisecond} {
+		b.Run(cost.String(), func(b *testing.B) {
+			r := newRig(b, fixture(b, modeltest.Qwen35).with(auto), setup{noAudit: true})
+			answer := func() time.Duration {
+				return must(must(r.Submit(b.Context(), request(text(1, 20), 1000))).Result()).GenerateTime
+			}
+			burn := func() {
+				for began := time.Now(); time.Since(began) < cost; {
+					continue
+				}
+			}
+			var alone, beside time.Duration
+			for b.Loop() {
+				alone += answer()
+				ctx, cancel := context.WithCancel(b.Context())
+				stream := must(r.Submit(ctx, constrained(text(2, 20), 0, &slowGrammar{gate: burn})))
+				beside += answer()
+				cancel()
+				_, _ = stream.Result()
+			}
+			b.ReportMetric(beside.Seconds()/alone.Seconds(), "x")
+		})
+	}
 }

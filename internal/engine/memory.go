@@ -69,7 +69,8 @@ func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, err
 	}
 	if m.Budget == 0 {
 		var err error
-		if m.Budget, m.Headroom, err = DefaultBudget(); err != nil {
+		m.Budget, m.Headroom, err = DefaultBudget()
+		if err != nil {
 			return MemoryPlan{}, err
 		}
 	}

@@ -336,7 +336,8 @@ func (s subject) judge(a answer) error {
 		if err := program.Run(&backend.Batch{Runs: []backend.Run{run}}, &out); err != nil {
 			return err
 		}
-		if pos = end; pos < next {
+		pos = end
+		if pos < next {
 			continue
 		}
 		if err := errors.Join(sampler.Load(out.Logits[0]), binary.Write(digest, binary.LittleEndian, out.Logits[0])); err != nil {

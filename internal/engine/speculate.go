@@ -38,11 +38,11 @@ type Drafter interface {
 // speculator is the drafting of all sequences. Its slices are reused.
 type speculator struct {
 	Drafting
-	policy  sched.Drafting
-	offers  []sched.Offer
-	bidders []int // the run of each offer
-	wants   []draft.Want
-	timing  sched.Timing // of the current step
+	policy    sched.Drafting
+	offers    []sched.Offer
+	offerRuns []int // the run of each offer
+	wants     []draft.Want
+	timing    sched.Timing // of the current step
 }
 
 // speculation is the drafting of one sequence.
@@ -60,23 +60,23 @@ type speculation struct {
 // speculate adds draft rows to the planned runs.
 func (e *Engine) speculate() {
 	x, p := &e.speculator, &e.pass
-	x.offers, x.bidders, x.timing = x.offers[:0], x.bidders[:0], sched.Timing{}
+	x.offers, x.offerRuns, x.timing = x.offers[:0], x.offerRuns[:0], sched.Timing{}
 	if !x.Lookup && x.Neural == nil {
 		return
 	}
 	for i, s := range p.members {
 		x.timing.Committed += len(p.batch.Runs[i].Tokens)
 		if most := e.draftable(s); most > 0 {
-			x.offers, x.bidders = append(x.offers, e.offer(s, most)), append(x.bidders, i)
+			x.offers, x.offerRuns = append(x.offers, e.offer(s, most)), append(x.offerRuns, i)
 		}
 	}
 	x.policy.Choose(x.offers, x.timing.Committed, min(e.opts.Memory.Limits.Drafts, e.opts.Memory.Limits.Rows-x.timing.Committed))
-	for i, run := range x.bidders {
+	for i, run := range x.offerRuns {
 		x.offers[i].Depth = e.reach(p.members[run], x.offers[i].Depth)
 	}
 	e.propose()
 	for i, offer := range x.offers {
-		s, run := p.members[x.bidders[i]], &p.batch.Runs[x.bidders[i]]
+		s, run := p.members[x.offerRuns[i]], &p.batch.Runs[x.offerRuns[i]]
 		s.guess.verified = s.guess.proposed
 		if !offer.Neural {
 			s.guess.verified = s.guess.looked[:offer.Depth]
@@ -147,7 +147,7 @@ func (e *Engine) propose() {
 	x.wants = x.wants[:0]
 	deepest := 0
 	for i, offer := range x.offers {
-		if s := e.pass.members[x.bidders[i]]; served(offer) {
+		if s := e.pass.members[x.offerRuns[i]]; served(offer) {
 			if s.guess.choose == nil {
 				s.guess.choose = e.chooser(s)
 			}
@@ -172,7 +172,7 @@ func (e *Engine) propose() {
 	wants := x.wants
 	for i, offer := range x.offers {
 		if served(offer) {
-			e.pass.members[x.bidders[i]].guess.proposed, wants = wants[0].Draft, wants[1:]
+			e.pass.members[x.offerRuns[i]].guess.proposed, wants = wants[0].Draft, wants[1:]
 		}
 	}
 }

@@ -64,7 +64,8 @@ func TestUselessSnapshotsAreNotKeptOnDisk(t *testing.T) {
 				}
 				prompt := slices.Concat(history, text(turn, 20))
 				a := r.ask(prompt, Hint{100, true}, Hint{len(prompt) - 4, true})
-				if history = a.history(); !restart && turn%2 == 0 {
+				history = a.history()
+				if !restart && turn%2 == 0 {
 					history = edit(history, len(prompt)-2) // as a template drops reasoning
 				}
 			}

@@ -101,7 +101,8 @@ func (d *division) analyse(plan *backend.Plan, results ...backend.Value) (*analy
 
 func (a *analysis) settle(s *step) {
 	in, out := s.op.Operands()
-	if s.layout = s.natural; s.grain > 0 {
+	s.layout = s.natural
+	if s.grain > 0 {
 		if wanted := a.values[out].wanted; len(wanted) == 1 && wanted[0] != nil && wanted[0].aligned(s.grain) {
 			s.layout = wanted[0]
 		}

@@ -77,7 +77,8 @@ func (b *Backend) compile(p *Program, plan *backend.Plan, limits backend.Limits)
 	if err != nil {
 		return err
 	}
-	if p.footprint, err = b.Measure(plan, limits); err != nil {
+	p.footprint, err = b.Measure(plan, limits)
+	if err != nil {
 		return err
 	}
 	p.state = d.describeState(b.job.Rank())

@@ -58,7 +58,8 @@ func (t *inProcess) gather(parts []byte, sizes []int, receivers int) error {
 	for from := 0; from < t.size && t.rank < receivers; from++ {
 		select {
 		case part := <-t.pipes[from*t.size+t.rank]:
-			if copy(each[from], part); len(part) != sizes[from] {
+			copy(each[from], part)
+			if len(part) != sizes[from] {
 				t.Break(fmt.Errorf("rank %d sent %d bytes where rank %d expected %d", from, len(part), t.rank, sizes[from]))
 			}
 		case <-t.broken.Done():

@@ -69,7 +69,8 @@ func startTeam(t *testing.T, plan *backend.Plan, limits backend.Limits, ranks in
 		b := NewBackend(NewJob(links[rank]), local(t, rank))
 		team.following.Go(func() {
 			var p backend.Program
-			if p, team.errs[rank] = b.Compile(plan, limits); team.errs[rank] == nil {
+			p, team.errs[rank] = b.Compile(plan, limits)
+			if team.errs[rank] == nil {
 				team.errs[rank] = p.(*Program).Follow(nil)
 			}
 		})

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"go/ast"
@@ -147,7 +148,8 @@ func TestTheRulesKnowEveryOp(t *testing.T) {
 		check(t, err)
 		for _, decl := range file.Decls {
 			if method, ok := decl.(*ast.FuncDecl); ok && method.Name.Name == "Operands" {
-				if ops++; !known[fmt.Sprint(method.Recv.List[0].Type)] {
+				ops++
+				if !known[fmt.Sprint(method.Recv.List[0].Type)] {
 					t.Errorf("%s has no rule", method.Recv.List[0].Type)
 				}
 			}
@@ -176,7 +178,8 @@ func (f *faulty) Compile(plan *backend.Plan, limits backend.Limits) (_ backend.P
 }
 
 func (f *faulty) Run(batch *backend.Batch, outputs *backend.Outputs) error {
-	if f.passes++; f.passes == 2 && f.panics {
+	f.passes++
+	if f.passes == 2 && f.panics {
 		panic("the disk has gone")
 	} else if f.passes == 2 {
 		return errors.New("the disk has gone")
@@ -227,8 +230,24 @@ func TestOrdersOfAnyLengthArrive(t *testing.T) {
 		sent, failure := strings.Repeat("x", length), make(chan error)
 		go func() { failure <- sender.pass(&sent) }()
 		var got string
-		if check(t, errors.Join(receiver.pass(&got), <-failure)); got != sent {
+		check(t, errors.Join(receiver.pass(&got), <-failure))
+		if got != sent {
 			t.Errorf("%d bytes arrived as %d", length, len(got))
+		}
+	}
+}
+
+// The hash names each rank's cache folder, so a change would turn its users' caches into misses.
+func TestReleasedDivisionsKeepTheirNames(t *testing.T) {
+	for want, v := range map[string]modeltest.Variant{
+		"6ed8aa18c644a47d": {Path: modeltest.Qwen35MoE.GGUF()},
+		"dcbcf00c7c5a1e83": {Path: modeltest.Ripple.GGUF()},
+		"1eaa587e42fb4a3a": {Path: modeltest.FlashNext.GGUF(), Drafter: "mtp"},
+	} {
+		d, err := newDivision(open(t, v, ""), 3)
+		check(t, err)
+		if got := fmt.Sprintf("%x", sha256.Sum256(d.describeState(1))); !strings.HasPrefix(got, want) {
+			t.Errorf("%s: got %s, want %s", v.Path, got, want)
 		}
 	}
 }

@@ -30,7 +30,8 @@ func TestFormat1IsReadAndWrittenAsReleased(t *testing.T) {
 	fresh, _ := Open(options(t.TempDir(), "a", 1<<20))
 	for i, e := range entries {
 		payload, got := bytes.Repeat([]byte("payload of "+e.Kind.String()), 20)[:sizes[e.Kind]], make([]byte, sizes[e.Kind])
-		if want[i].Used = e.Used; !reflect.DeepEqual(e, want[i]) || !released.Read(want[i:i+1], into(got))[0] || !bytes.Equal(got, payload) {
+		want[i].Used = e.Used
+		if !reflect.DeepEqual(e, want[i]) || !released.Read(want[i:i+1], into(got))[0] || !bytes.Equal(got, payload) {
 			t.Errorf("got %+v with %q", e, got)
 		}
 		fresh.Write(&e, payload)

@@ -1,16 +1,20 @@
 package disk_test
 
 import (
+	"errors"
 	"flag"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
-var update = flag.Bool("update", false, "rewrite testdata/state, which only a new backend.NumericsVersion justifies")
+var update = flag.Bool("update", false, "write testdata/state for a backend.NumericsVersion that has none")
 
 // A release that laid out a page or slot differently under the same fingerprint would answer wrongly from
 // its users' files, and one that changed a fingerprint by accident would lose them.
@@ -35,9 +39,8 @@ func TestReleasedStateGivesTheColdAnswer(t *testing.T) {
 				check(t, err)
 				return reply
 			}
-			committed, dir := filepath.Join("testdata", "state", name), t.TempDir()
-			if *update {
-				check(t, os.RemoveAll(committed))
+			committed, dir := filepath.Join("testdata", "state", fmt.Sprint("numerics-", backend.NumericsVersion), name), t.TempDir()
+			if _, err := os.Stat(committed); *update && errors.Is(err, fs.ErrNotExist) {
 				ask(committed, false)
 				check(t, os.RemoveAll(filepath.Join(committed, "fingerprints"))) // of this checkout's files
 			}

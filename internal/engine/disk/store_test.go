@@ -74,7 +74,8 @@ func TestWhatAnotherServerDisplacesIsReported(t *testing.T) {
 	if gone := a.Gone(); len(gone) != 2 || !slices.Contains(gone, page(1, 0).Key()) || !slices.Contains(gone, page(2, 0).Key()) {
 		t.Errorf("%d losses were reported, want the entry that it found and the one that it wrote", len(gone))
 	}
-	if a.Write(page(6, 6), payload); a.Gone() != nil {
+	a.Write(page(6, 6), payload)
+	if a.Gone() != nil {
 		t.Error("a loss was reported twice")
 	}
 }
@@ -132,7 +133,8 @@ func BenchmarkRestore(b *testing.B) {
 		for i := range payloads {
 			payloads[i] = make([]byte, size(i))
 		}
-		if kept = append(kept[max(0, len(kept)-8):], payloads); slices.Contains(s.Read(entries, into(payloads...)), false) {
+		kept = append(kept[max(0, len(kept)-8):], payloads)
+		if slices.Contains(s.Read(entries, into(payloads...)), false) {
 			b.Fatal("a read failed")
 		}
 	}
@@ -140,4 +142,26 @@ func BenchmarkRestore(b *testing.B) {
 
 func into(payloads ...[]byte) func(int, func([]byte) error) error {
 	return func(i int, fill func([]byte) error) error { return fill(payloads[i]) }
+}
+
+func TestFilesFromTheFutureAgeOutInTheirOrder(t *testing.T) {
+	payload := make([]byte, 100)
+	at := func(token int32, fromNow time.Duration) *Entry {
+		return &Entry{Tokens: []int32{token}, Used: time.Now().Add(fromNow)}
+	}
+	for name, restart := range map[string]bool{"found at the start": true, "after the clock is set back": false} {
+		dir := t.TempDir()
+		s, _ := Open(options(dir, "a", 3*fileSize))
+		for token, years := range []time.Duration{2, 1, 3} {
+			s.Write(at(int32(token), years*365*24*time.Hour), payload)
+		}
+		if restart {
+			s, _ = Open(options(dir, "a", 3*fileSize))
+		}
+		s.Write(at(7, -time.Minute), payload)
+		s.Write(at(8, 0), payload)
+		if got := tokensIn(dir, "a"); !slices.Equal(got, []int32{2, 7, 8}) {
+			t.Errorf("%s: left %v", name, got)
+		}
+	}
 }

@@ -115,7 +115,8 @@ func (s *selector) findCandidates(logits []float32) {
 		for ; at > 0 && logits[best[at-1]] < logit; at-- {
 			best[at] = best[at-1]
 		}
-		if best[at] = int32(token); len(best) == cap(best) {
+		best[at] = int32(token)
+		if len(best) == cap(best) {
 			least = logits[best[len(best)-1]]
 		}
 	}

@@ -67,7 +67,8 @@ func (l *Lookup) index(history []int32) {
 // longest finds the earlier occurrence of the most tokens before end, and the latest among equals.
 func (l *Lookup) longest(history []int32, end int) (source, match int) {
 	for level := range orders {
-		if source, match = l.search(history, end, level); match > 0 {
+		source, match = l.search(history, end, level)
+		if match > 0 {
 			break
 		}
 	}
@@ -77,7 +78,8 @@ func (l *Lookup) longest(history []int32, end int) (source, match int) {
 func (l *Lookup) search(history []int32, end, level int) (source, match int) {
 	at := end
 	for range candidates {
-		if at = int(l.earlier[at-1][level]); at == 0 || match == maxMatch {
+		at = int(l.earlier[at-1][level])
+		if at == 0 || match == maxMatch {
 			break
 		}
 		if length := commonSuffix(history, at, end); length >= orders[level] && length > match {

@@ -62,7 +62,8 @@ func (n *Neural) MaxDepth() int { return n.shape.MaxDepth }
 func (n *Neural) Propose(wants []Want) error {
 	for i := range wants {
 		w := &wants[i]
-		if w.Draft, w.hidden = w.Draft[:0], nil; len(w.Tokens) < 2 || w.Depth < 1 || w.Depth > n.MaxDepth() {
+		w.Draft, w.hidden = w.Draft[:0], nil
+		if len(w.Tokens) < 2 || w.Depth < 1 || w.Depth > n.MaxDepth() {
 			return fmt.Errorf("cannot draft %d tokens after %d: the drafter makes 1 to %d, after at least 2", w.Depth, len(w.Tokens), n.MaxDepth())
 		}
 	}

@@ -70,7 +70,8 @@ func TestDraftsMatchTheReferences(t *testing.T) {
 			}
 		}
 		name := filepath.Base(p.drafter) + " for " + filepath.Base(p.target)
-		if t.Logf("%s: within %.4f", name, worst); !(worst < 0.02) || len(drafts) == 0 {
+		t.Logf("%s: within %.4f", name, worst)
+		if !(worst < 0.02) || len(drafts) == 0 {
 			t.Errorf("%s: a log-probability is off by %g in %d drafts", name, worst, len(drafts))
 		}
 	}

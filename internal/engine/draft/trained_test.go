@@ -62,7 +62,8 @@ func tokensPerPass(t *testing.T, p pairing, temperature float64, offset uint64) 
 		for r.catchUp(0, tokens); len(tokens) < length; passes++ {
 			drafted, _ := r.propose(0, tokens, depth, drawWith(uint64(i)+offset))
 			for right, row := range r.pass(0, slices.Concat(tokens[len(tokens)-1:], drafted), depth) {
-				if tokens = append(tokens, draw(len(tokens), row)); right == depth || tokens[len(tokens)-1] != drafted[right] {
+				tokens = append(tokens, draw(len(tokens), row))
+				if right == depth || tokens[len(tokens)-1] != drafted[right] {
 					r.keep(0, right)
 					break
 				}

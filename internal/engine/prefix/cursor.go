@@ -93,18 +93,18 @@ func (c *Cursor) AddSnapshot(s Snapshot) {
 }
 
 // Supersede demotes to spares the snapshots that this sequence's own make useless: those on its path
-// before the last of the kept positions. The first one stays, so that no edit goes back to the start.
-func (c *Cursor) Supersede(kept []int) {
+// before the last of the needed positions. The first one stays, so that no edit goes back to the start.
+func (c *Cursor) Supersede(needed []int) {
 	var first *item
 	for n := c.last; n != nil; n = n.parent {
 		for _, s := range slices.Backward(n.snapshots) {
-			if s.position() > min(c.length, kept[len(kept)-1]) || s.available() == 0 {
+			if s.position() > min(c.length, needed[len(needed)-1]) || s.available() == 0 {
 				continue
 			}
 			if s.needed {
 				first = s
 			}
-			s.needed = s.forks >= sharedForks || slices.Contains(kept, s.position())
+			s.needed = s.forks >= sharedForks || slices.Contains(needed, s.position())
 		}
 	}
 	if first != nil {
@@ -120,7 +120,7 @@ func (c *Cursor) Retract(position int) {
 			if s.author == c.author && s.position() > position {
 				t.discard(s)
 			}
-			return s.void
+			return s.removed
 		})
 		if old := n.page; old.author == c.author && n.start+old.available() > position {
 			n.page = &item{node: n, kind: backend.Page}
@@ -135,7 +135,7 @@ func (c *Cursor) Retract(position int) {
 func (t *Tree) discard(it *item) {
 	t.letGo(it)
 	t.unstore(it)
-	it.void = true
+	it.removed = true
 }
 
 // Leave ends the cursor, and marks its path as just used.

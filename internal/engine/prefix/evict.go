@@ -75,7 +75,8 @@ func (t *Tree) victims(need state.Amount, ceiling float64) (victims []*item, eno
 			return nil, false
 		}
 		if it.held > 0 && !t.inUse(it) {
-			if need[it.kind]--; t.pool.Fits(need) {
+			need[it.kind]--
+			if t.pool.Fits(need) {
 				return t.ranked[:i+1], true
 			}
 		}
@@ -133,7 +134,8 @@ func (t *Tree) appraise(n *node, lastAny, lastNeeded int) float64 {
 			continue
 		}
 		gap := s.position() - lastAny
-		if lastAny = s.position(); s.needed {
+		lastAny = s.position()
+		if s.needed {
 			gap, lastNeeded = s.position()-lastNeeded, s.position()
 		}
 		t.list(s, recency*t.snapshotWorth(gap, s.needed))
@@ -187,14 +189,15 @@ func (t *Tree) prune() {
 		return
 	}
 	slices.SortStableFunc(ghosts, func(a, b *node) int { return cmp.Compare(a.used, b.used) })
-	doomed := map[*node]bool{}
+	pruned := map[*node]bool{}
 	for _, n := range ghosts[:len(ghosts)-maxGhosts] {
 		// A running sequence's last, partial node is a child of its cursor's.
-		doomed[n] = n.parent != nil && n.parent.cursors == 0
+		pruned[n] = n.parent != nil && n.parent.cursors == 0
 	}
-	sweep := func(n *node) { n.children = slices.DeleteFunc(n.children, func(c *node) bool { return doomed[c] }) }
+	sweep := func(n *node) { n.children = slices.DeleteFunc(n.children, func(c *node) bool { return pruned[c] }) }
 	t.roots = slices.DeleteFunc(t.roots, func(root *node) bool {
-		if sweep(root); len(root.children) > 0 || root.cursors > 0 {
+		sweep(root)
+		if len(root.children) > 0 || root.cursors > 0 {
 			return false
 		}
 		delete(t.byRoot, root.key)

@@ -102,7 +102,8 @@ func cover(parent *node, tokens []int32) Part {
 	var found *item
 	for _, c := range parent.children {
 		if c.page.available() >= len(tokens) && Common(c.tokens, tokens) == len(tokens) {
-			if found = c.page; found.held >= len(tokens) {
+			found = c.page
+			if found.held >= len(tokens) {
 				break
 			}
 		}

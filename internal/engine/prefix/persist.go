@@ -78,7 +78,8 @@ func (t *Tree) setStored(it *item, count int) {
 		e := it.entry(it.stored)
 		delete(t.byFile, e.Key())
 	}
-	if it.stored = count; count > 0 {
+	it.stored = count
+	if count > 0 {
 		e := it.entry(count)
 		key := e.Key()
 		// Retracted siblings can hold the same tokens. Gone reaches one item, so only one may count on the file.
@@ -97,7 +98,8 @@ func (t *Tree) unstore(it *item) {
 }
 
 func (t *Tree) touchFile(it *item) {
-	if it.refused = false; it.stored > 0 {
+	it.refused = false
+	if it.stored > 0 {
 		t.jobs = append(t.jobs, Job{Op: Touch, Entry: it.entry(it.stored)})
 	}
 }
@@ -121,7 +123,7 @@ func (t *Tree) Written(j Job, ok bool) {
 	t.counts.WritesEnded++
 	t.pool.Drop(j.Ref.Kind, j.Ref.N)
 	switch {
-	case ok && it.void:
+	case ok && it.removed:
 		t.jobs = append(t.jobs, Job{Op: Remove, Entry: j.Entry})
 	case ok:
 		t.unstore(it) // a shorter form of the page
@@ -167,33 +169,33 @@ type flush struct {
 	writes, useless []*item
 }
 
-// visit reports whether anything that is to be on disk depends on a node. lastKept is the position
+// visit reports whether anything that is to be on disk depends on a node. lastStored is the position
 // of the last snapshot before it that belongs there.
-func (f *flush) visit(n *node, lastKept int) bool {
+func (f *flush) visit(n *node, lastStored int) bool {
 	pool := f.tree.pool
-	var kept, useless []*item
+	var stored, useless []*item
 	for _, s := range n.snapshots {
-		// A spare is kept where the pages since the last one outweigh it.
-		gap := s.position() - lastKept
+		// A spare is stored where the pages since the last one outweigh it.
+		gap := s.position() - lastStored
 		apart := gap >= minStoredGap && pool.Size(state.Amount{backend.Page: gap / pageTokens, backend.Slot: -1}) >= 0
 		if s.available() > 0 && (s.needed || apart) {
-			kept, lastKept = append(kept, s), s.position()
+			stored, lastStored = append(stored, s), s.position()
 		} else if s.stored > 0 {
 			useless = append(useless, s)
 		}
 	}
 	wanted := false
 	for _, c := range n.children {
-		wanted = f.visit(c, lastKept) || wanted
+		wanted = f.visit(c, lastStored) || wanted
 	}
 	if !wanted && (n.usedAt.After(f.idleSince) || f.tree.inUse(n.page)) {
 		return false
 	}
 	f.useless = append(f.useless, useless...)
-	wanted = wanted || len(kept) > 0 || (!pool.HasSlots() && n.page.available() > 0)
+	wanted = wanted || len(stored) > 0 || (!pool.HasSlots() && n.page.available() > 0)
 	if wanted && n.page.held > n.page.stored {
 		f.writes = append(f.writes, n.page)
 	}
-	f.writes = append(f.writes, kept...)
+	f.writes = append(f.writes, stored...)
 	return wanted
 }

@@ -77,7 +77,7 @@ type item struct {
 	writing  bool
 	writingN int  // the number being written, which a page may have replaced since
 	refused  bool // the disk did not keep it, so it is not offered again until it is used
-	void     bool // it has left the tree
+	removed  bool // it has left the tree
 
 	worth, score float64 // set by rank
 

@@ -73,7 +73,7 @@ func (t *Tree) extend(s *Span, n *node) {
 func (t *Tree) Audit() (held []backend.Ref, err error) {
 	pages, files := 0, 0
 	check := func(n *node, it *item) {
-		if it.node != n || it.void || it.available() > len(n.tokens) {
+		if it.node != n || it.removed || it.available() > len(n.tokens) {
 			err = fmt.Errorf("a %v at %d does not belong to its node", it.kind, n.start)
 		}
 		if it.stored > 0 {
@@ -90,7 +90,8 @@ func (t *Tree) Audit() (held []backend.Ref, err error) {
 		check(n, n.page)
 		pages += min(n.page.held, 1)
 		for i, s := range n.snapshots {
-			if check(n, s); i > 0 && s.offset <= n.snapshots[i-1].offset {
+			check(n, s)
+			if i > 0 && s.offset <= n.snapshots[i-1].offset {
 				err = fmt.Errorf("the snapshots at %d are out of order", n.start)
 			}
 		}

@@ -61,7 +61,8 @@ func (c *Costs) load(rows int) float64 {
 func (c *Costs) Learn(t Timing) {
 	last := c.last
 	c.last = t
-	if c.steady++; t.Drafts != last.Drafts {
+	c.steady++
+	if t.Drafts != last.Drafts {
 		c.steady = 0
 	}
 	c.knee += (c.firstKnee - c.knee) * fade * min(1, c.knee/c.firstKnee)

@@ -46,7 +46,8 @@ func (d *Drafting) Choose(offers []Offer, committed, room int) {
 	}
 	for i := range offers {
 		o := &offers[i]
-		if o.Neural = o.MaxNeural > 0; o.Neural && o.MaxLookup > 0 {
+		o.Neural = o.MaxNeural > 0
+		if o.Neural && o.MaxLookup > 0 {
 			neural := d.allot(offers[i:i+1], committed, room)
 			o.Neural = false
 			o.Neural = neural > d.allot(offers[i:i+1], committed, room)

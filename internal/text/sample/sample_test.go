@@ -113,7 +113,7 @@ func TestDrawsFollowTheDistribution(t *testing.T) {
 			chi2 += (counts[token] - expected) * (counts[token] - expected) / expected
 			inside += counts[token]
 		}
-		if freedom := float64(len(tokens) - 1); inside != draws || math.Abs(chi2-freedom) > 4*math.Sqrt(2*freedom) {
+		if freedom := float64(len(tokens) - 1); inside != draws || !(math.Abs(chi2-freedom) <= 4*math.Sqrt(2*freedom)) {
 			t.Errorf("%+v: χ² %.0f with %v degrees of freedom, %v draws inside", s, chi2, freedom, inside)
 		}
 	}
@@ -152,7 +152,7 @@ func TestLogprobs(t *testing.T) {
 		last := Logprob{tokens[999], s.Logprobs(tokens[999], top)}
 		for i, got := range append(top, last) {
 			want := float64(row[got.Token]) - float64(row[tokens[0]]) - math.Log(total)
-			if (i < MaxLogprobs && got.Token != tokens[i]) || math.Abs(float64(got.Logprob)-want) > 1.2e-7*-want+1e-14 {
+			if (i < MaxLogprobs && got.Token != tokens[i]) || !(math.Abs(float64(got.Logprob)-want) <= 1.2e-7*-want+1e-14) {
 				t.Errorf("rank %d: got %+v, want %v", i, got, want)
 			}
 		}

@@ -53,7 +53,8 @@ func (s *Sampler) Draw(q *Sequence, position int, mask []uint64) (int32, error) 
 			ban(s.scratch, mask)
 		}
 		r = &s.adjusted
-		if r.load(s.scratch); r.best.logit == negInf {
+		r.load(s.scratch)
+		if r.best.logit == negInf {
 			return 0, ErrNoToken
 		}
 	}

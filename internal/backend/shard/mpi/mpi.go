@@ -28,7 +28,8 @@ func Init(patiences ...Patience) (transports []Transport, finish func() error, e
 		runtime.LockOSThread() // the thread that starts MPI must be the one that ends it
 		var err error
 		transports, err = start(patiences)
-		if results <- err; err == nil {
+		results <- err
+		if err == nil {
 			<-finishing
 			results <- describe(C.MPI_Finalize())
 		}
