@@ -27,7 +27,8 @@ func parse(text string, depth int) (Value, error) {
 	if err != nil {
 		return Value{}, err
 	}
-	if p.skipSpace(); p.pos < len(p.src) {
+	p.skipSpace()
+	if p.pos < len(p.src) {
 		return Value{}, p.expected("the end")
 	}
 	return v, nil
@@ -83,14 +84,16 @@ func (p *parser) elements(depth int, closer string, read func() error) error {
 	if depth > MaxDepth {
 		return fmt.Errorf("JSON is nested more than %d levels deep", MaxDepth)
 	}
-	if p.skipSpace(); p.take(closer) {
+	p.skipSpace()
+	if p.take(closer) {
 		return nil
 	}
 	for {
 		if err := read(); err != nil {
 			return err
 		}
-		if p.skipSpace(); p.take(closer) {
+		p.skipSpace()
+		if p.take(closer) {
 			return nil
 		}
 		if !p.take(",") {
@@ -112,14 +115,16 @@ func (p *parser) array(depth int) (Value, error) {
 func (p *parser) object(depth int) (Value, error) {
 	var set memberSet
 	err := p.elements(depth, "}", func() error {
-		if p.skipSpace(); !p.take(`"`) {
+		p.skipSpace()
+		if !p.take(`"`) {
 			return p.expected("a key")
 		}
 		key, err := p.stringBody()
 		if err != nil {
 			return err
 		}
-		if p.skipSpace(); !p.take(":") {
+		p.skipSpace()
+		if !p.take(":") {
 			return p.expected("a colon")
 		}
 		v, err := p.value(depth)
@@ -174,13 +179,15 @@ func (p *parser) number() (Value, error) {
 		return Value{}, p.expected("a value")
 	}
 	if p.take(".") {
-		if kind = Float; !p.digits() {
+		kind = Float
+		if !p.digits() {
 			return Value{}, p.expected("a digit")
 		}
 	}
 	if p.take("e") || p.take("E") {
 		_ = p.take("+") || p.take("-")
-		if kind = Float; !p.digits() {
+		kind = Float
+		if !p.digits() {
 			return Value{}, p.expected("a digit")
 		}
 	}

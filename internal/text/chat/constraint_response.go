@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"regexp"
 	"slices"
 	"sync"
 	"unicode/utf8"
@@ -36,8 +37,8 @@ func (f ResponseFormat) isJSON() bool {
 }
 
 // rule returns the grammar of an answer, and notes on what it leaves unenforced. continues says that the
-// answer follows other text, and so JSON may start with white space.
-func (f ResponseFormat) rule(continues bool) (rule grammar.Rule, notes []string, err error) {
+// answer follows other text, and so JSON may start with white space. No answer may match the patterns of reserved.
+func (f ResponseFormat) rule(continues bool, reserved ...string) (rule grammar.Rule, notes []string, err error) {
 	switch f.Kind {
 	case ResponseJSONObject:
 		rule = grammar.Object()
@@ -47,13 +48,18 @@ func (f ResponseFormat) rule(continues bool) (rule grammar.Rule, notes []string,
 			return nil, nil, refuse("response_format", "the strict response format is refused: %v", err)
 		}
 	case ResponseRegex:
-		rule, err = grammar.Regex(f.Regex)
+		rule, err = grammar.Regex(f.Regex, reserved...)
 		if err != nil {
 			return nil, nil, refuse("response_format", "the regular expression cannot be enforced: %v", err)
 		}
 	case ResponseChoice:
 		if len(f.Choices) == 0 || slices.ContainsFunc(f.Choices, func(s string) bool { return !utf8.ValidString(s) }) {
 			return nil, nil, refuse("response_format", "the choices must be one or more texts in UTF-8")
+		}
+		for _, pattern := range reserved {
+			if i := slices.IndexFunc(f.Choices, regexp.MustCompile(pattern).MatchString); i >= 0 {
+				return nil, nil, refuse("response_format", "the choice %.100q starts with a tag or a line break, as no answer can", f.Choices[i])
+			}
 		}
 		rule = grammar.Literal(f.Choices...)
 	default:
@@ -69,7 +75,16 @@ func (f ResponseFormat) rule(continues bool) (rule grammar.Rule, notes []string,
 }
 
 func (t *Turn) responseRule(format ResponseFormat) (grammar.Rule, error) {
-	rule, notes, err := format.rule(t.prefix != "")
+	// The parser takes these for something else, and what it left of the answer would not match.
+	var reserved []string
+	startsWith := func(tag string) string { return `^[ \t\r\n]*` + regexp.QuoteMeta(tag) }
+	if t.thinking != thinkingOver {
+		reserved = append(reserved, `^[\r\n]`, startsWith(t.reply.format.think.open))
+	}
+	if len(t.reply.tools) > 0 {
+		reserved = append(reserved, startsWith(t.reply.format.calls.opening))
+	}
+	rule, notes, err := format.rule(t.prefix != "", reserved...)
 	for _, note := range notes {
 		t.notef("%s", note)
 	}

@@ -2,6 +2,8 @@ package chat
 
 import (
 	"errors"
+	"math/rand/v2"
+	"regexp"
 	"slices"
 	"testing"
 )
@@ -39,6 +41,28 @@ func TestResponseFormatsInChatAndRaw(t *testing.T) {
 	}
 	if must(rawCodec().Prepare(ResponseFormat{})).NewConstraint() != nil {
 		t.Error("a free completion has a constraint")
+	}
+}
+
+func TestWhatTheParserLeavesMatchesTheRegex(t *testing.T) {
+	const pattern = `[^a]{3,9}`
+	whole, random := regexp.MustCompile("^"+pattern+"$"), rand.New(rand.NewPCG(1, 2))
+	for _, format := range formats {
+		turn := prepare(t, testCodec(format), Request{Tools: testTools[1:2], Response: ResponseFormat{Kind: ResponseRegex, Regex: pattern}})
+		answers := 0
+		for range 200 {
+			pieces, done := babble(t, turn.NewConstraint(), random)
+			events, _ := parsePieces(turn, false, pieces...)
+			if reply := Fold(events); done && reply.Calls == nil {
+				answers++
+				if !whole.MatchString(reply.Text) {
+					t.Fatalf("%s: %q gave %q", format, pieces, reply.Text)
+				}
+			}
+		}
+		if answers < 50 {
+			t.Errorf("%s: only %d answers", format, answers)
+		}
 	}
 }
 

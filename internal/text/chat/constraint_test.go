@@ -128,7 +128,8 @@ func TestThinkingOffAlsoBarsATagInPieces(t *testing.T) {
 	if allows(c, '>') {
 		t.Error("the tag may be completed")
 	}
-	if accept(t, c, 's'); c.Mask() != nil {
+	accept(t, c, 's')
+	if c.Mask() != nil {
 		t.Error("the rest of the reply is not free")
 	}
 }
@@ -137,10 +138,12 @@ func TestOnlyAGrammarBuildsTheVocabulary(t *testing.T) {
 	codec, built := testCodec("tags"), false
 	build := codec.vocabulary
 	codec.vocabulary = func() *grammar.Vocabulary { built = true; return build() }
-	if prepare(t, codec, Request{}); built {
+	prepare(t, codec, Request{})
+	if built {
 		t.Error("a free reply built it")
 	}
-	if codec.Warm(); !built {
+	codec.Warm()
+	if !built {
 		t.Error("Warm did not build it")
 	}
 }

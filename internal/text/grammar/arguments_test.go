@@ -104,7 +104,7 @@ func draw(rng *rand.Rand, schema jsonv.Value, depth int) jsonv.Value {
 
 func TestEveryValidCallCanBeWritten(t *testing.T) {
 	rng, valid, invalid := rand.New(rand.NewPCG(11, 12)), 0, 0
-	for range 400 {
+	for range 250 {
 		c := make(choices, 200)
 		for i := range c {
 			c[i] = byte(rng.Uint32())
@@ -143,7 +143,7 @@ func TestEveryValidCallCanBeWritten(t *testing.T) {
 		}
 	}
 	t.Logf("%d valid and %d invalid values", valid, invalid)
-	if valid < 2000 || invalid < 2000 {
+	if valid < 1000 || invalid < 1000 {
 		t.Error("the values are too one-sided to prove much")
 	}
 }

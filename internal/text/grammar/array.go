@@ -25,7 +25,8 @@ func (c *compiler) array(s shape) Rule {
 	fixed = min(fixed, count.max)
 	rest := repeatWithin(Sequence(comma, item(fixed)), count.less(fixed))
 	for i := fixed - 1; i > 0; i-- {
-		if rest = Sequence(comma, item(i), rest); i >= count.min {
+		rest = Sequence(comma, item(i), rest)
+		if i >= count.min {
 			rest = Optional(rest)
 		}
 	}

@@ -126,7 +126,8 @@ func (s *characters) step(c *closure, p position, b byte, up *thread) {
 	if !ok {
 		return
 	}
-	if p.phase = char.phase; p.extra == decided {
+	p.phase = char.phase
+	if p.extra == decided {
 		s.arrive(c, p, up)
 		return
 	}

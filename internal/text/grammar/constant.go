@@ -9,6 +9,9 @@ import (
 	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
+// spellingWork is the cost of finding the spellings of one value.
+const spellingWork = 32
+
 // constant matches one value.
 func (c *compiler) constant(v jsonv.Value) Rule {
 	switch v.Kind() {
@@ -45,13 +48,16 @@ func (c *compiler) spellings(v jsonv.Value) []string {
 	if d.fraction == "" && c.Arguments {
 		texts = append(texts, d.String()+".0")
 	}
+	c.spend(spellingWork + len(texts[1])/bytesPerWork)
+	if d.fraction == "" && !c.Arguments {
+		return texts
+	}
 	f, _ := v.Float()
 	scientific := strconv.FormatFloat(f, 'e', -1, 64)
-	if same, _ := parseDecimal(scientific); same == d && (d.fraction != "" || c.Arguments) {
+	if same, _ := parseDecimal(scientific); same == d {
 		short := exponentZero.ReplaceAllString(scientific, "$1")
 		texts = append(texts, scientific, short, strings.Replace(short, "+", "", 1))
 	}
-	c.spend(len(texts) * (1 + len(texts[1])/bytesPerWork))
 	return texts
 }
 
@@ -64,6 +70,7 @@ var (
 
 // stringSpellings has the optional escapes: of all outside ASCII, in either case, of slashes, and for HTML.
 func (c *compiler) stringSpellings(text string) []string {
+	c.spend(spellingWork)
 	v := jsonv.NewString(text)
 	texts := []string{v.String()}
 	add := func(text string) {

@@ -53,6 +53,14 @@ func TestAGrammarHoldsNoMoreThanItSays(t *testing.T) {
 	}
 }
 
+func TestFormatsAreSmall(t *testing.T) {
+	for name, f := range formats {
+		if bytes := f.pattern().bytes(); bytes > 256<<10 {
+			t.Errorf("%s takes %d KiB", name, bytes>>10)
+		}
+	}
+}
+
 func TestBoundedStringsCostNoMoreThanOne(t *testing.T) {
 	threads := func(schema string) int {
 		m := matcher(strictSchema(schema))

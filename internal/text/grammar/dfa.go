@@ -52,7 +52,8 @@ func (d *dfa) next(state int32, r rune) int32 { return d.edgesFrom(state, r)[0].
 func (d *dfa) matches(text string) bool {
 	state := int32(0)
 	for _, r := range text {
-		if state = d.next(state, r); state == noState {
+		state = d.next(state, r)
+		if state == noState {
 			return false
 		}
 	}

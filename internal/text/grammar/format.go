@@ -29,7 +29,7 @@ const (
 	hostname = label + `(\.` + label + `)*`
 
 	mailWord   = "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+"
-	mailQuoted = `"[ !#-\[\]-~]*"`
+	mailQuoted = `"[ !#-\[\]-~]{0,62}"`
 
 	hostChar = `[a-zA-Z0-9._~!$&'()*+,;=-]`
 	userChar = `(` + hostChar + `|:|%` + hexDigit + `{2})`
@@ -41,8 +41,8 @@ const (
 var (
 	ipv6      = ipv6Pattern()
 	authority = `(` + userChar + `*@)?(` + hostChar + `*|\[` + ipv6 + `\])(:\d*)?`
-	// The part before the last @ has at most 64 characters.
-	email = `(?=.{1,64}@[^@]*$)(` + mailWord + `(\.` + mailWord + `)*|` + mailQuoted + `)@(` + hostname + `|\[(` + ipv4 + `|IPv6:` + ipv6 + `)\])`
+	// The part before the @ has at most 64 characters.
+	email = `(?="|[^@]{1,64}@)(` + mailWord + `(\.` + mailWord + `)*|` + mailQuoted + `)@(` + hostname + `|\[(` + ipv4 + `|IPv6:` + ipv6 + `)\])`
 )
 
 var formats = map[string]format{

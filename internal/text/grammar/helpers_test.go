@@ -98,7 +98,8 @@ func wander(t *testing.T, rng *rand.Rand, m *Matcher, thorough bool) (text strin
 				t.Fatalf("after %q, Mask and Accept disagree on %q", text, smallTokens[id])
 			}
 			if allows(mask, id) {
-				if allowed = append(allowed, id); id == endToken || bytes.ContainsAny(smallTokens[id], `"]}@.:>`) {
+				allowed = append(allowed, id)
+				if id == endToken || bytes.ContainsAny(smallTokens[id], `"]}@.:>`) {
 					closers = append(closers, id)
 				}
 			}
@@ -110,7 +111,8 @@ func wander(t *testing.T, rng *rand.Rand, m *Matcher, thorough bool) (text strin
 			allowed = closers
 		}
 		id := allowed[rng.IntN(len(allowed))]
-		if must(0, m.Accept(id)); id == endToken {
+		must(0, m.Accept(id))
+		if id == endToken {
 			return text, true
 		}
 		text += string(smallTokens[id])

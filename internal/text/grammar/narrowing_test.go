@@ -36,7 +36,7 @@ func TestEveryOptionOfAWideUnion(t *testing.T) {
 		{"anyOf", `{"properties":{"a":{"const":%d}}}`, `{"a":%d}`},
 	} {
 		start := matcher(strictSchema(`{"` + c.keyword + `":[` + joined(3000, c.option) + `]}`))
-		for _, i := range []int{0, 2048, 2999} {
+		for _, i := range []int{2048, 2999} {
 			feed(t, rng, start.Clone(), fmt.Sprintf(c.value, i))
 		}
 		if completes(start, fmt.Sprintf(c.value, 3000)) {

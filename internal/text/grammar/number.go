@@ -19,6 +19,11 @@ func parseDecimal(text string) (decimal, bool) {
 		return decimal{}, false
 	}
 	mantissa, exponent, _ := strings.Cut(strings.ToLower(text), "e")
+	if text != "" && exponent == "" {
+		digits, negative := strings.CutPrefix(mantissa, "-")
+		whole, fraction, _ := strings.Cut(digits, ".")
+		return decimal{negative && strings.Trim(digits, "0.") != "", whole, strings.TrimRight(fraction, "0")}, true
+	}
 	shift, err := strconv.Atoi(cmp.Or(exponent, "0"))
 	if err != nil || shift < -400 || shift > 400 {
 		return decimal{}, false
@@ -88,6 +93,9 @@ type numbers struct {
 var one = decimal{whole: "1"}
 
 func (n numbers) contains(d decimal) bool {
+	if n == (numbers{}) {
+		return true
+	}
 	value := d.rat()
 	return n.low.admitsValue(value, lower) && n.high.admitsValue(value, upper) &&
 		(n.step == decimal{} || value.Quo(value, n.step.rat()).IsInt())

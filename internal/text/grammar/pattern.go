@@ -20,15 +20,26 @@ const (
 	maxPatternWork = maxWork / 4
 )
 
-// Regex matches the texts that an ECMAScript pattern matches from start to end. Nothing may follow it.
-func Regex(pattern string) (Rule, error) {
+// Regex matches the texts that an ECMAScript pattern matches from start to end, but for those in which
+// one of the patterns of except finds a match. Nothing may follow it.
+func Regex(pattern string, except ...string) (Rule, error) {
 	work := &budget{maxPatternWork}
 	d, err := compileMatching(work, pattern, true)
 	if err != nil {
 		return nil, err
 	}
+	for _, other := range except {
+		excepted, err := compilePattern(work, other)
+		if err != nil {
+			return nil, err
+		}
+		d, err = d.restrict(work, excepted, false)
+		if err != nil {
+			return nil, err
+		}
+	}
 	if d.isEmpty() {
-		return nil, errors.New("it matches no text")
+		return nil, errors.New("it matches no possible answer")
 	}
 	return newCharacters(work, d, anyCount, false, true)
 }
@@ -73,7 +84,8 @@ func scanGroups(pattern string) (end int, alternation bool) {
 		case c == '(':
 			depth++
 		case c == ')':
-			if depth--; depth == 0 && end == 0 {
+			depth--
+			if depth == 0 && end == 0 {
 				end = i
 			}
 		case c == '|' && depth == 0:
@@ -100,11 +112,13 @@ func toGoSyntax(pattern string) string {
 		n, text := 1, pattern[:1]
 		switch c := pattern[0]; {
 		case strings.HasPrefix(pattern, `\s`), strings.HasPrefix(pattern, `\S`):
-			if n, text = 2, spaceClass; pattern[1] == 'S' {
+			n, text = 2, spaceClass
+			if pattern[1] == 'S' {
 				text = nonSpaceClass
 			}
 			// The empty class keeps a hyphen that follows from forming a range.
-			if text += `\P{Any}`; !inClass {
+			text += `\P{Any}`
+			if !inClass {
 				text = "[" + text + "]"
 			}
 		case strings.HasPrefix(pattern, `\u{`):
@@ -171,7 +185,8 @@ type subsets struct {
 
 // reach returns the instructions that consume a character next, and whether a match ends here.
 func (s *subsets) reach(from subset, context syntax.EmptyOp) (consumers []*syntax.Inst, matched bool) {
-	if s.stamp++; from.atStart {
+	s.stamp++
+	if from.atStart {
 		context |= syntax.EmptyBeginText
 	}
 	// A match may begin anywhere.
@@ -181,7 +196,8 @@ func (s *subsets) reach(from subset, context syntax.EmptyOp) (consumers []*synta
 	}
 	for len(stack) > 0 {
 		pc := stack[len(stack)-1]
-		if stack = stack[:len(stack)-1]; s.seen[pc] == s.stamp {
+		stack = stack[:len(stack)-1]
+		if s.seen[pc] == s.stamp {
 			continue
 		}
 		s.seen[pc] = s.stamp
@@ -246,7 +262,8 @@ func appendCuts(cuts []rune, inst *syntax.Inst) []rune {
 	}
 	for r := inst.Rune[0]; ; {
 		cuts = append(cuts, r, r+1)
-		if r = unicode.SimpleFold(r); r == inst.Rune[0] {
+		r = unicode.SimpleFold(r)
+		if r == inst.Rune[0] {
 			return cuts
 		}
 	}

@@ -19,7 +19,8 @@ func (c *compiler) resolve(ref string) *node {
 		return n
 	}
 	value, path, passed := locate(c.root, ref)
-	if c.spend(passed / 16); value.IsZero() {
+	c.spend(passed / 16)
+	if value.IsZero() {
 		return nil
 	}
 	return c.read(value, path)

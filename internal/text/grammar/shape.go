@@ -173,7 +173,8 @@ func (c *compiler) checkOneOfs() {
 			continue
 		}
 		for j, option := range u.options {
-			if c.spend(j); !c.disjoint(option, slices.Concat(u.options[:j]...), discriminatorDepth) {
+			c.spend(j)
+			if !c.disjoint(option, slices.Concat(u.options[:j]...), discriminatorDepth) {
 				c.warn(u.node, "oneOf", errors.New("its options may overlap"))
 				break
 			}
@@ -222,7 +223,8 @@ func (c *compiler) disjoint(left, right []shape, depth int) bool {
 func (c *compiler) hasImpossibleProperty(s shape, depth int) bool {
 	for _, n := range s {
 		for _, name := range n.required {
-			if c.spend(len(s) * len(name) / bytesPerWork); c.disjoint(c.shapes(c.propertyValue(s, name)...), []shape{nil}, depth) {
+			c.spend(len(s) * len(name) / bytesPerWork)
+			if c.disjoint(c.shapes(c.propertyValue(s, name)...), []shape{nil}, depth) {
 				return true
 			}
 		}
