@@ -15,7 +15,8 @@ type progress interface {
 }
 
 // start submits a request, and notes its prompts and seed in the exchange. The caller cancels ctx in the end.
-func start(ctx context.Context, x *api.Exchange, request *api.Request) (progress, error) {
+func (c *call) start(ctx context.Context, x *api.Exchange, request *api.Request) (progress, error) {
+	request.Settings.EventsOnly = true // the encoders hold what they need, in less memory
 	if request.Conversation != nil {
 		stream, err := x.Model.Chat(ctx, request.Conversation, request.Settings)
 		if err != nil {
@@ -32,22 +33,32 @@ func start(ctx context.Context, x *api.Exchange, request *api.Request) (progress
 	b.ctx, b.cancel = context.WithCancelCause(ctx)
 	settings := request.Settings
 	for _, prompt := range request.Prompts {
-		tokens := prompt.Tokens
-		if tokens == nil {
-			tokens = x.Model.Tokenize(prompt.Text, true)
-		}
-		stream, err := x.Model.Generate(b.ctx, tokens, settings)
+		stream, err := c.generate(b.ctx, prompt, settings)
 		if err != nil {
 			return nil, err
 		}
 		settings.Seed = &stream.Seed // so that each prompt gets the answer that it would get alone
-		x.Prompts, x.Seed, b.streams = append(x.Prompts, tokens), stream.Seed, append(b.streams, stream)
+		x.Prompts, x.Seed, b.streams = append(x.Prompts, stream.Prompt), stream.Seed, append(b.streams, stream)
 	}
 	if len(b.streams) == 1 {
 		return b.streams[0], nil
 	}
 	go b.merge(settings.Choices)
 	return b, nil
+}
+
+func (c *call) generate(ctx context.Context, prompt api.Prompt, settings idem.Settings) (*idem.Stream, error) {
+	switch {
+	case prompt.Tokens != nil:
+		return c.model.Generate(ctx, prompt.Tokens, settings)
+	case !prompt.NoBOS:
+		return c.model.GenerateText(ctx, prompt.Text, settings)
+	}
+	tokens, err := c.tokenize(prompt.Text, false)
+	if err != nil {
+		return nil, err
+	}
+	return c.model.Generate(ctx, tokens, settings)
 }
 
 // batchBuffer lets events that are already waiting share one write.

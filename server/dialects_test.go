@@ -21,6 +21,7 @@ type fields = map[string]any
 // turn is a message in no dialect. An assistant's has at most one call, to the tool "edit".
 type turn struct {
 	role, text, reasoning, arguments string
+	id                               string // of the call or its result; by default "1"
 	image                            bool
 }
 
@@ -29,6 +30,7 @@ type query struct {
 	turns       []turn
 	parameters  string // the schema of the tool "edit", if it is offered
 	schema      string // of the answer
+	strict      bool   // of that tool
 	mustCall    bool
 	hosted      bool // offers web_search as well
 	forceHosted bool
@@ -135,7 +137,7 @@ func (s *site) events(path, body string) (events []any) {
 func (c client) prompt(q query) string {
 	c.t.Helper()
 	q.limit = 1
-	if c.run(q, "").digest != (client{c.site, wires[0]}).run(q, "").digest {
+	if c.both(q, "").digest != (client{c.site, wires[0]}).run(q, "").digest {
 		c.t.Errorf("%+v has another prompt than in Chat Completions", q)
 	}
 	return textAt(c.ask("/apply-template", wires[0].body(q, false)), "prompt")
@@ -170,15 +172,15 @@ func encodeChat(q query) fields {
 			parts = append(parts, fields{"type": "image_url", "image_url": fields{"url": "data:,"}})
 		}
 		m := fields{"role": t.role, "content": parts, "reasoning_content": t.reasoning}
-		setIf(t.role == "tool", m, "tool_call_id", "1")
-		setIf(t.arguments != "", m, "tool_calls", []any{fields{"id": "1", "function": fields{"name": "edit", "arguments": t.arguments}}})
+		setIf(t.role == "tool", m, "tool_call_id", cmp.Or(t.id, "1"))
+		setIf(t.arguments != "", m, "tool_calls", []any{fields{"id": cmp.Or(t.id, "1"), "function": fields{"name": "edit", "arguments": t.arguments}}})
 		messages = append(messages, m)
 	}
 	if q.hosted {
 		tools = append(tools, fields{"type": "web_search"})
 	}
 	if q.parameters != "" { // in the key order that the other dialects' tools are given
-		tools = append(tools, json.RawMessage(`{"type": "function", "function": {"name": "edit", "description": "", "parameters": `+q.parameters+`}}`))
+		tools = append(tools, json.RawMessage(`{"type": "function", "function": {"name": "edit", "description": "", "parameters": `+q.parameters+map[bool]string{true: `, "strict": true`}[q.strict]+`}}`))
 	}
 	body := fields{"messages": messages, "tools": tools, "parallel_tool_calls": !q.mustCall, "max_tokens": cmp.Or(q.limit, 32000)}
 	setIf(q.schema != "", body, "response_format", fields{"type": "json_schema", "json_schema": fields{"strict": true, "schema": json.RawMessage(q.schema)}})

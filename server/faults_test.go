@@ -124,19 +124,19 @@ type faultyEncoder struct{ api.Encoder }
 
 func (faultyEncoder) Event(*api.EventWriter, idem.Event) { panic("planted") }
 
-func (d faultyDialect) Decode(body []byte) (*api.Request, error) {
-	request, err := d.Completions.Decode(body)
+func (d faultyDialect) Decode(f *api.Fields) *api.Request {
+	request := d.Completions.Decode(f)
 	if !request.Stream {
 		panic("planted")
 	}
 	sound := request.NewEncoder
 	request.NewEncoder = func(x *api.Exchange) api.Encoder { return faultyEncoder{sound(x)} }
-	return request, err
+	return request
 }
 
 func TestPanicFailsOneRequestVisibly(t *testing.T) {
 	s := newSite(t, Options{}, idem.Options{Parallel: 1})
-	s.mux.Handle("/faulty", s.handler(s.generation("/faulty", faultyDialect{})))
+	s.mux.Handle("/faulty", s.handler(generation("/faulty", faultyDialect{})))
 	if r := s.send("/faulty", short); r.status != http.StatusInternalServerError || !strings.Contains(r.body, "server_error") {
 		t.Errorf("a panic gave %+v", r)
 	}

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -10,14 +11,19 @@ import (
 	"github.com/idem-llm/idem/internal/api"
 )
 
+const (
+	callBytes = 2 << 10 // a call in a reply, besides its arguments
+	replyStep = 16 << 10
+)
+
 // generation is a route that answers a dialect's requests.
-func (s *Server) generation(path string, dialect api.Dialect) route {
+func generation(path string, dialect api.Dialect) route {
 	return route{method: http.MethodPost, path: path, errors: dialect, handle: func(c *call) error {
 		request, err := c.decode(dialect)
 		if err != nil {
 			return err
 		}
-		return s.answer(c, request)
+		return naming(request, c.answer(request))
 	}}
 }
 
@@ -28,21 +34,37 @@ func rendering(path string, dialect api.Dialect, report func(text string, tokens
 		if err != nil {
 			return err
 		}
-		text, tokens, err := c.model.Render(request.Conversation)
+		text, tokens, err := c.model.RenderContext(c.r.Context(), request.Conversation)
 		if err != nil {
-			return err
+			return naming(request, err)
 		}
 		return c.reply(report(text, tokens))
 	}}
 }
 
+// naming makes an error about the format name the field that the request has it in.
+func naming(request *api.Request, err error) error {
+	if refusal, ok := errors.AsType[*idem.RequestError](err); ok && refusal.Param == "response_format" && request.FormatParam != "" {
+		return api.Invalid(request.FormatParam, "%s", refusal.Message)
+	}
+	return err
+}
+
+// finishReading returns the first fault in a body, and else logs the fields that nothing has read.
+func (c *call) finishReading(f *api.Fields) error {
+	if f.Err() == nil {
+		c.unknown.log(c.opts.Logger, c.route, f.Unread())
+	}
+	return f.Err()
+}
+
 func (c *call) decode(dialect api.Dialect) (*api.Request, error) {
-	body, err := c.body()
+	f, err := c.fields()
 	if err != nil {
 		return nil, err
 	}
-	request, err := dialect.Decode(body)
-	if err != nil {
+	request := dialect.Decode(f)
+	if err := c.finishReading(f); err != nil {
 		return nil, err
 	}
 	if conversation := request.Conversation; conversation != nil {
@@ -59,51 +81,74 @@ func (c *call) decode(dialect api.Dialect) (*api.Request, error) {
 	return request, nil
 }
 
-func (s *Server) answer(c *call, request *api.Request) error {
+func (c *call) answer(request *api.Request) error {
 	ctx, cancel := context.WithCancel(c.r.Context())
 	defer cancel()
 	exchange := &api.Exchange{Model: c.model.Model, Created: time.Now()}
-	var out api.EventWriter
-	stream, err := start(ctx, exchange, request)
+	stream, err := c.start(ctx, exchange, request)
 	if err != nil {
 		if failure := api.AsError(err); failure.Overflow != nil && request.Stream && request.StreamsOverflow {
-			encoder := request.NewEncoder(exchange)
-			encoder.Start(&out)
-			encoder.Fail(&out, failure)
-			c.beginEvents()
-			_ = out.Flush(c) // the overflow is the error to log
+			encoder, out := request.NewEncoder(exchange), c.beginEvents()
+			encoder.Start(out)
+			encoder.Fail(out, failure)
+			_ = out.Flush() // the overflow is the error to log
 		}
 		return err
 	}
-	encoder := request.NewEncoder(exchange)
-	if request.Stream {
-		c.beginEvents()
-		encoder.Start(&out)
-		if c.relay(stream, encoder, &out) != nil {
+	// end waits for the answer, which it first stops if its events could not be taken.
+	end := func(failure error) (*idem.Reply, error) {
+		if failure != nil {
 			cancel()
 		}
+		reply, err := stream.Wait()
+		c.record(reply, exchange.Seed)
+		return reply, cmp.Or(failure, err)
 	}
-	reply, err := stream.Wait()
-	s.record(c, reply, exchange.Seed)
 
+	encoder := request.NewEncoder(exchange)
 	if !request.Stream {
+		reply, err := end(c.collect(stream, encoder))
 		if err != nil {
 			return err
 		}
 		return c.reply(encoder.Whole(reply))
 	}
+	out := c.beginEvents()
+	encoder.Start(out)
+	reply, err := end(c.relay(stream, encoder, out))
 	if err != nil {
-		encoder.Fail(&out, api.AsError(err))
+		encoder.Fail(out, api.AsError(err))
 	} else {
-		encoder.End(&out, reply)
+		encoder.End(out, reply)
 	}
-	return cmp.Or(out.Flush(c), err)
+	return cmp.Or(out.Flush(), err)
 }
 
-func (c *call) beginEvents() {
-	c.w.Header().Set("Cache-Control", "no-cache")
-	c.w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
-	c.begin(http.StatusOK, "text/event-stream")
+// chargeReply pays for an event's text, and for further bytes that the reply holds. It pays by the step, of
+// which requestBytes covers the first, so that few events have to ask.
+func (c *call) chargeReply(event idem.Event, bytes int) error {
+	for _, d := range event.Deltas {
+		bytes += encodeGrowth * len(d.Text)
+		if d.Kind == idem.CallStart {
+			bytes += callBytes
+		}
+	}
+	c.unpaid += bytes
+	if c.unpaid < replyStep {
+		return nil
+	}
+	bytes, c.unpaid = c.unpaid, 0
+	return c.take(bytes)
+}
+
+// collect takes the events of a reply that is not streamed.
+func (c *call) collect(stream progress, encoder api.Encoder) error {
+	for event := range stream.Events() {
+		if err := c.chargeReply(event, encoder.Collect(event)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // relay passes events on until the stream ends or the client fails. Events that are already waiting
@@ -112,8 +157,8 @@ func (c *call) relay(stream progress, encoder api.Encoder, out *api.EventWriter)
 	silence := time.NewTimer(c.timeouts.keepAlive)
 	defer silence.Stop()
 	for events := stream.Events(); ; {
-		if !out.Empty() {
-			if err := out.Flush(c); err != nil {
+		if out.Pending() {
+			if err := out.Flush(); err != nil {
 				return err
 			}
 			silence.Reset(c.timeouts.keepAlive)
@@ -125,18 +170,24 @@ func (c *call) relay(stream progress, encoder api.Encoder, out *api.EventWriter)
 			if !open {
 				return nil
 			}
-			encoder.Event(out, event)
-			for range len(events) {
-				encoder.Event(out, <-events)
+			for waiting := len(events); ; waiting-- {
+				if err := c.chargeReply(event, 0); err != nil {
+					return err
+				}
+				encoder.Event(out, event)
+				if waiting == 0 {
+					break
+				}
+				event = <-events
 			}
 		}
 	}
 }
 
 // record adds a reply's costs to the metrics and to the request's log line.
-func (s *Server) record(c *call, reply *idem.Reply, seed int64) {
+func (c *call) record(reply *idem.Reply, seed int64) {
 	u := reply.Usage
-	s.metrics.observe(c.model, u)
+	c.metrics.observe(c.model, u)
 	c.logged = append(c.logged,
 		"prompt", u.PromptTokens, "cached", u.CachedTokens, "computed", u.ComputedTokens, "miss", u.CacheMiss,
 		"generated", u.GeneratedTokens, "drafted", u.DraftedTokens, "accepted", u.AcceptedTokens,

@@ -69,20 +69,7 @@ func TestBodyLimit(t *testing.T) {
 			t.Errorf("status %d with %s", w.Code, w.Body)
 		}
 	}
-	if held := s.held.Load(); held != 0 {
-		t.Errorf("%d bytes are still charged", held)
-	}
-}
-
-func TestLimitOnAllBodiesTogether(t *testing.T) {
-	s := newSite(t, Options{}, idem.Options{})
-	s.held.Store(int64(maxHeldBytes - len(short)))
-	if w := s.post(completionPath, strings.NewReader(short+" ")); w.Code != http.StatusTooManyRequests || w.Header().Get("Retry-After") == "" {
-		t.Errorf("status %d with %s", w.Code, w.Body)
-	}
-	if w := s.post(completionPath, strings.NewReader(short)); w.Code != http.StatusOK {
-		t.Errorf("status %d with %s", w.Code, w.Body)
-	}
+	s.expectNothingHeld()
 }
 
 func TestTemplateThatNeverEndsIsARefusal(t *testing.T) {

@@ -26,10 +26,10 @@ func encodeMessages(q query) fields {
 			if json.Valid([]byte(t.arguments)) {
 				input = json.RawMessage(t.arguments)
 			}
-			blocks = append(blocks, fields{"type": "tool_use", "id": "1", "name": "edit", "input": input})
+			blocks = append(blocks, fields{"type": "tool_use", "id": cmp.Or(t.id, "1"), "name": "edit", "input": input})
 		}
 		if role == "tool" {
-			role, blocks = "user", []any{fields{"type": "tool_result", "tool_use_id": "1", "content": blocks}}
+			role, blocks = "user", []any{fields{"type": "tool_result", "tool_use_id": cmp.Or(t.id, "1"), "content": blocks}}
 		}
 		if i == 0 && role == "system" {
 			body["system"] = blocks
@@ -41,7 +41,7 @@ func encodeMessages(q query) fields {
 		tools = append(tools, fields{"type": "web_search_20250305", "name": "web_search"})
 	}
 	if q.parameters != "" {
-		tools = append(tools, fields{"name": "edit", "input_schema": json.RawMessage(q.parameters)})
+		tools = append(tools, fields{"name": "edit", "input_schema": json.RawMessage(q.parameters), "strict": q.strict})
 	}
 	body["messages"], body["tools"] = messages, tools
 	setIf(q.schema != "", body, "output_config", fields{"format": fields{"type": "json_schema", "schema": json.RawMessage(q.schema)}})
@@ -53,7 +53,10 @@ func encodeMessages(q query) fields {
 }
 
 func readMessages(reply any) answer {
-	finishes := map[any]idem.Finish{"end_turn": idem.FinishStop, "max_tokens": idem.FinishLength, "tool_use": idem.FinishToolCalls}
+	finishes := map[any]idem.Finish{
+		"end_turn": idem.FinishStop, "stop_sequence": idem.FinishStop, "tool_use": idem.FinishToolCalls,
+		"max_tokens": idem.FinishLength, "model_context_window_exceeded": idem.FinishLength,
+	}
 	a := answer{finish: finishes[at(reply, "stop_reason")], digest: textAt(reply, "logits_digest"), cached: intAt(reply, "usage.cache_read_input_tokens")}
 	a.prompt = a.cached + intAt(reply, "usage.input_tokens") + intAt(reply, "usage.cache_creation_input_tokens")
 	for _, block := range listAt(reply, "content") {

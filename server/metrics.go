@@ -107,6 +107,10 @@ func (loaded engineCollector) Collect(out chan<- prometheus.Metric) {
 	add(prometheus.CounterValue, "pass_seconds_total", "Time spent in passes.", s.PassTime.Seconds())
 
 	gauge("memory_budget_bytes", "The memory plan's total.", model.Info().Memory.Budget)
+	held, waiting := model.requests.Usage()
+	gauge("request_bytes", "Memory that requests in progress hold.", held)
+	gauge("request_budget_bytes", "The memory plan's part for requests, stored responses included.", model.Info().Memory.Requests)
+	gauge("requests_waiting_for_memory", "Requests that wait until others give memory back.", int64(waiting))
 	gauge("state_bytes", "State in use, running or cached.", s.StateBytes)
 	gauge("state_budget_bytes", "State allowed now.", s.StateBudget)
 	counter("snapshots", "Snapshots taken.", s.Snapshots)

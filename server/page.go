@@ -31,7 +31,6 @@ type span struct {
 
 // showStatus gives the page what it draws.
 func showStatus(c *call) error {
-	type object = map[string]any
 	info, tree, stats := c.model.Info(), c.model.CacheTree(), c.model.Stats()
 	spans := make([]span, len(tree))
 	for i, n := range tree {
@@ -44,7 +43,7 @@ func showStatus(c *call) error {
 	plan := info.Memory
 	c.w.Header().Set("Cache-Control", "no-store")
 	return c.reply(object{
-		"model": object{"name": info.Name, "context": info.Context, "isa": info.ISA, "threads": info.Threads},
+		"model": object{"name": info.Name, "context": info.Context, "device": info.Device, "isa": info.ISA, "threads": info.Threads},
 		"memory": object{
 			"budget": plan.Budget, "weights": plan.Weights, "scratch": plan.Scratch, "runtime": plan.Runtime,
 			"state": plan.State, "state_used": stats.StateBytes, "per_token": plan.PerToken, "per_snapshot": plan.PerSnapshot,

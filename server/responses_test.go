@@ -22,19 +22,19 @@ func encodeResponses(q query) fields {
 			input = append(input, fields{"type": "reasoning", "summary": []any{}, "content": []any{fields{"type": "reasoning_text", "text": t.reasoning}}})
 		}
 		if t.role == "tool" {
-			input = append(input, fields{"type": "function_call_output", "call_id": "1", "output": parts})
+			input = append(input, fields{"type": "function_call_output", "call_id": cmp.Or(t.id, "1"), "output": parts})
 		} else if t.text != "" {
 			input = append(input, fields{"role": t.role, "content": parts})
 		}
 		if t.arguments != "" {
-			input = append(input, fields{"type": "function_call", "call_id": "1", "name": "edit", "arguments": t.arguments})
+			input = append(input, fields{"type": "function_call", "call_id": cmp.Or(t.id, "1"), "name": "edit", "arguments": t.arguments})
 		}
 	}
 	if q.hosted {
 		tools = append(tools, fields{"type": "web_search"})
 	}
 	if q.parameters != "" {
-		tools = append(tools, fields{"type": "function", "name": "edit", "parameters": json.RawMessage(q.parameters)})
+		tools = append(tools, fields{"type": "function", "name": "edit", "parameters": json.RawMessage(q.parameters), "strict": q.strict})
 	}
 	body := fields{"input": input, "tools": tools, "parallel_tool_calls": !q.mustCall, "max_output_tokens": cmp.Or(q.limit, 32000)}
 	setIf(q.schema != "", body, "text", fields{"format": fields{"type": "json_schema", "strict": true, "schema": json.RawMessage(q.schema)}})

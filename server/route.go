@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,10 +8,10 @@ import (
 	"log/slog"
 	"net/http"
 	"runtime/debug"
-	"strconv"
 	"time"
 
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/base/quota"
 )
 
 // statusClientClosed is what the log shows, after nginx, for a request whose client went away.
@@ -34,28 +33,35 @@ type route struct {
 
 // call is one request on its way through a route.
 type call struct {
-	w        http.ResponseWriter
-	r        *http.Request
-	model    *loadedModel
-	timeouts timeouts
-	held     heldBody
-	replied  bool  // the status has been sent
-	logged   []any // attributes of the request's log line
+	*Server
+	w       http.ResponseWriter
+	r       *http.Request
+	route   string
+	model   *loadedModel
+	account *quota.Account // what it holds of the model's memory for requests
+	unpaid  int            // bytes of the reply
+	replied bool           // the status has been sent
+	logged  []any          // attributes of the request's log line
 }
 
 // handler wraps a route in what all have in common: access checks, errors, metrics and the log.
 func (s *Server) handler(rt route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		began := time.Now()
-		c := &call{w: w, r: r, model: s.loaded.Load(), timeouts: s.timeouts, held: heldBody{ReadCloser: r.Body, total: &s.held}}
-		defer c.held.release()
+		c := &call{Server: s, w: w, r: r, route: rt.path, model: s.loaded.Load()}
+		if c.model != nil {
+			c.account = c.model.requests.Open()
+			defer c.account.Close()
+			c.r = r.WithContext(quota.With(r.Context(), c.account))
+		}
 		status, level := http.StatusOK, slog.LevelInfo
 		if err := s.run(rt, c); err != nil {
 			failure := api.AsError(err)
 			if errors.Is(err, context.Canceled) || errors.Is(err, errUnread) {
 				failure = &api.Error{Status: statusClientClosed, Message: "the client closed its side of the connection"}
 			}
-			if status = failure.Status; !c.replied {
+			status = failure.Status
+			if !c.replied {
 				c.refuse(failure, rt.errors.ErrorBody(failure))
 			} else if errors.Is(err, errFault) {
 				defer panic(http.ErrAbortHandler) // breaks the connection, so that half a stream is not taken for whole
@@ -104,51 +110,4 @@ func (s *Server) run(rt route, c *call) (err error) {
 		return &api.Error{Status: http.StatusServiceUnavailable, Code: "model_loading", Message: "the model is still loading"}
 	}
 	return rt.handle(c)
-}
-
-func (c *call) refuse(failure *api.Error, body any) {
-	if failure.Status == http.StatusTooManyRequests || failure.Status == http.StatusServiceUnavailable {
-		c.w.Header().Set("Retry-After", "1")
-	}
-	_ = c.replyWith(failure.Status, body) // nobody is left to tell
-}
-
-// reply sends a JSON body.
-func (c *call) reply(body any) error { return c.replyWith(http.StatusOK, body) }
-
-func (c *call) replyWith(status int, body any) error {
-	var encoded bytes.Buffer
-	if err := api.WriteJSON(&encoded, body); err != nil {
-		return err
-	}
-	c.w.Header().Set("Content-Length", strconv.Itoa(encoded.Len()))
-	c.begin(status, "application/json")
-	_, err := c.Write(encoded.Bytes())
-	return err
-}
-
-func (c *call) begin(status int, contentType string) {
-	c.w.Header().Set("Content-Type", contentType)
-	c.w.Header().Set("X-Content-Type-Options", "nosniff")
-	c.w.WriteHeader(status)
-	c.replied = true
-}
-
-// limitWrite bounds the time that the client has to take what is written next. Deadlines are advice: a
-// writer that has none, such as a recorder, works without them.
-func (c *call) limitWrite() {
-	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(c.timeouts.write))
-}
-
-// Write sends bytes at once, and gives up on a client that does not take them.
-func (c *call) Write(data []byte) (int, error) {
-	c.limitWrite()
-	n, err := c.w.Write(data)
-	if err == nil {
-		err = http.NewResponseController(c.w).Flush()
-	}
-	if err != nil && !errors.Is(err, http.ErrNotSupported) {
-		return n, errUnread
-	}
-	return n, nil
 }

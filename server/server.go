@@ -14,12 +14,12 @@ import (
 	"github.com/idem-llm/idem/internal/api/anthropic"
 	"github.com/idem-llm/idem/internal/api/openai"
 	"github.com/idem-llm/idem/internal/api/responses"
+	"github.com/idem-llm/idem/internal/base/quota"
 )
 
 // Limits on requests, set well above what agents send.
 const (
 	maxBodyBytes   = 32 << 20
-	maxHeldBytes   = 256 << 20 // of all bodies together
 	maxHeaderBytes = 64 << 10
 	maxMessages    = 20_000
 	maxTools       = 1_024
@@ -54,13 +54,14 @@ type Server struct {
 	http     *http.Server
 	metrics  *metrics
 	loaded   atomic.Pointer[loadedModel]
-	held     atomic.Int64 // bytes in the bodies of requests in progress
+	unknown  unknownFields
 	timeouts timeouts
 }
 
 type loadedModel struct {
 	*idem.Model
-	since time.Time
+	since    time.Time
+	requests *quota.Pool // the memory of those in progress
 }
 
 // New returns a server without a model.
@@ -88,10 +89,10 @@ func (s *Server) routes() []route {
 	const get, post = http.MethodGet, http.MethodPost
 	shape := openai.Errors{}
 	return []route{
-		s.generation("/v1/completions", openai.Completions{}),
-		s.generation("/v1/chat/completions", openai.Chat{}),
-		s.generation("/v1/responses", responses.New()),
-		s.generation("/v1/messages", anthropic.Messages{}),
+		generation("/v1/completions", openai.Completions{}),
+		generation("/v1/chat/completions", openai.Chat{}),
+		generation("/v1/responses", responses.New()),
+		generation("/v1/messages", anthropic.Messages{}),
 		rendering("/v1/messages/count_tokens", anthropic.Messages{}, anthropic.TokenCount),
 		rendering("/apply-template", openai.Chat{}, func(text string, _ []int32) any { return map[string]string{"prompt": text} }),
 		{method: post, path: "/tokenize", errors: shape, handle: tokenize},
@@ -110,7 +111,8 @@ func (s *Server) routes() []route {
 // SetModel makes the server ready. A later call sends new requests to another model, while those in progress
 // end on theirs. Each model stays the caller's to close.
 func (s *Server) SetModel(model *idem.Model) {
-	s.loaded.Store(&loadedModel{model, time.Now()})
+	plan := model.Info().Memory
+	s.loaded.Store(&loadedModel{model, time.Now(), quota.New(plan.Requests - int64(responses.StoreBytes(plan)))})
 	go model.WarmGrammars()
 }
 

@@ -14,8 +14,8 @@ import (
 
 // Dialect is the wire format of one route.
 type Dialect interface {
-	// Decode reads a request's body. It refuses one with an *Error.
-	Decode(body []byte) (*Request, error)
+	// Decode reads a request's body. The result counts only if the body's Err is nil afterwards.
+	Decode(*Fields) *Request
 	// ErrorBody returns the JSON body that reports an error.
 	ErrorBody(*Error) any
 }
@@ -27,6 +27,8 @@ type Request struct {
 
 	Settings idem.Settings
 	Stream   bool
+	// FormatParam is the field that constrains the answer, for errors that name it.
+	FormatParam string
 	// StreamsOverflow reports a streamed request's context overflow by Start and Fail instead of by a
 	// status, for clients that look for it only there.
 	StreamsOverflow bool
@@ -40,12 +42,16 @@ type Request struct {
 type Prompt struct {
 	Tokens []int32
 	Text   string
+	NoBOS  bool // before Text, even if the model expects one
 }
 
-// Encoder words one reply. The server calls either Whole, or Start, then any mix of Event and
-// KeepAlive, then End or Fail.
+// Encoder words one reply. The server calls either Collect for each event and then Whole; or Start, then any
+// mix of Event and KeepAlive, then End or Fail.
 type Encoder interface {
-	// Whole returns the JSON body of a reply that is not streamed.
+	// Collect takes an event of a reply that is not streamed. It returns the bytes that it has added to
+	// its memory, other than for text.
+	Collect(idem.Event) int
+	// Whole returns the body of such a reply, for WriteJSON.
 	Whole(*idem.Reply) any
 
 	Start(*EventWriter)

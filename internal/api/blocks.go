@@ -43,12 +43,13 @@ type Blocks struct {
 	open *Block
 }
 
-// WholeBlocks groups a finished choice, exactly as its stream would have been.
-func WholeBlocks(choice *idem.Choice) []*Block {
-	var blocks Blocks
-	blocks.Add(choice.Deltas, nobody{})
-	blocks.End(choice.Finish, nobody{})
-	return blocks.All
+// Collect is Add for a reply that is not streamed, which is so grouped exactly as its stream would be.
+func (s *Blocks) Collect(deltas []idem.Delta) { s.Add(deltas, nobody{}) }
+
+// Whole ends a reply that was collected, and returns its blocks.
+func (s *Blocks) Whole(finish idem.Finish) []*Block {
+	s.End(finish, nobody{})
+	return s.All
 }
 
 // Add takes the next deltas.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/base/quota"
 )
 
 // Error is a failure as a client is told of it. Each dialect gives it its own shape.
@@ -37,7 +38,9 @@ func AsError(err error) *Error {
 		e.Status, e.Param = http.StatusBadRequest, refusal.Param
 	} else if overflow, ok := errors.AsType[*idem.ContextError](err); ok {
 		e.Status, e.Code, e.Overflow = http.StatusBadRequest, "context_length_exceeded", overflow
-	} else if errors.Is(err, idem.ErrBusy) {
+	} else if errors.As(err, new(*quota.TooLargeError)) {
+		e.Status, e.Code = http.StatusRequestEntityTooLarge, "request_too_large"
+	} else if errors.Is(err, idem.ErrBusy) || errors.Is(err, quota.ErrBusy) {
 		e.Status, e.Code = http.StatusTooManyRequests, "rate_limit_exceeded"
 	} else if errors.Is(err, idem.ErrClosed) {
 		e.Status, e.Code = http.StatusServiceUnavailable, "shutting_down"

@@ -27,7 +27,7 @@ type question struct {
 
 // questions returns the turns of agents that share a system prompt, in every dialect.
 func questions() []*question {
-	const agents, turns = 12, 5
+	const agents, turns = 16, 5
 	random := rand.New(rand.NewPCG(1, 0))
 	text := func(words int) string {
 		var s strings.Builder
@@ -52,7 +52,10 @@ func questions() []*question {
 				{path: "/v1/messages", fields: object{"messages": messages, "max_tokens": limit}},
 				{path: "/v1/responses", fields: object{"input": messages, "max_output_tokens": limit}},
 				{path: "/v1/completions", fields: object{"prompt": []string{transcript, said}, "max_tokens": limit}},
-			}[agent%5]
+				{path: "/v1/chat/completions", fields: object{"messages": messages, "max_tokens": limit, "n": 2, "top_logprobs": 20}},
+				{path: "/v1/completions", fields: object{"prompt": transcript, "max_tokens": limit, "logprobs": 20}},
+				{path: "/v1/chat/completions", fields: object{"messages": messages, "max_tokens": min(limit, 70), "response_format": costlyFormat(1000)}},
+			}[agent%8]
 			maps.Copy(q.fields, object{"seed": len(all), "temperature": turn % 2, "logits_digest": true, "ignore_eos": turn == 0})
 			all, messages = append(all, q), append(messages, object{"role": "assistant", "content": text(4)})
 		}
@@ -75,6 +78,12 @@ var badBodies = []string{
 	fmt.Sprintf(`{"prompt": %[1]q, "input": %[1]q, "messages": [{"role": "user", "content": %[1]q}]}`, strings.Repeat("1 ", 5000)),
 }
 
+// ballast makes a body large without changing its answer. hugeBody is far past the context, on every route.
+var (
+	ballast  = strings.Repeat("A line of a large file.\n", 100_000)
+	hugeBody = fmt.Sprintf(`{"prompt": %[1]q, "input": %[1]q, "messages": [{"role": "user", "content": %[1]q}]}`, ballast)
+)
+
 // outcome is how one request of a client ended.
 type outcome string
 
@@ -83,6 +92,7 @@ const (
 	cancelled outcome = "cancelled"
 	stalled   outcome = "left unread"
 	refused   outcome = "refused as bad"
+	tooLarge  outcome = "refused as too large"
 	busy      outcome = "refused as busy"
 	cutOff    outcome = "cut off by a stop"
 )
@@ -129,7 +139,12 @@ func (c *client) act(ctx context.Context, url string, round int) (outcome, error
 			return cutOff, err
 		}
 		return stalled, nil
-	case roll < 35:
+	case roll < 18:
+		status, reply, err := exchange(ctx, c.http, url, hugeBody)
+		return judge(tooLarge, status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge, status, reply, err)
+	case roll < 23:
+		further["user"] = ballast
+	case roll < 40:
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(c.random.Int64N(int64(200*time.Millisecond))))
 		defer cancel()
@@ -149,7 +164,7 @@ func judge(wanted outcome, right bool, status int, reply string, err error) (out
 		return cutOff, err
 	case right:
 		return wanted, nil
-	case status == http.StatusTooManyRequests:
+	case status == http.StatusTooManyRequests, strings.Contains(reply, `"rate_limit_e`): // the second has broken off a stream
 		return busy, nil
 	case strings.Contains(reply, "shutting_down"), strings.Contains(reply, "overloaded_error"):
 		return cutOff, fmt.Errorf("status %d with %s", status, reply)

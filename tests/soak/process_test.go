@@ -90,7 +90,12 @@ func launch(t *testing.T, env []string, args ...string) *process {
 // serve starts a server of the tiny hybrid model on a free port of loopback.
 func serve(t *testing.T, args ...string) *process {
 	t.Helper()
-	p := launch(t, nil, append([]string{"serve", modeltest.Qwen35.GGUF(), "--port", "0"}, args...)...)
+	return serveModel(t, modeltest.Qwen35.GGUF(), args...)
+}
+
+func serveModel(t *testing.T, model string, args ...string) *process {
+	t.Helper()
+	p := launch(t, nil, append([]string{"serve", model, "--port", "0"}, args...)...)
 	p.awaitLog("msg=ready")
 	p.url = regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(p.printed())
 	return p

@@ -105,7 +105,8 @@ func TestKilledConversionLeavesTheOldFileOrAWholeOne(t *testing.T) {
 	check(t, os.WriteFile(output, []byte("old"), 0o600))
 	p := launch(t, nil, "convert", source, "-o", output, "--quantize", "q4_k")
 	p.await("a part of the file", func() bool { return hasContent(output+"?*") || p.hasExited() })
-	if p.kill(); p.wait() > 0 {
+	p.kill()
+	if p.wait() > 0 {
 		t.Fatalf("the conversion failed by itself: %s", p.printed())
 	}
 	if content, _ := os.ReadFile(output); string(content) != "old" {

@@ -98,7 +98,8 @@ func answerAlone(t *testing.T) []*question {
 	all := questions()
 	for _, q := range all {
 		_, reply, err := exchange(t.Context(), unshared, p.url+q.path, q.body(object{"cache_prompt": false}))
-		if q.digests = digestPattern.FindAllString(reply, -1); len(q.digests) == 0 {
+		q.digests = digestPattern.FindAllString(reply, -1)
+		if len(q.digests) == 0 {
 			t.Fatalf("no digest in %q: %v", reply, err)
 		}
 	}
@@ -160,10 +161,10 @@ func (s *soak) endure(until time.Time) {
 		} else {
 			s.round(p, nil)
 		}
-		p.await("goroutines, files and sequences to fall to their numbers at the start", func() bool {
+		p.await("goroutines, files, sequences and charges to fall to their numbers at the start", func() bool {
 			s.transport.CloseIdleConnections()
 			now := p.metrics()
-			return !slices.ContainsFunc([]string{"go_goroutines", "process_open_fds", "idem_sequences_running", "idem_sequences_waiting"},
+			return !slices.ContainsFunc([]string{"go_goroutines", "process_open_fds", "idem_sequences_running", "idem_sequences_waiting", "idem_request_bytes"},
 				func(name string) bool { return now[name] > fresh[name] })
 		})
 		resident = append(resident, p.memory("VmRSS"))
@@ -229,7 +230,8 @@ func (s *soak) conclude() {
 		"sequences_cancelled", "prompt_tokens_cached", "prompt_tokens_restored", "evicted_pages", "draft_tokens_accepted", "disk_write_errors",
 		"preemptions",
 	} {
-		if s.t.Logf("%9.0f %s", s.counters[name], name); s.counters[name] == 0 {
+		s.t.Logf("%9.0f %s", s.counters[name], name)
+		if s.counters[name] == 0 {
 			s.t.Errorf("%s is 0", name)
 		}
 	}

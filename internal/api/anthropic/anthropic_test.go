@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/api/apitest"
 )
 
 func TestManyBlocksTakeLinearMemory(t *testing.T) {
@@ -26,7 +27,7 @@ func TestManyBlocksTakeLinearMemory(t *testing.T) {
 	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := Messages{}.Decode([]byte(body))
+		_, err := apitest.Decode(Messages{}, body)
 		runtime.ReadMemStats(&after)
 		if used := int(after.TotalAlloc - before.TotalAlloc); err != nil || used > 100*len(body) {
 			t.Errorf("%s: %d bytes took %d, %v", name, len(body), used, err)
@@ -42,7 +43,7 @@ func FuzzDecode(f *testing.F) {
 		"thinking": {"type": "enabled", "budget_tokens": 1}, "output_config": {"format": {"type": "json_schema", "schema": {}}}}`)
 	f.Add(`{"messages": []}`)
 	f.Fuzz(func(t *testing.T, body string) {
-		request, err := Messages{}.Decode([]byte(body))
+		request, err := apitest.Decode(Messages{}, body)
 		if err != nil && api.AsError(err).Status != http.StatusBadRequest || err == nil && len(request.Conversation.Messages) == 0 {
 			t.Errorf("got %+v, %v", request, err)
 		}

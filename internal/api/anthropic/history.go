@@ -1,6 +1,7 @@
 package anthropic
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,30 +15,16 @@ import (
 // failureLine is how the model learns of is_error, which templates have no place for.
 const failureLine = "[the tool failed]"
 
-type historyMessage struct {
-	Role    idem.Role   `json:"role"`
-	Content jsonv.Value `json:"content"`
-}
-
 // history gathers a request's messages. The errors of its helpers start with the name of the field at fault.
 type history struct {
-	undefined map[string]*idem.Tool // the deferred tools that no message has defined yet
-	messages  []idem.Message
-	reasoning strings.Builder // of the message being read
-	hosted    int             // blocks left out
+	tools           *toolSet
+	messages        []idem.Message
+	effort          string // the last that was asked for
+	endsInAssistant bool
+	hosted          int // blocks left out
 }
 
-func newHistory(tools []idem.Tool) *history {
-	h := &history{undefined: map[string]*idem.Tool{}}
-	for i, tool := range slices.Backward(tools) { // of two with one name, the first is used
-		if delete(h.undefined, tool.Name); tool.Deferred {
-			h.undefined[tool.Name] = &tools[i]
-		}
-	}
-	return h
-}
-
-func (h *history) decode(system jsonv.Value, wire []historyMessage) error {
+func (h *history) decode(system jsonv.Value, wire []jsonv.Value) error {
 	if len(wire) == 0 {
 		return api.Invalid("messages", "messages must hold at least one message")
 	}
@@ -48,63 +35,97 @@ func (h *history) decode(system jsonv.Value, wire []historyMessage) error {
 	if len(parts) > 0 && (len(parts) > 1 || parts[0] != idem.Part{}) {
 		h.messages = append(h.messages, idem.Message{Role: idem.System, Content: parts})
 	}
+	lastUser := -1
 	for i, m := range wire {
+		if role(m) == idem.User {
+			lastUser = i
+		}
+	}
+	for i, m := range wire {
+		h.effort = cmp.Or(m.Get("output_config").Get("effort").Str(), h.effort)
+		if role(m) == idem.System && (api.Missing(m.Get("content")) || i < lastUser && m.Get("clear_at").Str() == "next_user_message") {
+			continue
+		}
 		if err := h.addMessage(m); err != nil {
 			return api.Invalid(fmt.Sprintf("messages[%d]", i), "messages[%d].%v", i, err)
 		}
 	}
+	h.endsInAssistant = role(wire[len(wire)-1]) == idem.Assistant
 	return nil
 }
 
-func (h *history) addMessage(wire historyMessage) error {
-	m := idem.Message{Role: wire.Role}
+func role(m jsonv.Value) idem.Role { return idem.Role(m.Get("role").Str()) }
+
+func (h *history) addMessage(wire jsonv.Value) error {
+	author, content := role(wire), wire.Get("content")
 	switch {
-	case m.Role != idem.User && m.Role != idem.Assistant && m.Role != idem.System:
-		return fmt.Errorf("role is %.40q, but must be user, assistant or system", m.Role)
-	case wire.Content.Kind() == jsonv.String:
-		m.Content = idem.Text(wire.Content.Str())
-	case wire.Content.Kind() != jsonv.Array:
+	case author != idem.User && author != idem.Assistant && author != idem.System:
+		return fmt.Errorf("role is %.40q, but must be user, assistant or system", author)
+	case content.Kind() == jsonv.String:
+		h.messages = append(h.messages, idem.Message{Role: author, Content: idem.Text(content.Str())})
+		return nil
+	case content.Kind() != jsonv.Array:
 		return errors.New("content must be a string or an array of blocks")
 	}
-	before := len(h.messages)
-	for i, block := range wire.Content.Items() {
-		if err := h.addBlock(&m, block); err != nil {
+	t := turn{role: author}
+	for i, block := range content.Items() {
+		if err := h.addBlock(&t, block); err != nil {
 			return fmt.Errorf("content[%d].%w", i, err)
 		}
 	}
-	m.Reasoning = h.reasoning.String()
-	h.reasoning.Reset()
-	if len(h.messages) > before {
-		// Claude Code sends a file that a tool read beside the result. It is the tool's, and refusing it
-		// as the user's would fail the agent's turn.
-		result := &h.messages[len(h.messages)-1]
-		m.Content = slices.DeleteFunc(m.Content, func(p idem.Part) bool {
-			if p.Media != "" {
-				result.Content = append(result.Content, p)
-			}
-			return p.Media != ""
-		})
-		if len(m.Content) == 0 {
-			return nil
-		}
+	if len(t.pieces) == 0 && author != idem.System {
+		t.pieces = []idem.Message{{Role: author}}
 	}
-	h.messages = append(h.messages, m)
+	h.messages = append(h.messages, t.pieces...)
 	return nil
 }
 
-// addBlock adds to m, except that a tool's result becomes a message ahead of it.
-func (h *history) addBlock(m *idem.Message, block jsonv.Value) error {
+// turn is the blocks of one message, in their order. A Message has its reasoning before its text, and that
+// before its calls, so a block that breaks this order starts another.
+type turn struct {
+	role   idem.Role
+	pieces []idem.Message
+	result int // one more than the index of the last tool result
+}
+
+// last returns the piece to add to, which is a new one unless the last fits.
+func (t *turn) last(fits func(*idem.Message) bool) *idem.Message {
+	if n := len(t.pieces); n == 0 || t.pieces[n-1].Role != t.role || !fits(&t.pieces[n-1]) {
+		t.pieces = append(t.pieces, idem.Message{Role: t.role})
+	}
+	return &t.pieces[len(t.pieces)-1]
+}
+
+func (t *turn) addPart(part idem.Part) {
+	var m *idem.Message
+	if part.Media != "" && t.result > 0 {
+		// Claude Code sends a file that a tool read beside the result. It is the tool's, and refusing it
+		// as the user's would fail the agent's turn.
+		m = &t.pieces[t.result-1]
+	} else {
+		m = t.last(func(m *idem.Message) bool { return len(m.ToolCalls) == 0 })
+	}
+	m.Content = append(m.Content, part)
+}
+
+func (h *history) addBlock(t *turn, block jsonv.Value) error {
+	if err := api.CheckTexts(block, "id", "tool_use_id", "thinking"); err != nil {
+		return err
+	}
 	switch kind := block.Get("type").Str(); {
-	case kind == "thinking" && m.Role == idem.Assistant:
-		h.reasoning.WriteString(block.Get("thinking").Str())
-	case kind == "redacted_thinking": // another model's, and encrypted
-	case kind == "tool_use" && m.Role == idem.Assistant:
+	case kind == "thinking" && t.role == idem.Assistant:
+		if text := block.Get("thinking").Str(); text != "" {
+			t.pieces = append(t.pieces, idem.Message{Role: t.role, Reasoning: text})
+		}
+	case kind == "redacted_thinking" || kind == "fallback": // another model's, and without text
+	case kind == "tool_use" && t.role == idem.Assistant:
 		call := idem.ToolCall{ID: block.Get("id").Str(), Name: block.Get("name").Str(), Arguments: api.Arguments(block.Get("input"))}
 		if call.Name == "" {
 			return errors.New("name is missing")
 		}
+		m := t.last(func(*idem.Message) bool { return true })
 		m.ToolCalls = append(m.ToolCalls, call)
-	case kind == "tool_result" && m.Role == idem.User:
+	case kind == "tool_result" && t.role == idem.User:
 		parts, err := api.Content(block.Get("content"), "content", h.decodePart)
 		if err != nil {
 			return err
@@ -112,50 +133,65 @@ func (h *history) addBlock(m *idem.Message, block jsonv.Value) error {
 		if block.Get("is_error").Bool() {
 			parts = append(idem.Text(failureLine), parts...)
 		}
-		h.messages = append(h.messages, idem.Message{Role: idem.ToolResult, ToolCallID: block.Get("tool_use_id").Str(), Content: parts})
-	case strings.HasSuffix(kind, "_tool_use") || strings.HasSuffix(kind, "_tool_result"):
+		t.pieces = append(t.pieces, idem.Message{Role: idem.ToolResult, ToolCallID: block.Get("tool_use_id").Str(), Content: parts})
+		t.result = len(t.pieces)
+	case strings.HasSuffix(kind, "_tool_use") || strings.HasSuffix(kind, "_tool_result") || kind == "mcp_tool_listing":
 		h.hosted++
 	default:
-		part, err := h.decodePart(block)
-		if err != nil {
-			return err
+		parts, err := h.decodePart(block)
+		for _, part := range parts {
+			t.addPart(part)
 		}
-		m.Content = append(m.Content, part)
+		return err
 	}
 	return nil
 }
 
-func (h *history) decodePart(block jsonv.Value) (idem.Part, error) {
+func (h *history) decodePart(block jsonv.Value) ([]idem.Part, error) {
 	switch kind := block.Get("type").Str(); kind {
 	case "text":
 		return api.TextPart(block, "text")
 	case "tool_reference":
-		return idem.Part{Text: h.defineTool(block.Get("tool_name").Str())}, nil
+		return idem.Text(h.tools.offer(block.Get("tool_name").Str())), nil
+	case "tool_addition", "tool_removal":
+		return h.tools.change(block)
+	case "compaction":
+		changes, err := api.Content(block.Get("tool_changes"), "tool_changes", h.tools.change)
+		return append(texts(block, "content"), changes...), err
 	case "search_result":
-		lines := []string{block.Get("title").Str(), block.Get("source").Str()}
-		for _, passage := range block.Get("content").Items() {
-			lines = append(lines, passage.Get("text").Str())
-		}
-		return idem.Part{Text: strings.Join(lines, "\n")}, nil
-	case "image", "document":
-		if source := block.Get("source"); source.Get("type").Str() == "text" {
-			return idem.Part{Text: source.Get("data").Str()}, nil
-		}
-		return idem.Part{Media: kind}, nil
+		passages, err := api.Content(block.Get("content"), "content", func(p jsonv.Value) ([]idem.Part, error) { return api.TextPart(p, "text") })
+		return append(texts(block, "title", "source"), passages...), err
+	case "document":
+		return h.decodeDocument(block)
+	case "image":
+		return api.Media(kind), nil
+	case "container_upload":
+		return api.Media("document"), nil
 	default:
-		return idem.Part{}, fmt.Errorf("type is %.40q, which this model cannot read in this place", kind)
+		return nil, fmt.Errorf("type is %.40q, which this model cannot read in this place", kind)
 	}
 }
 
-// defineTool words what a client's tool search found. It is where the model first sees a deferred tool.
-func (h *history) defineTool(name string) string {
-	members := []jsonv.Member{{Key: "name", Value: jsonv.NewString(name)}}
-	if tool := h.undefined[name]; tool != nil {
-		parameters, _ := jsonv.Parse(tool.Parameters.String()) // it was parsed before
-		members = append(members,
-			jsonv.Member{Key: "description", Value: jsonv.NewString(tool.Description)},
-			jsonv.Member{Key: "parameters", Value: parameters})
-		delete(h.undefined, name) // once is enough, and it bounds the prompt by the request
+func (h *history) decodeDocument(block jsonv.Value) ([]idem.Part, error) {
+	parts, err := api.Media("document"), error(nil)
+	switch source := block.Get("source"); source.Get("type").Str() {
+	case "text":
+		parts, err = api.TextPart(source, "data")
+	case "content":
+		parts, err = api.Content(source.Get("content"), "content", h.decodePart)
 	}
-	return "You may now call this tool: " + string(jsonv.NewObject(members...).Append(nil, jsonv.Python))
+	if err != nil {
+		return nil, fmt.Errorf("source.%w", err)
+	}
+	return slices.Concat(texts(block, "title", "context"), parts), nil
+}
+
+// texts returns a part for each of the keys that holds any text.
+func texts(block jsonv.Value, keys ...string) (parts []idem.Part) {
+	for _, key := range keys {
+		if text := block.Get(key).Str(); text != "" {
+			parts = append(parts, idem.Part{Text: text})
+		}
+	}
+	return parts
 }

@@ -27,6 +27,8 @@ type ending struct {
 
 func newEnding(choice *idem.Choice) ending {
 	switch {
+	case choice.ContextFull:
+		return ending{StopReason: new("model_context_window_exceeded")}
 	case choice.Finish == idem.FinishLength:
 		return ending{StopReason: new("max_tokens")}
 	case choice.Finish == idem.FinishToolCalls:
@@ -61,11 +63,17 @@ func (e *encoder) emptyMessage() *message {
 	return &message{ID: api.NewID("msg_"), Type: "message", Role: idem.Assistant, Model: e.Model.Info().Name, Content: []object{}}
 }
 
+// Collect implements api.Encoder.
+func (e *encoder) Collect(event idem.Event) int {
+	e.blocks.Collect(event.Deltas)
+	return 0
+}
+
 // Whole implements api.Encoder.
 func (e *encoder) Whole(reply *idem.Reply) any {
 	m, choice := e.emptyMessage(), &reply.Choices[0]
 	m.ending, m.Usage, m.Receipt = newEnding(choice), newUsage(reply.Usage), e.Receipt(reply)
-	for _, b := range api.WholeBlocks(choice) {
+	for _, b := range e.blocks.Whole(choice.Finish) {
 		m.Content = append(m.Content, e.block(b))
 	}
 	return m

@@ -1,6 +1,8 @@
 package openai
 
 import (
+	"iter"
+
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
 )
@@ -12,6 +14,7 @@ type message struct {
 	Content          *string    `json:"content"`
 	ReasoningContent string     `json:"reasoning_content,omitempty"`
 	ToolCalls        []toolCall `json:"tool_calls,omitempty"`
+	FunctionCall     *function  `json:"function_call,omitempty"`
 }
 
 type delta struct {
@@ -19,6 +22,7 @@ type delta struct {
 	Content          *string    `json:"content,omitempty"`
 	ReasoningContent string     `json:"reasoning_content,omitempty"`
 	ToolCalls        []toolCall `json:"tool_calls,omitempty"`
+	FunctionCall     *function  `json:"function_call,omitempty"`
 }
 
 type toolCall struct {
@@ -33,35 +37,53 @@ type function struct {
 	Arguments string `json:"arguments"`
 }
 
-type chatEncoder struct{ encoder }
+// chatOptions are the fields that shape a chat's reply.
+type chatOptions struct {
+	replyOptions
+	noReasoning bool
+	functions   bool // the request has functions instead of tools, and so gets a function_call
+}
 
-func newChatEncoder(x *api.Exchange, fields *commonFields, settings *idem.Settings) *chatEncoder {
-	return &chatEncoder{newEncoder(x, fields, settings, "chatcmpl-", "chat.completion.chunk", choice{Delta: &delta{}})}
+type chatEncoder struct {
+	encoder
+	chat chatOptions
+}
+
+func newChatEncoder(x *api.Exchange, options chatOptions, settings *idem.Settings) *chatEncoder {
+	e := &chatEncoder{newEncoder(x, options.replyOptions, settings, "chatcmpl-", "chat.completion.chunk", choice{Delta: &delta{}}), options}
+	e.logprobs = func(_ int, tokens iter.Seq[idem.Token]) any {
+		return api.Extended{Key: "content", Value: api.ListOf(tokens, e.withAlternatives)}
+	}
+	if options.functions {
+		e.calledReason = "function_call"
+	}
+	return e
 }
 
 // Whole implements api.Encoder.
 func (e *chatEncoder) Whole(reply *idem.Reply) any {
-	choices := make([]choice, len(reply.Choices))
-	for i := range choices {
-		whole := &reply.Choices[i]
-		m := &message{Role: idem.Assistant, ReasoningContent: whole.Reasoning}
+	return e.whole("chat.completion", reply, func(i int) choice {
+		whole, m := &reply.Choices[i], &message{Role: idem.Assistant}
+		if !e.chat.noReasoning {
+			m.ReasoningContent = whole.Reasoning
+		}
 		if whole.Text != "" || len(whole.ToolCalls) == 0 {
 			m.Content = &whole.Text
 		}
 		for index, call := range whole.ToolCalls {
 			m.ToolCalls = append(m.ToolCalls, e.call(i, index, call))
 		}
-		choices[i] = e.finished(e.withTokens(choice{Message: m}, whole.Tokens), i, whole)
-	}
-	body := e.summed(e.chunk(choices...), reply.Usage)
-	body.Object = "chat.completion"
-	return body
+		if e.chat.functions && len(m.ToolCalls) > 0 {
+			m.FunctionCall, m.ToolCalls = &m.ToolCalls[0].Function, nil
+		}
+		return choice{Message: m}
+	})
 }
 
 // Start implements api.Encoder.
 func (e *chatEncoder) Start(w *api.EventWriter) {
 	for i := range e.settings.Choices {
-		w.Send("", e.chunk(choice{Index: i, Delta: &delta{Role: idem.Assistant, Content: new("")}}))
+		e.send(w, e.header, choice{Index: i, Delta: &delta{Role: idem.Assistant, Content: new("")}}, nil)
 	}
 }
 
@@ -70,27 +92,35 @@ func (e *chatEncoder) Start(w *api.EventWriter) {
 func (e *chatEncoder) Event(w *api.EventWriter, event idem.Event) {
 	tokens := e.reportedTokens(event)
 	send := func(d *delta) {
-		w.Send("", e.chunk(e.withTokens(choice{Index: event.Choice, Delta: d}, tokens)))
+		e.send(w, e.header, choice{Index: event.Choice, Delta: d}, tokens)
 		tokens = nil
 	}
 	for _, d := range event.Deltas {
 		switch d.Kind {
 		case idem.ReasoningDelta:
-			send(&delta{ReasoningContent: d.Text})
+			if !e.chat.noReasoning {
+				send(&delta{ReasoningContent: d.Text})
+			}
 		case idem.TextDelta:
 			send(&delta{Content: &d.Text})
 		case idem.CallStart:
-			call := e.call(event.Choice, d.Index, d.Call)
-			call.Index = &d.Index
-			send(&delta{ToolCalls: []toolCall{call}})
+			send(e.callDelta(d.Index, e.call(event.Choice, d.Index, d.Call)))
 		case idem.CallDelta:
-			send(&delta{ToolCalls: []toolCall{{Index: &d.Index, Function: function{Arguments: d.Text}}}})
+			send(e.callDelta(d.Index, toolCall{Function: function{Arguments: d.Text}}))
 		case idem.CallEnd:
 		}
 	}
 	if tokens != nil {
 		send(&delta{})
 	}
+}
+
+func (e *chatEncoder) callDelta(index int, call toolCall) *delta {
+	if e.chat.functions {
+		return &delta{FunctionCall: &call.Function}
+	}
+	call.Index = &index
+	return &delta{ToolCalls: []toolCall{call}}
 }
 
 func (e *chatEncoder) call(choice, index int, call idem.ToolCall) toolCall {
@@ -104,21 +134,13 @@ type chatLogprob struct {
 	Top     []chatLogprob `json:"top_logprobs,omitzero"`
 }
 
-func (e *chatEncoder) withTokens(c choice, tokens []idem.Token) choice {
-	c.TokenIDs = e.tokenIDs(tokens)
-	if !e.settings.Logprobs || len(tokens) == 0 {
-		return c
+func (e *chatEncoder) withAlternatives(token idem.Token) any {
+	entry := e.logprob(token)
+	entry.Top = make([]chatLogprob, len(token.Top))
+	for i, top := range token.Top {
+		entry.Top[i] = e.logprob(top)
 	}
-	content := make([]chatLogprob, len(tokens))
-	for i, token := range tokens {
-		content[i] = e.logprob(token)
-		content[i].Top = make([]chatLogprob, len(token.Top))
-		for j, top := range token.Top {
-			content[i].Top[j] = e.logprob(top)
-		}
-	}
-	c.Logprobs = map[string]any{"content": content}
-	return c
+	return entry
 }
 
 func (e *chatEncoder) logprob(token idem.Token) chatLogprob {

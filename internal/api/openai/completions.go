@@ -2,7 +2,7 @@ package openai
 
 import (
 	"fmt"
-	"math"
+	"iter"
 	"slices"
 	"unicode/utf8"
 
@@ -17,52 +17,30 @@ const defaultCompletionTokens = 16
 // Completions is the dialect of /v1/completions.
 type Completions struct{ Errors }
 
-type completionRequest struct {
-	commonFields
-	Prompt         jsonv.Value `json:"prompt"`
-	Logprobs       *int        `json:"logprobs"`
-	Echo           bool        `json:"echo"`
-	Suffix         string      `json:"suffix"`
-	BestOf         int         `json:"best_of"`
-	ResponseFormat struct {
-		Type string `json:"type"`
-	} `json:"response_format"`
-}
-
 // Decode implements api.Dialect.
-func (Completions) Decode(body []byte) (*api.Request, error) {
-	var wire completionRequest
-	if err := api.Unmarshal(body, &wire); err != nil {
-		return nil, err
+func (Completions) Decode(f *api.Fields) *api.Request {
+	request, options := newRequest(f, defaultCompletionTokens)
+	settings := &request.Settings
+	top, echo := f.IntIn(0, idem.MaxTopLogprobs, "logprobs"), f.Flag("echo")
+	settings.Logprobs, settings.TopLogprobs = top != nil, api.Or(top, 0)
+	if echo && settings.Logprobs {
+		f.Refuse("echo", "cannot be combined with logprobs, since the prompt's log-probabilities are not computed")
 	}
-	if wire.MaxTokens == nil {
-		wire.MaxTokens = new(defaultCompletionTokens)
+	var formats api.Formats
+	formats.Read(f)
+	settings.Format, request.FormatParam = formats.Format, formats.Param
+
+	var err error
+	request.Prompts, err = decodePrompts(f.Value("prompt"), settings.Choices)
+	f.Check(err)
+	noBOS := !api.Or(f.Bool("add_special_tokens"), true)
+	for i := range request.Prompts {
+		request.Prompts[i].NoBOS = noBOS
 	}
-	request, err := wire.decode()
-	if err != nil {
-		return nil, err
-	}
-	switch {
-	case wire.Suffix != "":
-		return nil, api.Invalid("suffix", "suffix is not supported; write the model's infill tokens into the prompt")
-	case wire.BestOf > request.Settings.Choices:
-		return nil, api.Invalid("best_of", "best_of is not supported; ask for n choices and compare their logprobs")
-	case wire.Echo && wire.Logprobs != nil:
-		return nil, api.Invalid("echo", "the prompt's log-probabilities are not computed, so echo cannot be combined with logprobs")
-	case wire.ResponseFormat.Type != "" && wire.ResponseFormat.Type != "text":
-		return nil, api.Invalid("response_format", "response_format needs /v1/chat/completions")
-	}
-	if wire.Logprobs != nil {
-		if err := checkTopLogprobs("logprobs", *wire.Logprobs); err != nil {
-			return nil, err
-		}
-		request.Settings.Logprobs, request.Settings.TopLogprobs = true, *wire.Logprobs
-	}
-	if request.Prompts, err = decodePrompts(wire.Prompt, request.Settings.Choices); err != nil {
-		return nil, err
-	}
-	request.NewEncoder = func(x *api.Exchange) api.Encoder { return newCompletionEncoder(x, &wire, request) }
-	return request, nil
+	f.RefuseUnlessNeutral(api.Unsupported{Name: "suffix", Neutral: `""`, Advice: "write the model's infill tokens into the prompt"})
+	f.RefuseForeign()
+	request.NewEncoder = func(x *api.Exchange) api.Encoder { return newCompletionEncoder(x, options, echo, request) }
+	return request
 }
 
 // decodePrompts reads one prompt or a list of them, each of which gets so many choices.
@@ -95,52 +73,51 @@ func decodePrompt(v jsonv.Value, path string) (api.Prompt, error) {
 	}
 	tokens := make([]int32, len(v.Items()))
 	for i, item := range v.Items() {
-		id, ok := item.Int()
-		if !ok || id < 0 || id > math.MaxInt32 {
+		id, ok := api.TokenID(item)
+		if !ok {
 			return api.Prompt{}, api.Invalid("prompt", "%s[%d] is not a token id", path, i)
 		}
-		tokens[i] = int32(id)
+		tokens[i] = id
 	}
 	return api.Prompt{Tokens: tokens}, nil
 }
 
 type completionEncoder struct {
 	encoder
-	echoes  []string // for each prompt, what precedes its answers
-	offsets []int    // for each choice, the characters of the tokens reported so far
+	echoed  []api.Prompt // empty unless they precede their answers
+	offsets []int        // for each choice, the characters of the tokens reported so far
 }
 
-func newCompletionEncoder(x *api.Exchange, wire *completionRequest, request *api.Request) *completionEncoder {
+func newCompletionEncoder(x *api.Exchange, options replyOptions, echo bool, request *api.Request) *completionEncoder {
 	e := &completionEncoder{
-		encoder: newEncoder(x, &wire.commonFields, &request.Settings, "cmpl-", "text_completion", choice{Text: new("")}),
-		echoes:  make([]string, len(request.Prompts)),
+		encoder: newEncoder(x, options, &request.Settings, "cmpl-", "text_completion", choice{Text: new("")}),
 		offsets: make([]int, len(request.Prompts)*request.Settings.Choices),
 	}
-	if wire.Echo {
-		for i, prompt := range request.Prompts {
-			e.echoes[i] = prompt.Text + x.Model.Detokenize(prompt.Tokens)
-		}
+	e.logprobs = e.columns
+	if echo {
+		e.echoed = request.Prompts
 	}
 	return e
 }
 
-func (e *completionEncoder) echo(choice int) string { return e.echoes[choice/e.settings.Choices] }
+func (e *completionEncoder) echo(choice int) string {
+	if e.echoed == nil {
+		return ""
+	}
+	prompt := e.echoed[choice/e.settings.Choices]
+	return prompt.Text + e.Model.Detokenize(prompt.Tokens)
+}
 
 // Whole implements api.Encoder.
 func (e *completionEncoder) Whole(reply *idem.Reply) any {
-	choices := make([]choice, len(reply.Choices))
-	for i := range choices {
-		whole := &reply.Choices[i]
-		choices[i] = e.finished(e.choice(i, e.echo(i)+whole.Text, whole.Tokens), i, whole)
-	}
-	return e.summed(e.chunk(choices...), reply.Usage)
+	return e.whole(e.header.Object, reply, func(i int) choice { return choice{Text: new(e.echo(i) + reply.Choices[i].Text)} })
 }
 
 // Start implements api.Encoder.
 func (e *completionEncoder) Start(w *api.EventWriter) {
 	for i := range e.offsets {
 		if echo := e.echo(i); echo != "" {
-			w.Send("", e.chunk(e.choice(i, echo, nil)))
+			e.send(w, e.header, choice{Index: i, Text: &echo}, nil)
 		}
 	}
 }
@@ -152,36 +129,28 @@ func (e *completionEncoder) Event(w *api.EventWriter, event idem.Event) {
 		text += d.Text
 	}
 	if text != "" || tokens != nil {
-		w.Send("", e.chunk(e.choice(event.Choice, text, tokens)))
+		e.send(w, e.header, choice{Index: event.Choice, Text: &text}, tokens)
 	}
 }
 
-type completionLogprobs struct {
-	Tokens        []string      `json:"tokens"`
-	TokenLogprobs []float64     `json:"token_logprobs"`
-	TopLogprobs   []jsonv.Value `json:"top_logprobs"`
-	TextOffset    []int         `json:"text_offset"`
-}
-
-func (e *completionEncoder) choice(index int, text string, tokens []idem.Token) choice {
-	c := choice{Index: index, Text: &text, TokenIDs: e.tokenIDs(tokens)}
-	if !e.settings.Logprobs || len(tokens) == 0 {
-		return c
+// columns words log-probabilities as this route has them: a list for each fact about the tokens.
+func (e *completionEncoder) columns(choice int, tokens iter.Seq[idem.Token]) (object any) {
+	add := func(key string, fact func(idem.Token) any) {
+		object = api.Extended{Base: object, Key: key, Value: api.ListOf(tokens, fact)}
 	}
-	var list completionLogprobs
-	for _, token := range tokens {
-		list.Tokens = append(list.Tokens, e.spell(token))
-		list.TokenLogprobs = append(list.TokenLogprobs, float64(token.Logprob))
-		list.TopLogprobs = append(list.TopLogprobs, e.alternatives(token))
-		list.TextOffset = append(list.TextOffset, e.offsets[index])
-		for _, b := range []byte(token.Text) {
+	add("tokens", func(t idem.Token) any { return e.spell(t) })
+	add("token_logprobs", func(t idem.Token) any { return float64(t.Logprob) })
+	add("top_logprobs", func(t idem.Token) any { return e.alternatives(t) })
+	add("text_offset", func(t idem.Token) any {
+		offset := e.offsets[choice]
+		for _, b := range []byte(t.Text) {
 			if utf8.RuneStart(b) {
-				e.offsets[index]++
+				e.offsets[choice]++
 			}
 		}
-	}
-	c.Logprobs = list
-	return c
+		return offset
+	})
+	return object
 }
 
 // alternatives lists the likeliest tokens in order, and the drawn one if it is not among them.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/api/apitest"
 )
 
 const fullChat = `{
@@ -21,7 +22,7 @@ const fullChat = `{
 }`
 
 func TestChatDecodes(t *testing.T) {
-	request, err := Chat{}.Decode([]byte(fullChat))
+	request, err := apitest.Decode(Chat{}, fullChat)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -56,7 +57,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add(`{"prompt": [[1, 2]], "logprobs": 1, "n": 2, "stop": ["a"]}`)
 	f.Fuzz(func(t *testing.T, body string) {
 		for _, dialect := range []api.Dialect{Chat{}, Completions{}} {
-			request, err := dialect.Decode([]byte(body))
+			request, err := apitest.Decode(dialect, body)
 			if err == nil && (request.NewEncoder == nil || request.Settings.Choices < 1) {
 				t.Errorf("%T accepted the body as %+v", dialect, request)
 			}

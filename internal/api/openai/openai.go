@@ -4,9 +4,7 @@ package openai
 import (
 	"fmt"
 	"net/http"
-	"time"
 
-	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
 )
 
@@ -23,8 +21,12 @@ func (Errors) ErrorBody(e *api.Error) any {
 // ErrorMessage words an error. For a prompt that is too long, it has the phrase that agents look for.
 func ErrorMessage(e *api.Error) string {
 	if o := e.Overflow; o != nil {
-		return fmt.Sprintf("This model's maximum context length is %d tokens, including the answer, but the prompt has %d. "+
-			"Shorten it, or raise the server's --context.", o.Context, o.Prompt)
+		about := ""
+		if o.Estimated {
+			about = "about "
+		}
+		return fmt.Sprintf("This model's maximum context length is %d tokens, including the answer, but the prompt has %s%d. "+
+			"Shorten it, or raise the server's --context.", o.Context, about, o.Prompt)
 	}
 	return e.Message
 }
@@ -49,12 +51,4 @@ func nullable(s string) *string {
 		return nil
 	}
 	return &s
-}
-
-// Model describes the loaded model, as an entry of /v1/models.
-func Model(info idem.Info, loaded time.Time) any {
-	return map[string]any{
-		"id": info.Name, "object": "model", "created": loaded.Unix(), "owned_by": "idem",
-		"max_model_len": info.Context, "system_fingerprint": info.Fingerprint,
-	}
 }

@@ -3,7 +3,6 @@ package responses
 import (
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
-	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 const responsePrefix = "resp_"
@@ -28,7 +27,7 @@ type response struct {
 	Usage             object   `json:"usage"`
 	Temperature       *float64 `json:"temperature"`
 	TopP              *float64 `json:"top_p"`
-	Echoed
+	echoed
 	*api.Receipt
 }
 
@@ -40,21 +39,22 @@ type encoder struct {
 	sequence int // of the next event
 }
 
-func newEncoder(x *api.Exchange, echo Echoed, settings *idem.Settings, past *history) *encoder {
-	// The SDKs' types have no null for these two.
-	echo.Tools = append([]jsonv.Value{}, echo.Tools...)
-	if api.Missing(echo.ToolChoice) {
-		echo.ToolChoice = jsonv.NewString("auto")
-	}
+func newEncoder(x *api.Exchange, echo echoed, settings *idem.Settings, past *history) *encoder {
 	return &encoder{Exchange: x, past: past, response: response{
 		ID: api.NewID(responsePrefix), Object: "response", CreatedAt: x.Created.Unix(), Status: inProgress,
-		Model: x.Model.Info().Name, Output: []object{}, Temperature: settings.Temperature, TopP: settings.TopP, Echoed: echo,
+		Model: x.Model.Info().Name, Output: []object{}, Temperature: settings.Temperature, TopP: settings.TopP, echoed: echo,
 	}}
+}
+
+// Collect implements api.Encoder.
+func (e *encoder) Collect(event idem.Event) int {
+	e.blocks.Collect(event.Deltas)
+	return 0
 }
 
 // Whole implements api.Encoder.
 func (e *encoder) Whole(reply *idem.Reply) any {
-	blocks := api.WholeBlocks(&reply.Choices[0])
+	blocks := e.blocks.Whole(reply.Choices[0].Finish)
 	for _, b := range blocks {
 		e.response.Output = append(e.response.Output, e.finishedItem(b))
 	}
@@ -79,11 +79,11 @@ func (e *encoder) finish(reply *idem.Reply, blocks []*api.Block) {
 		for i, b := range blocks {
 			output[i] = e.message(b)
 		}
-		e.past.store.put(r.ID, e.past.messages, output, storeLimit(e.Model.Info().Memory))
+		r.Store = e.past.store.put(record{id: r.ID, input: e.past.messages, output: output, tools: e.past.added}, StoreBytes(e.Model.Info().Memory))
 	}
 }
 
-// message is what decodeItem would make of a block's item.
+// message is what addItem would make of a block's item.
 func (e *encoder) message(b *api.Block) idem.Message {
 	m := idem.Message{Role: idem.Assistant}
 	switch b.Kind {
@@ -145,7 +145,8 @@ func (e *encoder) newItem(b *api.Block) object {
 
 func (e *encoder) finishedItem(b *api.Block) object {
 	item := e.newItem(b)
-	if item["status"] = incomplete; b.Complete {
+	item["status"] = incomplete
+	if b.Complete {
 		item["status"] = completed
 	}
 	if b.Kind == api.CallBlock {

@@ -8,95 +8,81 @@ import (
 	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
-// Echoed are the fields of a request that its response repeats. The name has a capital so that it is
-// told from wire names in error paths.
-type Echoed struct {
-	Instructions       *string       `json:"instructions"`
-	PreviousResponseID *string       `json:"previous_response_id"`
-	MaxOutputTokens    *int          `json:"max_output_tokens"`
-	Tools              []jsonv.Value `json:"tools"`
-	ToolChoice         jsonv.Value   `json:"tool_choice"`
-	ParallelToolCalls  bool          `json:"parallel_tool_calls"`
-	Reasoning          jsonv.Value   `json:"reasoning"`
-	Text               jsonv.Value   `json:"text"`
-	Metadata           jsonv.Value   `json:"metadata"`
-	Store              bool          `json:"store"`
+// echoed are the fields of a request that its response repeats.
+type echoed struct {
+	Instructions       jsonv.Value `json:"instructions"`
+	PreviousResponseID jsonv.Value `json:"previous_response_id"`
+	MaxOutputTokens    *int        `json:"max_output_tokens"`
+	Tools              jsonv.Value `json:"tools"`
+	ToolChoice         jsonv.Value `json:"tool_choice"`
+	ParallelToolCalls  bool        `json:"parallel_tool_calls"`
+	Reasoning          jsonv.Value `json:"reasoning"`
+	Text               jsonv.Value `json:"text"`
+	Metadata           jsonv.Value `json:"metadata"`
+	Store              bool        `json:"store"`
 }
 
-type request struct {
-	api.SharedFields
-	Echoed
-	Input               jsonv.Value `json:"input"`
-	Background          bool        `json:"background"`
-	Conversation        jsonv.Value `json:"conversation"`
-	Prompt              jsonv.Value `json:"prompt"`
-	TopLogprobs         int         `json:"top_logprobs"`
-	Include             []string    `json:"include"`
-	ThinkingTokenBudget *int        `json:"thinking_token_budget"`
-	ChatTemplateKwargs  jsonv.Value `json:"chat_template_kwargs"`
+// echoCopies is how many times over the echoed fields are in memory while a response is encoded.
+const echoCopies = 6
+
+func readEchoed(f *api.Fields) echoed {
+	e := echoed{
+		Instructions: f.Value("instructions"), PreviousResponseID: f.Value("previous_response_id"), MaxOutputTokens: f.Int("max_output_tokens"),
+		Tools: jsonv.NewArray(f.List("tools")...), ToolChoice: f.Value("tool_choice"), ParallelToolCalls: api.Or(f.Bool("parallel_tool_calls"), true),
+		Reasoning: f.Value("reasoning"), Text: f.Value("text"), Metadata: f.Value("metadata"), Store: api.Or(f.Bool("store"), true),
+	}
+	if e.ToolChoice.IsZero() { // the SDKs' types have no null for it
+		e.ToolChoice = jsonv.NewString("auto")
+	}
+	f.Take(echoCopies * api.Size(jsonv.NewArray(e.Instructions, e.Tools, e.ToolChoice, e.Reasoning, e.Text, e.Metadata)))
+	return e
+}
+
+var unsupported = []api.Unsupported{
+	{Name: "background", Neutral: "false", Advice: "stream the response instead"},
+	{Name: "conversation", Advice: "send previous_response_id or the whole input"},
+	{Name: "prompt", Advice: "send instructions"},
+	{Name: "moderation"},
 }
 
 // Decode implements api.Dialect.
-func (d *Dialect) Decode(body []byte) (*api.Request, error) {
-	wire := request{Echoed: Echoed{ParallelToolCalls: true, Store: true}}
-	err := api.Unmarshal(body, &wire)
-	if err != nil {
-		return nil, err
-	}
-	if err := wire.check(); err != nil {
-		return nil, err
-	}
-	decoded := wire.NewRequest()
-	decoded.StreamsOverflow = true // Codex recognises it only in response.failed
-	if decoded.Settings.MaxTokens, err = api.OutputLimit("max_output_tokens", wire.MaxOutputTokens); err != nil {
-		return nil, err
-	}
-	past := history{store: d.store}
-	if err := past.decode(wire.PreviousResponseID, wire.Input); err != nil {
-		return nil, err
-	}
-	c := &idem.Conversation{
-		Messages: past.messages, SingleCall: !wire.ParallelToolCalls, TemplateArgs: api.Public(wire.ChatTemplateKwargs),
-		Thinking: api.Thinking(wire.Reasoning.Get("effort").Str(), wire.ThinkingTokenBudget),
-	}
-	// Instructions are not part of the stored history: each request brings its own.
-	if text := wire.Instructions; text != nil && *text != "" {
-		c.Messages = slices.Concat([]idem.Message{{Role: idem.System, Content: idem.Text(*text)}}, c.Messages)
-	}
-	var offered toolList
-	if err := offered.add(wire.Tools, "tools", ""); err != nil {
-		return nil, err
-	}
-	if c.Tools, c.ToolChoice, err = decodeToolChoice(wire.ToolChoice, offered.tools); err != nil {
-		return nil, err
-	}
-	format := wire.Text.Get("format")
-	if c.Response, err = api.ResponseFormat("text.format", format.Get("type").Str(), format.Get("schema"), format.Get("strict").Bool()); err != nil {
-		return nil, err
-	}
-	decoded.Conversation = c
-	decoded.Notes = append(api.LeftOut(offered.hosted, "hosted tools"), api.LeftOut(past.hosted, "items of hosted tools")...)
-	echo, settings := wire.Echoed, &decoded.Settings
-	decoded.NewEncoder = func(x *api.Exchange) api.Encoder { return newEncoder(x, echo, settings, &past) }
-	return decoded, nil
-}
+func (d *Dialect) Decode(f *api.Fields) *api.Request {
+	request, echo := api.NewRequest(f), readEchoed(f)
+	request.StreamsOverflow = true // Codex recognises it only in response.failed
+	request.ReadLimit(f, false)
+	var formats api.Formats
+	formats.ReadTyped(f.Object("text"), "format", false)
+	c := request.Converse(f, formats)
 
-func (r *request) check() error {
-	switch {
-	case r.Background:
-		return api.Invalid("background", "background responses are not supported; stream the response instead")
-	case !api.Missing(r.Conversation):
-		return api.Invalid("conversation", "stored conversations are not supported; send previous_response_id or the whole input")
-	case !api.Missing(r.Prompt):
-		return api.Invalid("prompt", "stored prompts are not supported; send instructions")
-	case r.TopLogprobs > 0 || slices.Contains(r.Include, "message.output_text.logprobs"):
-		return api.Invalid("top_logprobs", "log-probabilities need /v1/chat/completions")
-	case !api.Missing(r.Reasoning) && r.Reasoning.Kind() != jsonv.Object:
-		return api.Invalid("reasoning", "reasoning must be an object")
-	case !api.Missing(r.Text) && r.Text.Kind() != jsonv.Object:
-		return api.Invalid("text", "text must be an object")
-	case !api.Missing(r.Text.Get("format")) && r.Text.Get("format").Get("type").Str() == "":
-		return api.Invalid("text.format", "text.format.type is missing")
+	past := history{store: d.store}
+	f.Check(past.offered.add(echo.Tools.Items(), "tools", ""))
+	f.Check(past.decode(f.Text("previous_response_id"), f.Value("input")))
+	f.Take(int64(past.recalled))
+	c.Messages = past.messages
+	// Instructions are not part of the stored history: each request brings its own.
+	if text := f.Text("instructions"); text != "" {
+		c.Messages = slices.Concat([]idem.Message{{Role: idem.System, Content: idem.Text(text)}}, c.Messages)
 	}
-	return nil
+	switch past.effort {
+	case "":
+	case "none":
+		c.Thinking = idem.Thinking{Mode: idem.ThinkingOff}
+	default:
+		c.Thinking.Mode, c.Thinking.Effort = idem.ThinkingOn, past.effort
+	}
+	var err error
+	c.Tools, c.ToolChoice, err = decodeToolChoice(f.Value("tool_choice"), past.offered.with(past.added))
+	f.Check(err)
+	request.LeftOut(past.offered.hosted, "hosted tools")
+	request.LeftOut(past.hosted, "items of hosted tools")
+	request.LeftOut(past.encrypted, "texts that another provider encrypted")
+
+	if slices.Contains(f.Texts("include"), "message.output_text.logprobs") {
+		f.Refuse("include", "asks for log-probabilities, which need /v1/chat/completions")
+	}
+	f.Ignore("client_metadata", "max_tool_calls", "stream_options", "truncation")
+	f.RefuseUnlessNeutral(unsupported...)
+	f.RefuseForeign()
+	request.NewEncoder = func(x *api.Exchange) api.Encoder { return newEncoder(x, echo, &request.Settings, &past) }
+	return request
 }

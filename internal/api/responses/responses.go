@@ -17,7 +17,7 @@ type Dialect struct{ store *store }
 func New() *Dialect { return &Dialect{newStore()} }
 
 // params renames the fields that the library's errors name as Chat Completions does.
-var params = map[string]string{"messages": "input", "response_format": "text.format", "thinking": "reasoning"}
+var params = map[string]string{"messages": "input", "thinking": "reasoning"}
 
 // ErrorBody implements api.Dialect.
 func (*Dialect) ErrorBody(e *api.Error) any {

@@ -11,51 +11,57 @@ import (
 
 	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api"
+	"github.com/idem-llm/idem/internal/api/apitest"
 	"github.com/idem-llm/idem/internal/base/jsonv"
 )
 
 func TestStoreForgetsWhatWasUsedLongestAgo(t *testing.T) {
 	messages := []idem.Message{{Content: idem.Text(strings.Repeat("x", 1000))}}
-	s, limit := newStore(), 2*size(messages)
-	s.put("a", messages, nil, limit)
-	s.put("b", nil, messages, limit)
+	s, limit := newStore(), 2*size(messages...)
+	s.put(record{id: "a", input: messages}, limit)
+	s.put(record{id: "b", output: messages}, limit)
 	s.get("a")
-	s.put("c", messages, nil, limit)
+	s.put(record{id: "c", input: messages}, limit)
 	if s.get("a") == nil || s.get("b") != nil || s.get("c") == nil {
 		t.Errorf("kept %v", s.byID)
 	}
-	s.put("d", messages, messages, limit)
+	s.put(record{id: "d", input: messages, output: messages}, limit)
 	if len(s.byID) != 1 || s.bytes != limit {
 		t.Errorf("kept %v, in %d bytes", s.byID, s.bytes)
+	}
+	if s.put(record{id: "e", input: messages, output: messages}, limit-1) || s.get("d") == nil {
+		t.Errorf("a record past the limit left %v", s.byID)
 	}
 }
 
 func TestStoreKeepsNothingOfARequestButWhatItCounts(t *testing.T) {
 	text := strings.Clone(`[{"role": "user", "content": [{"type": "input_text", "text": "a"}, {"type": "input_image"}]},
 		{"type": "reasoning", "content": [{"text": "b"}]}, {"type": "function_call_output", "call_id": "c", "output": "d"},
-		{"type": "function_call", "call_id": "e", "namespace": "f", "name": "g", "arguments": "{}"}]`)
+		{"type": "function_call", "call_id": "e", "namespace": "f", "name": "g", "arguments": "{}"},
+		{"type": "additional_tools", "tools": [{"name": "h", "description": "i", "parameters": {"type": "object"}}]}]`)
 	source := weak.Make(unsafe.StringData(text))
 	input, err := jsonv.Parse(text)
 	s, past := newStore(), history{}
-	if err != nil || past.decode(nil, input) != nil {
+	if err != nil || past.decode("", input) != nil {
 		t.Fatal("the input is refused")
 	}
-	s.put("a", past.messages, past.messages, maxStoreBytes)
-	past.messages = nil
-	if runtime.GC(); source.Value() != nil || len(s.get("a").input) != 4 {
+	s.put(record{id: "a", input: past.messages, output: past.messages, tools: past.added}, maxStoreBytes)
+	past = history{}
+	runtime.GC()
+	if source.Value() != nil || len(s.get("a").input) != 5 {
 		t.Error("the record is incomplete, or holds the request's text")
 	}
 }
 
 func TestLimitOnWhatARequestRecalls(t *testing.T) {
 	d, half := New(), idem.Message{Role: idem.Assistant, Reasoning: strings.Repeat("x", maxStoreBytes/2)}
-	d.store.put("resp_a", nil, []idem.Message{half}, maxStoreBytes)
+	d.store.put(record{id: "resp_a", output: []idem.Message{half}}, maxStoreBytes)
 	for body, refused := range map[string]bool{
 		`{"input": [{"id": "rs_a_0"}]}`:                                   false,
 		`{"input": [{"id": "rs_a_0"}, {"id": "rs_a_0"}]}`:                 true,
 		`{"input": [{"id": "rs_a_0"}], "previous_response_id": "resp_a"}`: true,
 	} {
-		if _, err := d.Decode([]byte(body)); (err != nil) != refused || refused && api.AsError(err).Status != http.StatusBadRequest {
+		if _, err := apitest.Decode(d, body); (err != nil) != refused || refused && api.AsError(err).Status != http.StatusBadRequest {
 			t.Errorf("%s gave %v", body, err)
 		}
 	}
@@ -80,7 +86,7 @@ func TestManyAllowedTools(t *testing.T) {
 }
 
 func TestLongNamespaceIsRefusedBeforeItsMembersAreRead(t *testing.T) {
-	_, err := New().Decode([]byte(`{"input": "a", "tools": [{"type": "namespace", "name": "` + strings.Repeat("a", 257) + `", "tools": [{}]}]}`))
+	_, err := apitest.Decode(New(), `{"input": "a", "tools": [{"type": "namespace", "name": "`+strings.Repeat("a", 257)+`", "tools": [{}]}]}`)
 	if err == nil || !strings.Contains(err.Error(), "tools[0].name is longer") {
 		t.Errorf("got %v", err)
 	}
@@ -93,9 +99,9 @@ func FuzzDecode(f *testing.F) {
 		"tool_choice": {"type": "custom", "name": "d"}, "text": {"format": {"type": "json_object"}}}`)
 	f.Add(`{"previous_response_id": "resp_a"}`)
 	d := New()
-	d.store.put("resp_a", nil, []idem.Message{{Role: idem.Assistant}}, maxStoreBytes)
+	d.store.put(record{id: "resp_a", output: []idem.Message{{Role: idem.Assistant}}}, maxStoreBytes)
 	f.Fuzz(func(t *testing.T, body string) {
-		request, err := d.Decode([]byte(body))
+		request, err := apitest.Decode(d, body)
 		if err != nil && api.AsError(err).Status == http.StatusInternalServerError || err == nil && len(request.Conversation.Messages) == 0 {
 			t.Errorf("got %+v, %v", request, err)
 		}

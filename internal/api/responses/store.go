@@ -11,10 +11,12 @@ import (
 
 const (
 	maxStoreBytes = 64 << 20
-	// budgetShare keeps the store a negligible part of a small memory budget.
-	budgetShare = 256
+	// storeShare leaves nearly all of the requests' memory to those in progress.
+	storeShare = 16
 	// overheadBytes stands for the structure around each text, so that empty ones are bounded too.
 	overheadBytes = 256
+	// schemaGrowth is how much larger a parsed schema is than its text.
+	schemaGrowth = 16
 )
 
 // record is a finished response. It is never changed.
@@ -22,6 +24,7 @@ type record struct {
 	id     string
 	input  []idem.Message
 	output []idem.Message // one for each item
+	tools  []idem.Tool    // those that items added
 	bytes  int
 }
 
@@ -33,21 +36,31 @@ type store struct {
 	recent list.List // of *record, the newest first
 }
 
-func storeLimit(plan idem.MemoryPlan) int { return int(min(plan.Budget/budgetShare, maxStoreBytes)) }
+// StoreBytes is the part of the plan's memory for requests that stored responses may take.
+func StoreBytes(plan idem.MemoryPlan) int { return int(min(plan.Requests/storeShare, maxStoreBytes)) }
 
 func newStore() *store { return &store{byID: map[string]*list.Element{}} }
 
-// put always keeps the new record, whose size the limits on a request bound.
-func (s *store) put(id string, input, output []idem.Message, limit int) {
-	r := &record{id: id, input: detach(input), output: detach(output), bytes: size(input) + size(output)}
+// put stores a copy of a record, and reports whether it fits in the limit.
+func (s *store) put(r record, limit int) bool {
+	r.bytes = size(r.input...) + size(r.output...)
+	for _, tool := range r.tools {
+		r.bytes += overheadBytes + len(tool.Description) + schemaGrowth*len(tool.Parameters.String())
+	}
+	if r.bytes > limit {
+		return false
+	}
+	r.input, r.output, r.tools = detach(r.input), detach(r.output), detachTools(r.tools)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.bytes += r.bytes; s.bytes > limit && s.recent.Len() > 0; {
+	s.bytes += r.bytes
+	for s.bytes > limit {
 		oldest := s.recent.Remove(s.recent.Back()).(*record)
 		delete(s.byID, oldest.id)
 		s.bytes -= oldest.bytes
 	}
-	s.byID[id] = s.recent.PushFront(r)
+	s.byID[r.id] = s.recent.PushFront(&r)
+	return true
 }
 
 func (s *store) get(id string) *record {
@@ -86,7 +99,7 @@ func detach(messages []idem.Message) []idem.Message {
 		c := &copies[i]
 		c.Role, c.Reasoning, c.ToolCallID = idem.Role(strings.Clone(string(m.Role))), strings.Clone(m.Reasoning), strings.Clone(m.ToolCallID)
 		for _, part := range m.Content {
-			c.Content = append(c.Content, idem.Part{Text: strings.Clone(part.Text), Media: part.Media})
+			c.Content = append(c.Content, idem.Part{Text: strings.Clone(part.Text), Media: strings.Clone(part.Media)})
 		}
 		for _, call := range m.ToolCalls {
 			call.ID, call.Arguments = strings.Clone(call.ID), strings.Clone(call.Arguments)
@@ -97,7 +110,16 @@ func detach(messages []idem.Message) []idem.Message {
 	return copies
 }
 
-func size(messages []idem.Message) int {
+func detachTools(tools []idem.Tool) (copies []idem.Tool) {
+	for _, tool := range tools {
+		tool.Name, tool.Namespace, tool.Description = strings.Clone(tool.Name), strings.Clone(tool.Namespace), strings.Clone(tool.Description)
+		_ = tool.Parameters.UnmarshalJSON([]byte(tool.Parameters.String())) // it was parsed before
+		copies = append(copies, tool)
+	}
+	return copies
+}
+
+func size(messages ...idem.Message) int {
 	bytes := 0
 	for _, m := range messages {
 		bytes += overheadBytes + len(m.Reasoning) + len(m.ToolCallID)

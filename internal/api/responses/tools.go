@@ -66,13 +66,26 @@ func (l *toolList) addNamespace(group idem.Tool, members []jsonv.Value, path str
 
 func paragraphs(a, b string) string { return strings.Trim(a+"\n\n"+b, "\n") }
 
-var choiceModes = map[string]idem.ToolChoice{
-	"auto": {Mode: idem.ChoiceAuto}, "none": {Mode: idem.ChoiceNone}, "required": {Mode: idem.ChoiceRequired},
+// with returns the list's tools and those that items added. A later definition replaces an earlier one.
+func (l *toolList) with(added []idem.Tool) []idem.Tool {
+	all, places := l.tools, map[string]int{}
+	for i, tool := range slices.Backward(all) {
+		places[api.CalledName(tool)] = i
+	}
+	for _, tool := range added {
+		if i, ok := places[api.CalledName(tool)]; ok {
+			tool.Deferred = tool.Deferred && all[i].Deferred
+			all[i] = tool
+		} else {
+			places[api.CalledName(tool)], all = len(all), append(all, tool)
+		}
+	}
+	return all
 }
 
 // decodeToolChoice also returns the tools that the choice leaves on offer.
 func decodeToolChoice(v jsonv.Value, tools []idem.Tool) ([]idem.Tool, idem.ToolChoice, error) {
-	if choice, ok := choiceModes[v.Str()]; ok || api.Missing(v) {
+	if choice, ok := api.ChoiceModes[v.Str()]; ok || api.Missing(v) {
 		return tools, choice, nil
 	}
 	switch v.Get("type").Str() {
@@ -84,7 +97,7 @@ func decodeToolChoice(v jsonv.Value, tools []idem.Tool) ([]idem.Tool, idem.ToolC
 		}
 		return tools, choice, nil
 	case "allowed_tools":
-		if choice, ok := choiceModes[v.Get("mode").Str()]; ok {
+		if choice, ok := api.ChoiceModes[v.Get("mode").Str()]; ok {
 			allowed := newSelection(v.Get("tools").Items()...)
 			return slices.DeleteFunc(tools, func(t idem.Tool) bool { return !allowed.has(t) }), choice, nil
 		}
