@@ -63,7 +63,13 @@ func launch(cmd *cobra.Command, name string, extra []string, address, key string
 		fmt.Fprintf(cmd.ErrOrStderr(), "idem: the server's context is only %d tokens, which %s may fill at once; raise its --context or --memory\n",
 			server.context, name)
 	}
-	setup := agent.configure(server)
+	setup, err := agent.configure(server)
+	if err != nil {
+		return err
+	}
+	if host := server.localHost(); host != "" {
+		setup.bypassProxy(host)
+	}
 	if err := becomeProcess(program, slices.Concat(setup.args, extra), setup.environment(os.Environ())); err != nil {
 		return fmt.Errorf("starting %s: %w", program, err)
 	}

@@ -26,6 +26,7 @@ const apiKey = "test-key"
 // exchange is one request for an answer.
 type exchange struct {
 	request, reply string
+	headers        string
 	hasTools       bool // which an agent's side requests, such as for a title, do not
 	prompt, cached int
 }
@@ -90,7 +91,7 @@ func (s *site) answer(inner http.Handler, w http.ResponseWriter, r *http.Request
 		s.t.Errorf("unreadable request: %v, %.200q", err, body)
 		return
 	}
-	x := exchange{request: string(body), hasTools: len(fields["tools"]) > len("null")}
+	x := exchange{request: string(body), headers: fmt.Sprint(r.Header), hasTools: len(fields["tools"]) > len("null")}
 	if len(override) > 0 {
 		maps.Copy(fields, override)
 		body, _ = json.Marshal(fields) // it was just parsed
