@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -143,4 +144,13 @@ type faint struct{ io.Writer }
 func (f faint) Write(text []byte) (int, error) {
 	_, err := fmt.Fprintf(f.Writer, "\x1b[2m%s\x1b[0m", text)
 	return len(text), err
+}
+
+// terminal returns the descriptor of a reader or writer that is a terminal.
+func terminal(stream any) (fd int, ok bool) {
+	file, ok := stream.(*os.File)
+	if !ok {
+		return 0, false
+	}
+	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -37,12 +36,9 @@ func convert(cmd *cobra.Command, name, output string, opts model.Options) error 
 	if err := ryzen.Hint(name); err != nil {
 		return err
 	}
-	path, err := download(cmd, name, (*hub.Client).Resolve)
+	path, err := download(cmd, func(client *hub.Client) (string, error) { return client.Resolve(cmd.Context(), name) })
 	if err != nil {
 		return err
-	}
-	if sameFile(path, output) {
-		return fmt.Errorf("%s is the model itself, which would be lost; name another file with -o", output)
 	}
 	m, err := model.Open(path, opts)
 	if err != nil {
@@ -56,10 +52,4 @@ func convert(cmd *cobra.Command, name, output string, opts model.Options) error 
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), output)
 	return err
-}
-
-func sameFile(a, b string) bool {
-	first, _ := os.Stat(a)
-	second, _ := os.Stat(b)
-	return os.SameFile(first, second) // false if either is missing
 }

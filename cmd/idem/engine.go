@@ -1,14 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
-	"io"
-	"log/slog"
 	"runtime"
 	"runtime/debug"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -41,7 +37,7 @@ func (f *engineFlags) register(flags *pflag.FlagSet, parallel int, draft string)
 	flags.StringVar(&f.opts.Draft, "draft", draft, "what guesses tokens ahead: auto, none, ngram, mtp or a `MODEL`; answers stay the same")
 	flags.StringVar(&f.opts.CacheType, "cache-type", "f16", "`TYPE` of the stored keys and values: "+strings.Join(model.CacheTypes(), " or "))
 	flags.Var(&f.memory, "memory", "budget for everything, such as 6GiB (default: the host's or cgroup's, less headroom)")
-	flags.StringVar(&f.templateFile, "chat-template", "", "Jinja `FILE` that replaces the model's template")
+	flags.StringVar(&f.templateFile, "chat-template", "", "Jinja `FILE`, or a chat_template.json, that replaces the model's template")
 	f.cacheDisk = disk.DefaultCapacity
 	flags.Var(&f.cacheDisk, "cache-disk", "cap on the cache's folder; 0 turns the disk tier off")
 	registerCacheDir(flags, &f.opts.CacheDir)
@@ -60,7 +56,10 @@ func registerQuantize(flags *pflag.FlagSet, quantize *string) {
 // options checks the flags and turns them into the library's options.
 func (f *engineFlags) options(cmd *cobra.Command) (idem.Options, error) {
 	opts := f.opts
-	if err := cmp.Or(atLeast("chunk", opts.Chunk, 1), atLeast("parallel", opts.Parallel, 1)); err != nil {
+	if cmd.Flags().Changed("chunk") && opts.Chunk < 1 { // by default the device chooses
+		return opts, atLeast("chunk", opts.Chunk, 1)
+	}
+	if err := atLeast("parallel", opts.Parallel, 1); err != nil {
 		return opts, err
 	}
 	opts.Memory, opts.CacheDisk = int64(f.memory), int64(f.cacheDisk)
@@ -69,11 +68,8 @@ func (f *engineFlags) options(cmd *cobra.Command) (idem.Options, error) {
 	}
 	if f.templateFile != "" {
 		var err error
-		if opts.ChatTemplate, err = readTemplate(f.templateFile); err != nil {
+		if opts.ChatTemplates, err = readTemplates(f.templateFile); err != nil {
 			return opts, fmt.Errorf("--chat-template: %w", err)
-		}
-		if strings.TrimSpace(opts.ChatTemplate) == "" {
-			return opts, fmt.Errorf("--chat-template: %s is empty", f.templateFile)
 		}
 	}
 	opts.Logger = newLogger(cmd.ErrOrStderr())
@@ -117,13 +113,4 @@ func atLeast(flag string, value, least int) error {
 		return fmt.Errorf("--%s is %d, but must be at least %d", flag, value, least)
 	}
 	return nil
-}
-
-func newLogger(w io.Writer) *slog.Logger {
-	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-		if a.Key == slog.TimeKey {
-			a.Value = slog.StringValue(a.Value.Time().Format(time.RFC3339))
-		}
-		return a
-	}}))
 }

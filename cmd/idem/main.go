@@ -39,13 +39,16 @@ func main() {
 
 // execute runs a command line and returns its exit status. Ending ctx asks the command to stop cleanly.
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) (status int) {
+	root := newRoot()
 	defer func() {
 		if cause := recover(); cause != nil {
-			fmt.Fprintf(stderr, "idem: internal fault: %v; please report it with the command that you ran\n", cause)
+			fmt.Fprintf(root.ErrOrStderr(), "idem: internal fault: %v; please report it with the command that you ran\n", cause)
 			status = 1
 		}
+		if log, ok := root.ErrOrStderr().(*lossyLog); ok {
+			log.flush(logFlushTime)
+		}
 	}()
-	root := newRoot()
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -54,10 +57,10 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	case err == nil:
 		return 0
 	case errors.Is(err, context.Canceled):
-		fmt.Fprintln(stderr, "idem: interrupted")
+		fmt.Fprintln(root.ErrOrStderr(), "idem: interrupted")
 		return exitInterrupted
 	default:
-		fmt.Fprintln(stderr, "idem:", oneLine(err.Error()))
+		fmt.Fprintln(root.ErrOrStderr(), "idem:", oneLine(err.Error()))
 		return 1
 	}
 }

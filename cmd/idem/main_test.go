@@ -147,17 +147,6 @@ func TestOnlyQuantisingChangesLogits(t *testing.T) {
 	}
 }
 
-func TestConvertKeepsItsSource(t *testing.T) {
-	isolate(t)
-	file := filepath.Join(t.TempDir(), "model.gguf")
-	succeed(t, "", "convert", modeltest.Qwen3.Folder(), "-o", file)
-	before, _ := os.ReadFile(file)
-	o := command(t.Context(), "", "convert", file, "-o", filepath.Dir(file)+"/./model.gguf", "--quantize", "q4_0")
-	if after, _ := os.ReadFile(file); o.status != 1 || !strings.Contains(o.stderr, "the model itself") || !bytes.Equal(before, after) {
-		t.Errorf("got %+v", o)
-	}
-}
-
 func TestCacheCommands(t *testing.T) {
 	isolate(t)
 	warm := func(args ...string) bool {

@@ -18,8 +18,12 @@ type progress interface {
 }
 
 func newProgress(w io.Writer) progress {
-	if _, ok := terminal(w); ok {
-		return &progressBars{w: w}
+	screen := w
+	if log, ok := w.(*lossyLog); ok {
+		screen = log.out
+	}
+	if _, ok := terminal(screen); ok {
+		return &progressBars{w: screen}
 	}
 	return &progressLines{w: w}
 }

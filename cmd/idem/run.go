@@ -5,8 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"strconv"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,9 +29,9 @@ func newRun() *cobra.Command {
 	var f runFlags
 	cmd := &cobra.Command{
 		Use:   "run MODEL [PROMPT]",
-		Short: "Answer a prompt or piped input, or chat on a terminal",
+		Short: "Answer a prompt and any piped input, or chat on a terminal",
 		Example: "  idem run HuggingFaceTB/SmolLM2-135M-Instruct \"Why is the sky blue?\"\n" +
-			"  git diff | idem run model.gguf --system \"Review this change.\"",
+			"  git diff | idem run model.gguf \"Review this change.\"",
 		Args: modelArgs(1),
 		RunE: f.run,
 	}
@@ -55,12 +54,6 @@ func newRun() *cobra.Command {
 	return f.engine.withMPI(cmd)
 }
 
-// prompt is what the command line asks for: token ids, a text, or with neither a chat.
-type prompt struct {
-	tokens []int32
-	text   string
-}
-
 func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 	p, err := f.readPrompt(cmd, args[1:])
 	if err != nil {
@@ -72,7 +65,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	defer func() { err = errors.Join(err, model.Close()) }()
 	if f.dumpLogits != "" {
-		file, createErr := os.Create(f.dumpLogits)
+		file, createErr := createOutput(f.dumpLogits, slices.Concat(model.Info().Files, []string{f.engine.templateFile}))
 		if createErr != nil {
 			return fmt.Errorf("--dump-logits: %w", createErr)
 		}
@@ -100,49 +93,6 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	_, err = f.show(model, stream, cmd.OutOrStdout(), cmd.ErrOrStderr())
 	return err
-}
-
-func (f *runFlags) readPrompt(cmd *cobra.Command, args []string) (p prompt, err error) {
-	byIDs := cmd.Flags().Changed("token-ids")
-	_, typed := terminal(cmd.InOrStdin())
-	switch {
-	case f.settings.MaxTokens < 1 && cmd.Flags().Changed("max-tokens"):
-		return p, atLeast("max-tokens", f.settings.MaxTokens, 1)
-	case f.system != "" && (f.raw || byIDs):
-		return p, usageError(cmd, errors.New("--system needs the chat template, which --raw and --token-ids leave out"))
-	case byIDs && len(args) > 0:
-		return p, usageError(cmd, errors.New("give a PROMPT or --token-ids, not both"))
-	case byIDs:
-		p.tokens, err = parseTokenIDs(f.tokenIDs)
-		return p, err
-	case len(args) > 0:
-		p.text = args[0]
-	case typed && !f.raw:
-		return p, nil
-	default:
-		if p.text, err = readText(cmd.InOrStdin()); err != nil {
-			return p, fmt.Errorf("reading the prompt: %w", err)
-		}
-		if !f.raw {
-			p.text = strings.Trim(p.text, "\n") // so that echo and an argument ask the same
-		}
-	}
-	if p.text == "" {
-		return p, usageError(cmd, errors.New("the prompt is empty; give one as an argument or pipe one in"))
-	}
-	return p, nil
-}
-
-func parseTokenIDs(list string) ([]int32, error) {
-	var tokens []int32
-	for field := range strings.SplitSeq(list, ",") {
-		id, err := strconv.ParseUint(strings.TrimSpace(field), 10, 31)
-		if err != nil {
-			return nil, fmt.Errorf("--token-ids: %q is not a token id; write a list such as 1,2,3", field)
-		}
-		tokens = append(tokens, int32(id))
-	}
-	return tokens, nil
 }
 
 func (f *runFlags) newConversation() *idem.Conversation {
@@ -186,7 +136,11 @@ func (f *runFlags) show(model *idem.Model, stream *idem.Stream, out, aside io.Wr
 	if err != nil {
 		return choice, err
 	}
-	if choice.Finish == idem.FinishLength && u.GeneratedTokens != f.settings.MaxTokens {
+	switch {
+	case choice.Finish != idem.FinishLength:
+	case u.GeneratedTokens == f.settings.MaxTokens:
+		fmt.Fprintf(aside, "idem: the answer was cut short by --max-tokens %d\n", f.settings.MaxTokens)
+	default:
 		full := fmt.Errorf("the answer was cut short because the context of %d tokens is full; raise --context", model.Info().Context)
 		if f.settings.MaxTokens > 0 { // a script must not take fewer tokens for what it asked
 			return choice, full

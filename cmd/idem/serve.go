@@ -29,6 +29,7 @@ type serveFlags struct {
 	host   string
 	port   uint16
 	drain  time.Duration
+	noKey  bool
 }
 
 func newServe() *cobra.Command {
@@ -39,11 +40,13 @@ func newServe() *cobra.Command {
 		Example: "  idem serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8080",
 		Args:    modelArgs(0),
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.serve(cmd, args[0]) },
+		PreRun:  func(cmd *cobra.Command, _ []string) { cmd.Root().SetErr(&lossyLog{out: cmd.ErrOrStderr()}) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.host, "host", "127.0.0.1", "address to listen on")
 	flags.Uint16Var(&f.port, "port", 8080, "port to listen on; 0 picks a free one")
 	flags.StringVar(&f.server.APIKey, "api-key", "", "`KEY` that clients must send (default: $IDEM_API_KEY)")
+	flags.BoolVar(&f.noKey, "no-api-key", false, "listen beyond loopback without a key, though any client can then read cached prompts")
 	flags.StringSliceVar(&f.server.AllowHosts, "allow-host", nil, "further host `NAMES` that clients may use for this server, or *")
 	flags.StringSliceVar(&f.server.AllowOrigins, "allow-origin", nil, "`ORIGINS` of web pages that may call this server, or *")
 	flags.IntVar(&f.engine.opts.Queue, "queue", engine.DefaultQueue, "most sequences that wait; further requests get 429")
@@ -56,18 +59,17 @@ func (f *serveFlags) serve(cmd *cobra.Command, name string) error {
 	if err := atLeast("queue", f.engine.opts.Queue, 1); err != nil {
 		return err
 	}
-	// A script whose variable is unset must not start an open server.
-	if cmd.Flags().Changed("api-key") && strings.TrimSpace(f.server.APIKey) == "" {
-		return errors.New("--api-key is empty; give a key, or leave the flag out")
+	address, err := f.address(cmd)
+	if err != nil {
+		return err
 	}
 	signal.Ignore(syscall.SIGPIPE) // Ctrl-C also ends a `tee` that reads the log, and the cache must still be saved
 	ctx, log := cmd.Context(), newLogger(cmd.ErrOrStderr())
 	// Listening comes first, so that a taken port fails at once and /health can tell of the loading.
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.host, strconv.Itoa(int(f.port))))
+	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return fmt.Errorf("%w; choose another --host or --port", err)
 	}
-	f.server.APIKey = strings.TrimSpace(cmp.Or(f.server.APIKey, os.Getenv("IDEM_API_KEY"))) // as HTTP trims a header
 	f.server.AllowHosts = append(f.server.AllowHosts, f.host)
 	f.server.Logger = log
 	srv := server.New(f.server)
@@ -92,7 +94,8 @@ func (f *serveFlags) serve(cmd *cobra.Command, name string) error {
 		log.Info("stopping; a second signal exits at once", "drain", f.drain)
 		shutdown(ctx, srv, 0) // takes no more requests
 		// The cache comes first, since whoever sent the signal may not wait for the drain.
-		if err = model.SaveCache(context.WithoutCancel(ctx)); err == nil {
+		err = model.SaveCache(context.WithoutCancel(ctx))
+		if err == nil {
 			log.Info("saved the cache")
 		}
 		shutdown(ctx, srv, f.drain)
@@ -100,6 +103,25 @@ func (f *serveFlags) serve(cmd *cobra.Command, name string) error {
 	err = errors.Join(err, model.Close())
 	log.Info("stopped", "cache_bytes_written", model.Stats().Disk.BytesWritten)
 	return err
+}
+
+// address settles the key, and returns where to listen if that is safe.
+func (f *serveFlags) address(cmd *cobra.Command) (*net.TCPAddr, error) {
+	// A script whose variable is unset must not start an open server.
+	if cmd.Flags().Changed("api-key") && strings.TrimSpace(f.server.APIKey) == "" {
+		return nil, errors.New("--api-key is empty; give a key, or leave the flag out")
+	}
+	f.server.APIKey = strings.TrimSpace(cmp.Or(f.server.APIKey, os.Getenv("IDEM_API_KEY"))) // as HTTP trims a header
+	address, err := net.ResolveTCPAddr("tcp", net.JoinHostPort(f.host, strconv.Itoa(int(f.port))))
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another --host", err)
+	}
+	// cached_tokens tells whether a guess continues a cached prompt, and so spells it out token by token.
+	if !address.IP.IsLoopback() && f.server.APIKey == "" && !f.noKey {
+		return nil, fmt.Errorf("--host %q is open to other machines, whose users could read cached prompts; "+
+			"set a key with --api-key or IDEM_API_KEY, or accept that with --no-api-key", f.host)
+	}
+	return address, nil
 }
 
 func shutdown(ctx context.Context, srv *server.Server, limit time.Duration) {
