@@ -9,7 +9,6 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/engine/draft"
-	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
@@ -155,7 +154,7 @@ func eachNeural(t *testing.T, test func(*testing.T, subject)) {
 
 func neural(t *testing.T, pair [2]string) subject {
 	for i, name := range pair {
-		if name != string(model.MTP) {
+		if name != "mtp" {
 			pair[i] = filepath.Join("..", "..", "testdata", name)
 		}
 	}

@@ -2,21 +2,6 @@ package model
 
 import "github.com/idem-llm/idem/internal/model/drafter"
 
-type (
-	// DrafterKind names a sort of neural drafter.
-	DrafterKind = drafter.Kind
-	// Block is what turns the rows of a DFlash pass into tokens.
-	Block = drafter.Block
-)
-
-// The kinds. The first is also the name that OpenDrafter takes for it.
-const (
-	MTP        = drafter.MTP
-	DFlash     = drafter.DFlash
-	DFlash2    = drafter.DFlash2
-	SmallModel = drafter.SmallModel
-)
-
 // Drafter is a neural drafter joined to its target.
 type Drafter struct{ *drafter.Drafter }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/model"
+	"github.com/idem-llm/idem/internal/model/drafter"
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
@@ -101,10 +102,10 @@ func TestEachDrafterHasItsOwnStateAndSharesTheTargetsWeights(t *testing.T) {
 	must(t, err)
 	target := m.Fingerprint("")
 	seen := []string{target}
-	for name, kind := range map[string]model.DrafterKind{
-		"mtp": model.MTP, modeltest.DFlashWindow.Folder(): model.DFlash, modeltest.DFlash2.GGUF(): model.DFlash2, modeltest.Qwen35Odd.GGUF(): model.SmallModel,
-		editedGGUF(t, modeltest.DFlash2, edits{"fc.weight": filled(0, 32, 96)}): model.DFlash2,
-		editedGGUF(t, modeltest.DFlash2, edits{"fc.weight": filled(1, 32, 96)}): model.DFlash2,
+	for name, kind := range map[string]drafter.Kind{
+		"mtp": drafter.MTP, modeltest.DFlashWindow.Folder(): drafter.DFlash, modeltest.DFlash2.GGUF(): drafter.DFlash2, modeltest.Qwen35Odd.GGUF(): drafter.SmallModel,
+		editedGGUF(t, modeltest.DFlash2, edits{"fc.weight": filled(0, 32, 96)}): drafter.DFlash2,
+		editedGGUF(t, modeltest.DFlash2, edits{"fc.weight": filled(1, 32, 96)}): drafter.DFlash2,
 	} {
 		d := openDrafter(t, m, name)
 		both, err := measure(d.Plan)

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/model"
+	"github.com/idem-llm/idem/internal/model/drafter"
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
@@ -119,8 +120,8 @@ func TestFusedQueriesKeysAndValues(t *testing.T) {
 	if digest(t, logits(t, open(t, path, "q4_k_m"), tokens)) != digest(t, logits(t, open(t, convert(t, path, "q4_k_m"), ""), tokens)) {
 		t.Error("quantising at load and in a conversion give other logits")
 	}
-	state := func(target, drafter string) string {
-		return openDrafter(t, open(t, target, ""), drafter).StateFingerprint("", "")
+	state := func(target, name string) string {
+		return openDrafter(t, open(t, target, ""), name).StateFingerprint("", "")
 	}
 	target := modeltest.Target
 	if state(fusedQKV(t, target), "mtp") != state(target.GGUF(), "mtp") ||
@@ -140,7 +141,7 @@ func TestAnMTPHeadInAFileOfItsOwn(t *testing.T) {
 	}
 	m, path := open(t, editedGGUF(t, f, trunk), ""), editedGGUF(t, f, head)
 	d, want := openDrafter(t, m, path), openDrafter(t, open(t, f.GGUF(), ""), "mtp")
-	if m.HasMTP() || d.Kind != model.MTP || d.StateFingerprint("", "") != want.StateFingerprint("", "") {
+	if m.HasMTP() || d.Kind != drafter.MTP || d.StateFingerprint("", "") != want.StateFingerprint("", "") {
 		t.Errorf("it is a %s unlike the model's own head", d.Kind)
 	}
 	_, err := open(t, modeltest.Qwen35.GGUF(), "").OpenDrafter(path)
