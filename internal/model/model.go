@@ -63,7 +63,7 @@ func Open(path string, opts Options) (*Model, error) {
 	}
 	var m *family.Model
 	err = c.Read(func() error {
-		if drafter.IsDFlash(c.Top) {
+		if drafter.IsDFlash(c) {
 			return errors.New("this is a drafter, which runs only beside the model that it was trained for")
 		}
 		m, err = family.Load(c, recipe, storage)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/idem-llm/idem/internal/files/safetensors"
 	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/model/drafter"
 	"github.com/idem-llm/idem/internal/model/modeltest"
@@ -218,7 +219,7 @@ func TestScreenAndOpenAgreeOnWhatIsADrafter(t *testing.T) {
 		config, err := os.ReadFile(filepath.Join(path, "config.json"))
 		must(t, err)
 		must(t, model.Screen("config.json", config))
-		if model.IsDrafter(config) != want {
+		if safetensors.IsDrafter(config) != want {
 			t.Errorf("%s is a drafter: %v", config, !want)
 		}
 		if want {

@@ -7,6 +7,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/idem-llm/idem/internal/files/safetensors"
 )
 
 const (
@@ -98,7 +100,7 @@ func (l listing) isDrafter(read func(file) ([]byte, error)) bool {
 		return false
 	}
 	content, err := read(config)
-	return err == nil && strings.Contains(strings.ToLower(string(content)), "dflash")
+	return err == nil && safetensors.IsDrafter(content)
 }
 
 func (l listing) weightNames(read func(file) ([]byte, error)) ([]string, error) {

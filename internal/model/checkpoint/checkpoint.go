@@ -19,10 +19,11 @@ import (
 // Checkpoint is a model's open files.
 type Checkpoint struct {
 	weights.Source
-	Path string
-	Top  Setting    // the top of config.json, or of the GGUF's keys
-	File *gguf.File // nil for a folder
-	Tile Tile       // of FP8's block scales
+	Path   string
+	Top    Setting    // the top of config.json, or of the GGUF's keys
+	Config []byte     // the text of config.json, or nil
+	File   *gguf.File // nil for a folder
+	Tile   Tile       // of FP8's block scales
 
 	arrays *safetensors.File // nil for a GGUF
 	folder folder

@@ -27,7 +27,8 @@ type folder struct {
 
 func openFolder(dir string) (*Checkpoint, error) {
 	c := &Checkpoint{Path: dir, folder: folder{dir: dir}}
-	c.Top = c.folder.parse(configName, c.folder.required(configName))
+	c.Config = c.folder.required(configName)
+	c.Top = c.folder.parse(configName, c.Config)
 	c.Tile = c.folder.readQuantisation(c.Top)
 	if err := c.Err(); err != nil {
 		return nil, err
@@ -45,7 +46,7 @@ func openFolder(dir string) (*Checkpoint, error) {
 
 // FromConfig returns a checkpoint that has the text of a config.json and no tensors.
 func FromConfig(config []byte) *Checkpoint {
-	c := &Checkpoint{arrays: new(safetensors.File)}
+	c := &Checkpoint{Config: config, arrays: new(safetensors.File)}
 	c.Source, c.Top = c.arrays, c.folder.parse(configName, config)
 	return c
 }

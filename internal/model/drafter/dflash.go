@@ -3,15 +3,15 @@ package drafter
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/files/safetensors"
 	"github.com/idem-llm/idem/internal/model/checkpoint"
 	"github.com/idem-llm/idem/internal/model/family"
 )
 
-const dflashArchitecture = "dflash"
+// DFlashArchitecture is what a GGUF calls DFlash and DFlash2.
+const DFlashArchitecture = "dflash"
 
 // dflashTensors are those that Qwen3 lacks.
 var dflashTensors = checkpoint.Modules{
@@ -25,19 +25,13 @@ var dflashTensors = checkpoint.Modules{
 	"selector_successor.weight":   {Folder: "candidate_selector.successor_codebook"},
 }
 
-// IsDFlash reports whether a file's settings are those of DFlash or one of its relatives, which are no
-// models by themselves. Their model_type says nothing about them.
-func IsDFlash(top checkpoint.Setting) bool {
-	names := fmt.Sprint(top.Key("architectures").Value())
-	return IsArchitecture(top.Key(checkpoint.Architecture).Value()) || top.Key(speculatorsType).Has() || top.Key("dflash_config").Has() ||
-		slices.ContainsFunc([]string{"DFlash", "DSpark", "DSpine"}, func(kind string) bool { return strings.Contains(names, kind) })
+// IsDFlash reports whether the files are those of DFlash or one of its relatives.
+func IsDFlash(c *checkpoint.Checkpoint) bool {
+	return c.Top.Key(checkpoint.Architecture).Value() == DFlashArchitecture || safetensors.IsDrafter(c.Config)
 }
 
-// IsArchitecture is IsDFlash for a GGUF's general.architecture alone.
-func IsArchitecture(value any) bool { return value == dflashArchitecture }
-
 func joinDFlash(target *family.Model, c *checkpoint.Checkpoint) (*Drafter, error) {
-	t := c.NewTable(dflashArchitecture)
+	t := c.NewTable(DFlashArchitecture)
 	config := readDFlash(t, target)
 	if err := c.Err(); err != nil {
 		return nil, err

@@ -86,7 +86,7 @@ func (d *Drafter) Close() error {
 }
 
 func join(target *family.Model, c *checkpoint.Checkpoint) (*Drafter, error) {
-	if IsDFlash(c.Top) {
+	if IsDFlash(c) {
 		return joinDFlash(target, c)
 	}
 	n, err := family.Read(c)
