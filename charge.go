@@ -14,6 +14,7 @@ import (
 // What a request holds, in bytes.
 const (
 	renderingBytes = 16       // at the peak of rendering and tokenising, for each byte: one long word takes that, and code 4
+	schemaBytes    = 32       // the same, for each byte of a tool or format that becomes a grammar
 	messageBytes   = 1 << 10  // the same, for each message, call and tool
 	choiceBytes    = 16 << 10 // the goroutine, sampler and parsers of a choice
 	tokenBytes     = 48       // a Token
@@ -66,14 +67,21 @@ func (c *Conversation) texts() (shown []string, peak int64) {
 			size += len(call.Name) + len(call.Arguments)
 		}
 	}
+	schemas := 0
 	for _, t := range c.Tools {
-		if t.Definition.IsZero() {
-			size += len(t.Name) + len(t.Description) + len(t.Parameters.String())
-		} else {
-			size += len(t.Definition.String())
-		}
+		schema := len(t.Parameters.String())
+		size, schemas = size+len(t.Name)+max(len(t.Description), len(t.Definition.String())-schema), schemas+schema
 	}
-	return shown, int64(size)*renderingBytes + int64(items)*messageBytes
+	return shown, int64(size)*renderingBytes + int64(schemas)*schemaBytes + int64(items)*messageBytes + c.Response.peak()
+}
+
+// peak is the bytes that making the format's grammar may take.
+func (f *ResponseFormat) peak() int64 {
+	size := len(f.Schema.String()) + len(f.Pattern)
+	for _, choice := range f.Choices {
+		size += len(choice)
+	}
+	return int64(size) * schemaBytes
 }
 
 // refuseFarTooLong fails if the texts have twice the tokens that the context holds, and tokenises no more

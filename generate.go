@@ -28,7 +28,7 @@ func (m *Model) Generate(ctx context.Context, prompt []int32, settings Settings)
 	if err := settings.check(&m.info); err != nil {
 		return nil, err
 	}
-	turn, err := prepare(ctx, 0, settings.Format.Kind != ResponseText, func() (*chat.RawTurn, error) {
+	turn, err := prepare(ctx, settings.Format.peak(), settings.Format.Kind != ResponseText, func() (*chat.RawTurn, error) {
 		return m.running.Raw.Prepare(settings.Format.internal())
 	})
 	if err != nil {
