@@ -57,7 +57,7 @@ type introduction struct{ Version, Host, Affinity string }
 
 func join(links shard.Links, own introduction, opts Options) (*Job, error) {
 	j := &Job{ranks: shard.NewJob(links), opts: opts, finish: func() error { return nil }}
-	all, err := shard.Pool(j.ranks, own)
+	all, err := shard.Exchange(j.ranks, own)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (j *Job) agreeOnBudgets() error {
 	if j.gpu != nil {
 		own.Device, own.Kind, own.Integrated = j.gpu.budget, j.gpu.kind, j.gpu.Integrated
 	}
-	budgets, err := shard.Pool(j.ranks, own)
+	budgets, err := shard.Exchange(j.ranks, own)
 	for rank, other := range budgets {
 		j.memory = min(j.memory, other.Host)
 		switch {

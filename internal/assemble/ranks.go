@@ -78,7 +78,7 @@ func (j *Job) compare(m *Model, failure error) ([]rankReport, error) {
 	if err := j.ranks.Agree(failure); err != nil {
 		return nil, err
 	}
-	reports, err := shard.Pool(j.ranks, own)
+	reports, err := shard.Exchange(j.ranks, own)
 	for rank, r := range reports {
 		switch first := reports[0]; {
 		case err != nil:

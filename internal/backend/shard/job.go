@@ -58,7 +58,7 @@ type lostError struct{ error }
 
 func (e lostError) Unwrap() []error { return []error{e.error, backend.ErrLost} }
 
-// Order sends what order points to from rank 0, and on the others waits for it. Like Pool, it is for
+// Order sends what order points to from rank 0, and on the others waits for it. Like Exchange, it is for
 // the times when no program is open.
 func (j *Job) Order(order any) error {
 	if j.running.Load() {
@@ -67,8 +67,8 @@ func (j *Job) Order(order any) error {
 	return j.Fail(j.control.pass(order))
 }
 
-// Pool gives every rank the value of each.
-func Pool[T any](j *Job, own T) ([]T, error) {
+// Exchange gives every rank the value of each.
+func Exchange[T any](j *Job, own T) ([]T, error) {
 	all, err := allGatherValues(j.control, own)
 	return all, j.Fail(err)
 }
@@ -79,7 +79,7 @@ func (j *Job) Agree(own error) error {
 	if own != nil {
 		text = own.Error()
 	}
-	texts, err := Pool(j, text)
+	texts, err := Exchange(j, text)
 	if err != nil || own != nil && j.Rank() == 0 {
 		return cmp.Or(err, own)
 	}
