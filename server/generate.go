@@ -38,6 +38,9 @@ func rendering(path string, dialect api.Dialect, report func(text string, tokens
 		if err != nil {
 			return naming(request, err)
 		}
+		if err := c.take(encodeGrowth * len(text)); err != nil {
+			return err
+		}
 		return c.reply(report(text, tokens))
 	}}
 }

@@ -113,6 +113,8 @@ func (loaded engineCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("requests_waiting_for_memory", "Requests that wait until others give memory back.", int64(waiting))
 	gauge("state_bytes", "State in use, running or cached.", s.StateBytes)
 	gauge("state_budget_bytes", "State allowed now.", s.StateBudget)
+	gauge("host_state_bytes", "State that has left a GPU for the host's memory.", s.HostBytes)
+	counter("host_state_reads", "Pages and snapshots that came back to a GPU from there.", s.HostReads)
 	counter("snapshots", "Snapshots taken.", s.Snapshots)
 	counter("evicted_pages", "Pages evicted from memory.", s.EvictedPages)
 	counter("evicted_snapshots", "Snapshots evicted from memory.", s.EvictedSlots)

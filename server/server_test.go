@@ -2,11 +2,14 @@ package server
 
 import (
 	"bufio"
+	"cmp"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -38,6 +41,28 @@ func TestASecondModelTakesOverAndHasItsOwnMetrics(t *testing.T) {
 	expect(t, s.ask(completionPath, short), fields{"model": "llama", "system_fingerprint": second.Info().Fingerprint})
 	expectText(t, s.send("/metrics", "").body, `idem_sequences_total{model="llama"} 1`,
 		`idem_first_token_seconds_count{model="llama"} 1`, `idem_first_token_seconds_count{model="qwen35"} 1`)
+}
+
+func TestHealthFailsWithTheModel(t *testing.T) {
+	weights, err := os.ReadFile(modeltest.Llama.GGUF())
+	path := filepath.Join(t.TempDir(), "private.gguf")
+	if err := cmp.Or(err, os.WriteFile(path, weights, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	model, err := idem.Load(t.Context(), path, idem.Options{Threads: 1, CacheDisk: -1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer model.Close()
+	s := newLoadingSite(t, Options{}, idem.Options{})
+	s.SetModel(model)
+	if err := os.WriteFile(path, append(weights, 0), 0o600); err != nil {
+		t.Skipf("this system guards a file in use: %v", err)
+	}
+	answer, health := s.send(completionPath, short), s.send("/health", "")
+	if answer.status != http.StatusInternalServerError || health.status != http.StatusServiceUnavailable || strings.Contains(health.body, "private") {
+		t.Errorf("got %+v and then %+v", answer, health)
+	}
 }
 
 func TestAPIKey(t *testing.T) {

@@ -8,7 +8,13 @@ import (
 	"github.com/idem-llm/idem/internal/api"
 )
 
-func health(c *call) error { return c.reply(map[string]string{"status": "ok"}) }
+// health needs no key, so it leaves the cause of a failure, which may name a file, to the other routes.
+func health(c *call) error {
+	if c.model.Failed().Err() != nil {
+		return &api.Error{Status: http.StatusServiceUnavailable, Code: "model_failed", Message: "the model can answer no more; see the server's log"}
+	}
+	return c.reply(object{"status": "ok"})
+}
 
 func notFound(c *call) error {
 	message := fmt.Sprintf("there is no route %s %.80q", c.r.Method, c.r.URL.Path)

@@ -96,7 +96,8 @@ func TestBudgetHolds(t *testing.T) {
 
 // references stores an item of nearly 4 KB, and returns a body that names it 17,000 times.
 func references(p *process) string {
-	_, reply, err := exchange(p.t.Context(), unshared, p.url+"/v1/responses", `{"input": "a", "guided_regex": "([a-z]{900}){4}", "think": false}`)
+	_, reply, err := exchange(p.t.Context(), unshared, p.url+"/v1/responses",
+		`{"input": "a", "guided_regex": "`+strings.Repeat("[a-z]{900}", 4)+`", "think": false}`)
 	check(p.t, err)
 	var stored struct{ Output []struct{ ID string } }
 	if json.Unmarshal([]byte(reply), &stored) != nil || len(stored.Output) == 0 {
