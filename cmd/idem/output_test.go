@@ -10,15 +10,6 @@ import (
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
-func copyFolder(t *testing.T, source string) string {
-	t.Helper()
-	dir := filepath.Join(t.TempDir(), "model")
-	if err := os.CopyFS(dir, os.DirFS(source)); err != nil {
-		t.Fatal(err)
-	}
-	return dir
-}
-
 // expectKept runs a command whose last argument is its output, with each way of naming a file there.
 func expectKept(t *testing.T, file string, args ...string) {
 	t.Helper()
@@ -46,7 +37,7 @@ func expectKept(t *testing.T, file string, args ...string) {
 
 func TestNoOutputReplacesAFileInUse(t *testing.T) {
 	isolate(t)
-	folder, drafter, template := copyFolder(t, modeltest.Target.Folder()), copyFolder(t, modeltest.DFlash2.Folder()), writeFile(t, "{{ 1 }}")
+	folder, drafter, template := modeltest.Target.Copy(t), modeltest.DFlash2.Copy(t), writeFile(t, "{{ 1 }}")
 	dump := func(model string, more ...string) []string {
 		return append(append([]string{"run", model, "--token-ids", "1", "--max-tokens", "1", "--cache-disk", "0"}, more...), "--dump-logits")
 	}
