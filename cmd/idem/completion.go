@@ -15,6 +15,7 @@ func completeFlags(cmd *cobra.Command) {
 	}
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"isa":        words("auto", "purego", "avx2", "avx512", "neon"),
+		"device":     words(idem.DeviceAuto, idem.DeviceCPU, "cuda", "vulkan"),
 		"quantize":   words(model.Quantizations()...),
 		"cache-type": words(model.CacheTypes()...),
 		"form":       words(string(client.FormTools), string(client.FormChat), string(client.FormRaw)),

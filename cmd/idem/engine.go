@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -24,6 +25,7 @@ const slowLoadBytes = 1 << 30
 type engineFlags struct {
 	opts         idem.Options
 	memory       size
+	deviceMemory size
 	cacheDisk    size
 	templateFile string
 }
@@ -37,6 +39,8 @@ func (f *engineFlags) register(flags *pflag.FlagSet, parallel int, draft string)
 	flags.StringVar(&f.opts.Draft, "draft", draft, "what guesses tokens ahead: auto, none, ngram, mtp or a `MODEL`; answers stay the same")
 	flags.StringVar(&f.opts.CacheType, "cache-type", "f16", "`TYPE` of the stored keys and values: "+strings.Join(model.CacheTypes(), " or "))
 	flags.Var(&f.memory, "memory", "budget for everything, such as 6GiB (default: the host's or cgroup's, less headroom)")
+	flags.StringVar(&f.opts.Device, "device", idem.DeviceAuto, "where the model runs: auto, cpu, cuda[:N] or vulkan[:N]; answers stay the same")
+	flags.Var(&f.deviceMemory, "device-memory", "budget on a GPU (default: what is free, less headroom)")
 	flags.StringVar(&f.templateFile, "chat-template", "", "Jinja `FILE`, or a chat_template.json, that replaces the model's template")
 	f.cacheDisk = disk.DefaultCapacity
 	flags.Var(&f.cacheDisk, "cache-disk", "cap on the cache's folder; 0 turns the disk tier off")
@@ -62,7 +66,7 @@ func (f *engineFlags) options(cmd *cobra.Command) (idem.Options, error) {
 	if err := atLeast("parallel", opts.Parallel, 1); err != nil {
 		return opts, err
 	}
-	opts.Memory, opts.CacheDisk = int64(f.memory), int64(f.cacheDisk)
+	opts.Memory, opts.DeviceMemory, opts.CacheDisk = int64(f.memory), int64(f.deviceMemory), int64(f.cacheDisk)
 	if f.cacheDisk == 0 {
 		opts.CacheDir, opts.CacheDisk = "", -1
 	}
@@ -106,6 +110,18 @@ func loadModel(cmd *cobra.Command, name string, opts idem.Options) (*idem.Model,
 func tuneRuntime(loaded idem.Info) {
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), loaded.Threads+spareProcs))
 	debug.FreeOSMemory() // parsing a vocabulary leaves more garbage than serving will ever reuse
+}
+
+// limitHeap makes the collector hold to the plan, which counts live bytes, unless GOMEMLIMIT says otherwise.
+func limitHeap(plan idem.MemoryPlan) (restore func()) {
+	limit, before := plan.Runtime, debug.SetMemoryLimit(-1)
+	if plan.Device.Budget > 0 {
+		limit += plan.State // what has left the device
+	}
+	if before == math.MaxInt64 {
+		debug.SetMemoryLimit(limit)
+	}
+	return func() { debug.SetMemoryLimit(before) }
 }
 
 func atLeast(flag string, value, least int) error {

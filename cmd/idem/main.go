@@ -76,7 +76,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(newRun(), newServe(), newPull(), newInspect(), newConvert(), newImport(), newBench(), newVerify(), newReplay(), newCache(), newLaunch())
+	root.AddCommand(newRun(), newServe(), newPull(), newInspect(), newDevices(), newConvert(), newImport(), newBench(), newVerify(), newReplay(), newCache(), newLaunch())
 	completeFlags(root)
 	return root
 }

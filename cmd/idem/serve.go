@@ -85,11 +85,14 @@ func (f *serveFlags) serve(cmd *cobra.Command, name string) error {
 	if err := printInfo(cmd.ErrOrStderr(), model.Info()); err != nil {
 		return errors.Join(err, model.Close())
 	}
+	defer limitHeap(model.Info().Memory)()
 	srv.SetModel(model)
 	log.Info("ready", "url", "http://"+listener.Addr().String(), "load_time", time.Since(began).Round(time.Millisecond))
 
 	select {
 	case err = <-failed:
+	case <-model.Failed().Done():
+		err = context.Cause(model.Failed())
 	case <-ctx.Done():
 		log.Info("stopping; a second signal exits at once", "drain", f.drain)
 		shutdown(ctx, srv, 0) // takes no more requests
