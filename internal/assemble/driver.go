@@ -50,6 +50,8 @@ type DeviceRequest struct {
 	// Plan has the drafter's entry, if there is one. In a job it is the whole model, of which the backend is
 	// given shares to measure and compile.
 	Plan *backend.Plan
+	// Context is the user's, or 0. It is worth weights on the host to make room for it.
+	Context int
 	// Auto says that nobody named the device, so Open should refuse a plan that the CPU would run faster.
 	Auto     bool
 	CacheDir string // in which to remember the self-check; "" if nothing may be written

@@ -135,7 +135,7 @@ func (m *Model) openBackend(deviceBudget int64) error {
 	if g := m.gpu; g != nil {
 		device, err := g.driver.Open(DeviceRequest{
 			Index: g.Index, Budget: deviceBudget, Host: m.host, Plan: m.plan(), Auto: m.opts.Device == DeviceAuto,
-			CacheDir: m.opts.CacheDir, Log: m.opts.Logger, Progress: m.opts.Loading,
+			Context: m.opts.Context, CacheDir: m.opts.CacheDir, Log: m.opts.Logger, Progress: m.opts.Loading,
 		})
 		if err != nil {
 			return err

@@ -32,15 +32,16 @@ type Options struct {
 
 // Backend implements backend.Backend. It owns its device.
 type Backend struct {
-	options Options
-	device  device.Device
-	kernels *library
+	options    Options
+	device     device.Device
+	kernels    *library
+	processors int
 }
 
 // New returns a backend that holds nothing on the device until it compiles.
 func New(d device.Device, options Options) *Backend {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
-	return &Backend{options, d, newLibrary(d)}
+	return &Backend{options, d, newLibrary(d), d.Properties().Processors}
 }
 
 // Close comes after that of its programs.

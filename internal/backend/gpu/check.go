@@ -12,48 +12,54 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/idem-llm/idem/internal/backend/gpu/kernel"
 )
 
 // ErrCheck is a device whose results are not the CPU's.
 var ErrCheck = errors.New("the self-check failed")
 
-// usage maps each kernel of a program to the first op of the main plan that launches it, or to -1 for an entry's.
-type usage map[*lazyKernel]int
+// use is the first launch of a kernel in a program.
+type use struct {
+	kernel *lazyKernel
+	spec   kernel.Spec
+	op     int // of the main plan, or -1 in an entry
+}
 
-// usageIn lists the kernels of passes with some shapes.
-func (c *compiled) usageIn(shapes ...shape) usage {
-	used := usage{}
+// launchesIn lists the kernels of passes with some shapes.
+func (c *compiled) launchesIn(shapes ...shape) (uses []use) {
+	seen := map[*lazyKernel]bool{}
 	for n, e := range append(slices.Clone(c.entries), c.replay) {
 		for _, segment := range e.segments {
 			for _, s := range shapes {
 				for stage, spec := range segment.eachLaunch(s) {
-					k, _ := c.kernels.find(spec)
-					if _, known := used[k]; known {
-						continue
-					}
-					used[k] = stage.op
+					u := use{spec: spec, op: stage.op}
 					if n > 0 && e != c.replay {
-						used[k] = -1
+						u.op = -1
+					}
+					u.kernel, _ = c.kernels.find(spec)
+					if !seen[u.kernel] {
+						seen[u.kernel], uses = true, append(uses, u)
 					}
 				}
 			}
 		}
 	}
-	return used
+	return uses
 }
 
 // check compiles every kernel of a program and, unless it remembers that they have passed, compares them with the CPU.
 func (b *Backend) check(c *compiled) error {
-	needed := c.usageIn(c.shapes()...)
+	needed := c.launchesIn(c.shapes()...)
 	slow := time.AfterFunc(2*time.Second, func() {
 		b.options.Log.Info("compiling and checking kernels, which is slow only the first time", "device", b.name(), "kernels", len(needed))
 	})
 	defer slow.Stop()
 	var loading errgroup.Group
 	loading.SetLimit(b.options.Host.Threads())
-	for k := range needed {
+	for _, u := range needed {
 		loading.Go(func() error {
-			_, err := k.load()
+			_, err := u.kernel.load()
 			return err
 		})
 	}
@@ -76,13 +82,13 @@ func (b *Backend) check(c *compiled) error {
 }
 
 // recordOf names the empty file that says that these kernels have passed with this driver, card and build, or "".
-func (b *Backend) recordOf(kernels usage) string {
+func (b *Backend) recordOf(uses []use) string {
 	if b.options.CheckDir == "" {
 		return ""
 	}
 	var sources []string
-	for k := range kernels {
-		sources = append(sources, k.source().Code)
+	for _, u := range uses {
+		sources = append(sources, u.kernel.source().Code)
 	}
 	slices.Sort(sources)
 	build, _ := debug.ReadBuildInfo()
@@ -92,18 +98,15 @@ func (b *Backend) recordOf(kernels usage) string {
 }
 
 // compare runs the needed kernels and the CPU on the same small inputs, with the model's own weights.
-func (c *compiled) compare(needed usage) error {
+func (c *compiled) compare(needed []use) error {
 	plan, where := c.excerpt(needed)
 	t, err := newTrial(c, plan, where)
 	if err != nil {
 		return err
 	}
 	err = errors.Join(t.run(c), t.close())
-	for k := range needed {
-		if err == nil && !t.device.launched[k] {
-			err = fmt.Errorf("%w: it did not reach a kernel of op %d", ErrCheck, needed[k])
-		}
+	if i := slices.IndexFunc(needed, t.hasMissed); err == nil && i >= 0 {
+		return fmt.Errorf("%w: it did not reach the %T of op %d", ErrCheck, needed[i].spec, needed[i].op)
 	}
 	return err
 }
-

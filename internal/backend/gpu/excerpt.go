@@ -32,8 +32,8 @@ func pieceStarts(plan *backend.Plan) []int {
 }
 
 // excerpt returns a plan with all the kernels of the program's, but without the layers that only repeat earlier ones.
-// What those would have computed is an input, and every value that nothing reads is a result.
-func (c *compiled) excerpt(needed usage) (*backend.Plan, placement) {
+// What those would have computed is an input.
+func (c *compiled) excerpt(needed []use) (*backend.Plan, placement) {
 	starts := pieceStarts(c.plan)
 	pieceOf := func(op int) int {
 		i, found := slices.BinarySearch(starts, op)
@@ -43,9 +43,9 @@ func (c *compiled) excerpt(needed usage) (*backend.Plan, placement) {
 		return i
 	}
 	kept := map[int]bool{len(starts) - 1: true}
-	for _, op := range needed {
-		if op >= 0 { // the next piece says how this one's last result is quantised
-			kept[pieceOf(op)], kept[pieceOf(op)+1] = true, true
+	for _, u := range needed {
+		if u.op >= 0 { // the next piece says how this one's last result is quantised
+			kept[pieceOf(u.op)], kept[pieceOf(u.op)+1] = true, true
 		}
 	}
 	for i, op := range c.plan.Ops {
@@ -56,8 +56,7 @@ func (c *compiled) excerpt(needed usage) (*backend.Plan, placement) {
 		}
 	}
 	whole, where := c.plan, placement{experts: map[int]bool{}}
-	plan := &backend.Plan{Widths: whole.Widths, Logits: whole.Logits, Entries: whole.Entries}
-	written, read := map[backend.Value]bool{}, map[backend.Value]bool{whole.Logits: true}
+	plan, written := &backend.Plan{Widths: whole.Widths, Entries: slices.Clone(whole.Entries)}, map[backend.Value]bool{}
 	for i, op := range whole.Ops {
 		if !kept[pieceOf(i)] || i < c.placement.cut {
 			continue
@@ -65,49 +64,43 @@ func (c *compiled) excerpt(needed usage) (*backend.Plan, placement) {
 		in, out := op.Operands()
 		for _, v := range in {
 			if !written[v] {
-				plan.Inputs = append(plan.Inputs, v)
+				plan.Inputs, written[v] = append(plan.Inputs, v), true
 			}
-			written[v], read[v] = true, true
 		}
 		written[out], where.experts[len(plan.Ops)] = true, c.placement.experts[i]
 		plan.Ops = append(plan.Ops, op)
 	}
-	for _, op := range plan.Ops {
-		if _, out := op.Operands(); out != backend.None && !read[out] {
-			plan.Results = append(plan.Results, out)
-		}
+	for _, p := range plan.All() {
+		isolate(p)
 	}
-	if !written[plan.Logits] {
-		plan.Logits = backend.None
-	}
-	return withoutPeers(plan), where
+	return plan, where
 }
 
-// withoutPeers returns a plan that exchanges nothing with other ranks: their parts are zeros.
-func withoutPeers(whole *backend.Plan) *backend.Plan {
-	plan := *whole
-	plan.Entries = slices.Clone(whole.Entries)
-	for _, p := range plan.All() {
-		p.Ops = slices.Clone(p.Ops)
-		for i, op := range p.Ops {
-			switch op := op.(type) {
-			case backend.Gather:
-				if op.ToFirst && op.Peers.Rank() > 0 { // which is left undefined here, so its input is compared
-					p.Results = append(slices.DeleteFunc(slices.Clone(p.Results), func(v backend.Value) bool { return v == op.Out }), op.In)
-					p.Logits = backend.None
-				}
-				op.Peers, op.Quantised = alone(op.Peers.Rank()), false
-				p.Ops[i] = op
-			case backend.GatherExperts:
-				op.Peers = alone(op.Peers.Rank())
-				p.Ops[i] = op
-			case backend.SharedEmbed:
-				op.Peers = alone(op.Peers.Rank())
-				p.Ops[i] = op
-			}
+// isolate makes a plan exchange nothing with other ranks, and return every value that is wholly defined. Quantising
+// would hide a small error in one from those that follow.
+func isolate(p *backend.Plan) {
+	p.Ops, p.Logits, p.Results = slices.Clone(p.Ops), backend.None, nil
+	for i, op := range p.Ops {
+		_, out := op.Operands()
+		defined := out != backend.None
+		switch op := op.(type) {
+		case backend.Experts:
+			defined = !slices.Contains(op.Experts, backend.Expert{})
+		case backend.Gather:
+			defined = !op.ToFirst || op.Peers.Rank() == 0
+			op.Peers, op.Quantised = alone(op.Peers.Rank()), false
+			p.Ops[i] = op
+		case backend.GatherExperts:
+			op.Peers = alone(op.Peers.Rank())
+			p.Ops[i] = op
+		case backend.SharedEmbed:
+			op.Peers = alone(op.Peers.Rank())
+			p.Ops[i] = op
+		}
+		if defined {
+			p.Results = append(p.Results, out)
 		}
 	}
-	return &plan
 }
 
 // alone is a rank whose peers send zeros.

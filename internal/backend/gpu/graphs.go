@@ -23,7 +23,7 @@ func bucket(rows, limit int) int {
 }
 
 func (c *compiled) shapeOf(rows, picks int, features feature) shape {
-	return shape{kernel.Shape{Rows: bucket(rows, c.limits.Rows), Picks: bucket(picks, c.limits.Logits), Processors: c.device.Properties().Processors}, features}
+	return shape{kernel.Shape{Rows: bucket(rows, c.limits.Rows), Picks: bucket(picks, c.limits.Logits), Processors: c.processors}, features}
 }
 
 // shapes returns one of each bucket. Between them they launch every kernel that any pass can.

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
@@ -18,15 +19,13 @@ func must[T any](value T, err error) T {
 
 func newHost() *cpu.Backend { return must(cpu.New(cpu.Options{Threads: 1})) }
 
-func open(t testing.TB, library cuda.Library, options Options) *Backend {
+func open(t testing.TB, library cuda.Library, index int, options Options) *Backend {
 	t.Helper()
-	d, _, err := must(cuda.Start(library)).Open(0)
+	d, err := must(cuda.Start(library)).Open(index)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if options.Host = newHost(); options.Budget == 0 {
-		options.Budget = 1 << 30
-	}
+	options.Host, options.Budget = newHost(), cmp.Or(options.Budget, 1<<30)
 	b := New(d, options)
 	t.Cleanup(func() {
 		if err := b.Close(); err != nil {
@@ -44,7 +43,7 @@ func simulated(t testing.TB, machine sim.Options, options Options) (*Backend, *s
 			t.Errorf("%d objects were left on the device", n)
 		}
 	})
-	return open(t, driver, options), driver
+	return open(t, driver, 0, options), driver
 }
 
 // unchecked compiles without the self-check, with a placement of the test's choice.

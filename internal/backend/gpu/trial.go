@@ -80,6 +80,8 @@ func newTrial(full *compiled, plan *backend.Plan, where placement) (*trial, erro
 	return t, nil
 }
 
+func (t *trial) hasMissed(u use) bool { return !t.device.launched[u.kernel] }
+
 func (t *trial) close() error { return errors.Join(t.device.Close(), t.cpu.Close()) }
 
 func (t *trial) eachRef(use func(backend.Ref) error) error {
@@ -132,11 +134,7 @@ func (t *trial) run(full *compiled) error {
 		return err
 	}
 	for i, s := range full.shapes() {
-		reached := true
-		for k := range full.usageIn(s) {
-			reached = reached && t.device.launched[k]
-		}
-		if reached {
+		if !slices.ContainsFunc(full.launchesIn(s), t.hasMissed) {
 			continue
 		}
 		t.device.leastShape = s.Shape
@@ -204,12 +202,18 @@ func (t *trial) compare(batch *backend.Batch) error {
 	if err := cmp.Or(t.device.Run(batch, &got), t.cpu.Run(batch, &want)); err != nil {
 		return err
 	}
-	wanted := slices.Concat(append(want.Results, want.Logits)...)
-	for n, row := range slices.Concat(append(got.Results, got.Logits)...) {
-		for i, x := range row {
+	plan := t.device.plan.Entry(batch.Entry)
+	for n, v := range plan.Results {
+		wanted := slices.Concat(want.Results[n]...)
+		for i, x := range slices.Concat(got.Results[n]...) {
 			// Payloads of NaN differ between machines, and fail a request on any.
-			if y := wanted[n][i]; math.Float32bits(x) != math.Float32bits(y) && (x == x || y == y) {
-				return fmt.Errorf("%w: it computes %g (%#x) where the CPU has %g (%#x)", ErrCheck, x, math.Float32bits(x), y, math.Float32bits(y))
+			if y := wanted[i]; math.Float32bits(x) != math.Float32bits(y) && (x == x || y == y) {
+				op := plan.Ops[slices.IndexFunc(plan.Ops, func(op backend.Op) bool {
+					_, out := op.Operands()
+					return out == v
+				})]
+				return fmt.Errorf("%w: its %s gives %g (%#x) where the CPU's gives %g (%#x)",
+					ErrCheck, backend.OpName(op), x, math.Float32bits(x), y, math.Float32bits(y))
 			}
 		}
 	}

@@ -27,12 +27,12 @@ type Device struct {
 	properties      device.Properties
 }
 
-// Open readies a device. It gives the device's properties even if it refuses it for its age.
-func (d *Driver) Open(index int) (*Device, device.Properties, error) {
+// Open readies a device.
+func (d *Driver) Open(index int) (*Device, error) {
 	p := device.Properties{Kind: Kind, Index: index, Driver: d.version}
 	var handle int32
 	if err := d.call("cuDeviceGet", uintptr(unsafe.Pointer(&handle)), uintptr(index)); err != nil {
-		return nil, p, err
+		return nil, err
 	}
 	dev, name := &Device{driver: d, handle: uintptr(handle)}, make([]byte, 256)
 	err := d.call("cuDeviceGetName", uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)-1), dev.handle)
@@ -55,10 +55,10 @@ func (d *Driver) Open(index int) (*Device, device.Properties, error) {
 		err = d.call("cuDevicePrimaryCtxRetain", uintptr(unsafe.Pointer(&dev.context)), dev.handle)
 	}
 	if err != nil {
-		return nil, p, err
+		return nil, err
 	}
 	dev.properties = p
-	return dev, p, nil
+	return dev, nil
 }
 
 func terminated(text []byte) string {

@@ -16,6 +16,9 @@ type Library interface {
 	Call(name string, args ...uintptr) uint32
 }
 
+// ErrAbsent is a machine, or a build, that has no driver or no device.
+var ErrAbsent = errors.New("no NVIDIA GPU")
+
 // functions are all that are called. Drivers have had each since CUDA 11.4.
 var functions = []string{
 	"cuInit", "cuDriverGetVersion", "cuGetErrorString", "cuDeviceGetCount", "cuDeviceGet", "cuDeviceGetName", "cuDeviceGetAttribute",
@@ -29,6 +32,8 @@ var functions = []string{
 // Constants of cuda.h.
 const (
 	errorOutOfMemory = 2
+	errorStubLibrary = 34
+	errorNoDevice    = 100
 
 	attributeProcessors = 16
 	attributeIntegrated = 18
@@ -69,8 +74,11 @@ func (d *Driver) call(name string, args ...uintptr) error {
 		return nil
 	}
 	err := fmt.Errorf("%s: %s (CUDA error %d)", name, d.explain(code), code)
-	if code == errorOutOfMemory {
+	switch code {
+	case errorOutOfMemory:
 		return fmt.Errorf("%w on the device: %w", backend.ErrNoMemory, err)
+	case errorStubLibrary, errorNoDevice:
+		return fmt.Errorf("%w: %w", ErrAbsent, err)
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-//go:build (linux || windows) && !static && !cudasim
+//go:build (linux || windows) && (amd64 || arm64) && !static && !cudasim
 
 package cuda
 
@@ -11,11 +11,14 @@ import (
 // system is the installed driver's functions.
 type system map[string]uintptr
 
+// Simulated reports whether System gives the interpreter.
+const Simulated = false
+
 // System loads the machine's driver.
 func System() (Library, error) {
 	lookUp, err := openLibrary()
 	if err != nil {
-		return nil, fmt.Errorf("NVIDIA's driver is not installed: %w", err)
+		return nil, fmt.Errorf("%w: its driver is not installed (%w)", ErrAbsent, err)
 	}
 	library := system{}
 	for _, name := range functions {

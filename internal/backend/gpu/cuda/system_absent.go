@@ -1,10 +1,13 @@
-//go:build (!(linux || windows) || static) && !cudasim
+//go:build (!(linux || windows) || !(amd64 || arm64) || static) && !cudasim
 
 package cuda
 
-import "errors"
+import "fmt"
+
+// Simulated reports whether System gives the interpreter.
+const Simulated = false
 
 // System fails, since this build cannot load a driver.
 func System() (Library, error) {
-	return nil, errors.New("this build has no CUDA: that needs Linux or Windows, and a build without the tag static")
+	return nil, fmt.Errorf("%w: this build cannot load its driver, which takes Linux or Windows and no tag static", ErrAbsent)
 }

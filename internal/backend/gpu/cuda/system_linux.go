@@ -1,4 +1,4 @@
-//go:build !static && !cudasim
+//go:build (amd64 || arm64) && !static && !cudasim
 
 package cuda
 

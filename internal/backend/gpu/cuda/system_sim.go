@@ -11,6 +11,9 @@ import (
 	"github.com/idem-llm/idem/internal/backend/gpu/cuda/sim"
 )
 
+// Simulated reports whether System gives the interpreter.
+const Simulated = true
+
 // System returns the interpreter in the driver's place. IDEM_CUDASIM may hold its sim.Options, as JSON.
 func System() (Library, error) {
 	var options sim.Options

@@ -47,19 +47,23 @@ type Tile struct{ Panels, RowWarps, WarpRows int }
 // Rows is the number of rows in the tile.
 func (t Tile) Rows() int { return t.RowWarps * t.WarpRows }
 
-// The tiles, from the one that reuses most of what it loads. The last is for the fewest rows.
 var (
 	quantisedTiles = []Tile{{4, 2, 64}, {2, 2, 32}, {2, 2, 16}, {1, 4, 8}, {1, 2, 8}, fewRowsTile}
 	floatTiles     = []Tile{{4, 4, 16}, {2, 4, 8}, {1, 4, 4}, {1, 4, 2}, {1, 4, 1}}
 	fewRowsTile    = Tile{1, 1, 8}
 )
 
+// Tiles lists a type's tiles, from the one that reuses most of what it loads. The last is for the fewest rows.
+func Tiles(t quant.Type) []Tile {
+	if t.IsFloat() {
+		return floatTiles
+	}
+	return quantisedTiles
+}
+
 // Tiled returns k with the tile for a shape: the largest that the rows fill and that leaves no processor idle.
 func (k Products) Tiled(s Shape) Products {
-	tiles := quantisedTiles
-	if k.Type.IsFloat() {
-		tiles = floatTiles
-	}
+	tiles := Tiles(k.Type)
 	if k.Experts.Count > 0 {
 		k.Experts = k.Experts.Sized(k.Extent.bound(s))
 		k.Tile = tiles[slices.IndexFunc(tiles, func(t Tile) bool { return t.Rows() == k.Experts.Rows })]

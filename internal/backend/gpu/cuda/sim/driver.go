@@ -162,7 +162,9 @@ func (d *Driver) dispatch(name string, a []uintptr) error {
 		if int64(a[1]) > d.options.Memory-d.memory.used {
 			return errOutOfMemory
 		}
-		*at[uint64](a[0]) = d.memory.allocate(int(a[1]))
+		address, err := d.memory.allocate(int(a[1]))
+		*at[uint64](a[0]) = address
+		return err
 	case "cuMemFree_v2":
 		return d.memory.free(uint64(a[0]))
 	case "cuMemHostAlloc":

@@ -4,22 +4,29 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+
+	"github.com/idem-llm/idem/internal/base/mem"
 )
 
 // memory is the device's. Each allocation has a range of addresses far from all others, so an access past
 // either end meets nothing. Bytes are stored inverted: what was never written is then all ones, at no cost.
 type memory struct {
 	allocations [][]byte
+	regions     []*mem.Region // keep them off the Go heap, whose size is the host's business
 	used        int64
 	count       int
 }
 
 const rangeBits = 40
 
-func (m *memory) allocate(n int) uint64 {
-	m.allocations = append(m.allocations, make([]byte, n))
+func (m *memory) allocate(n int) (uint64, error) {
+	region, err := mem.Reserve(n)
+	if err != nil {
+		return 0, errOutOfMemory
+	}
+	m.allocations, m.regions = append(m.allocations, region.Bytes[:n]), append(m.regions, region)
 	m.used, m.count = m.used+int64(n), m.count+1
-	return uint64(len(m.allocations)) << rangeBits
+	return uint64(len(m.allocations)) << rangeBits, nil
 }
 
 func (m *memory) free(address uint64) error {
@@ -28,7 +35,7 @@ func (m *memory) free(address uint64) error {
 	}
 	allocation := &m.allocations[address>>rangeBits-1]
 	m.used, m.count, *allocation = m.used-int64(len(*allocation)), m.count-1, nil
-	return nil
+	return m.regions[address>>rangeBits-1].Close()
 }
 
 func (m *memory) slice(address uint64, n int) ([]byte, error) {

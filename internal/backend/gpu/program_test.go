@@ -1,0 +1,173 @@
+package gpu
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/backendtest"
+	"github.com/idem-llm/idem/internal/backend/gpu/cuda"
+	"github.com/idem-llm/idem/internal/backend/gpu/cuda/sim"
+	"github.com/idem-llm/idem/internal/backend/gpu/device"
+	"github.com/idem-llm/idem/internal/base/quant"
+)
+
+const gib = 1 << 30
+
+func TestPlacementLeavesRoomForASequence(t *testing.T) {
+	limits := backend.Limits{Rows: 552, Logits: 40, Context: 262144, Drafts: 32}
+	for _, c := range []struct {
+		name    string
+		plan    *backend.Plan
+		budget  int64
+		context int
+		want    string
+	}{
+		{"27B on 24 GiB", dense27B.plan(quant.Q4_0), 22 * gib, 0, ""},
+		{"27B with a long context", dense27B.plan(quant.Q4_0), 22 * gib, 200000, "layers run on the CPU"},
+		{"27B on 12 GiB", dense27B.plan(quant.Q4_0), 11 * gib, 0, "the first "},
+		{"35B-A3B on 12 GiB", mixture35.plan(quant.Q4_K), 11 * gib, 0, "the experts of "},
+		{"35B-A3B on 3 GiB", mixture35.plan(quant.Q4_K), 2 * gib, 0, " layers and the experts of 40 of 40 layers"},
+	} {
+		b, _ := simulated(t, sim.Options{}, Options{Budget: c.budget, Context: c.context})
+		f := must(b.Measure(c.plan, limits))
+		spare := c.budget - f.Device.Weights - f.Device.Scratch - int64(max(c.context, agentContext)/backend.PageTokens)*f.Device.Page
+		// It has moved no more than it had to: a layer is less than a GiB, and the scratch for a longer context a little.
+		if !strings.Contains(f.Placement, c.want) || (c.want == "") != (f.Placement == "") || spare < 0 || c.want != "" && spare > 3*gib/2 {
+			t.Errorf("%s: %q, with %d MiB to spare", c.name, f.Placement, spare>>20)
+		}
+		if f.Device.Page+f.Host.Page < f.Page || f.Device.Slot+f.Host.Slot < f.Slot {
+			t.Errorf("%s: the parts of its state do not add up: %+v", c.name, f)
+		}
+		t.Logf("%s: %q; %d MiB of weights and %d of scratch on the device", c.name, f.Placement, f.Device.Weights>>20, f.Device.Scratch>>20)
+	}
+}
+
+func TestTooLittleDeviceMemoryIsAClearError(t *testing.T) {
+	plan := backendtest.HybridPlan(quant.Q4_0)
+	b, _ := simulated(t, sim.Options{Memory: 100 << 10}, Options{})
+	if _, err := b.Compile(plan, smallLimits); !errors.Is(err, backend.ErrNoMemory) || !strings.Contains(err.Error(), "--device-memory") {
+		t.Errorf("on a full device: %v", err)
+	}
+	b, _ = simulated(t, sim.Options{}, Options{Budget: 1000})
+	if _, err := (unchecked{Backend: b}).Compile(plan, smallLimits); err == nil || !strings.Contains(err.Error(), "its budget is") {
+		t.Errorf("with a small budget: %v", err)
+	}
+}
+
+func oneToken() *backend.Batch {
+	return &backend.Batch{Runs: []backend.Run{{Tokens: []int32{1}, Pages: []int{0}, Logits: 1}}}
+}
+
+func TestALostDeviceFailsEverything(t *testing.T) {
+	b, driver := simulated(t, sim.Options{}, Options{})
+	p := backendtest.Start(t, unchecked{Backend: b}, backendtest.HybridPlan(quant.Q4_0), smallLimits)
+	p.Do(backendtest.Step{Batch: *oneToken()})
+	driver.Lose()
+	read := func([]byte) error {
+		t.Error("state was shown")
+		return nil
+	}
+	for i, err := range []error{
+		p.ReadState(backend.Ref{}, read), p.Run(oneToken(), &backend.Outputs{}), p.Keep([]int{0}), p.Reserve(backend.Ref{N: 1}),
+	} {
+		if !errors.Is(err, backend.ErrLost) {
+			t.Errorf("call %d: %v", i, err)
+		}
+	}
+}
+
+func TestABatchMayNameOnlyReservedState(t *testing.T) {
+	b, _ := simulated(t, sim.Options{}, Options{})
+	p := backendtest.Start(t, unchecked{Backend: b}, backendtest.HybridPlan(quant.Q4_0), smallLimits)
+	p.Release(backend.Ref{Kind: backend.Slot, N: 1})
+	snapshot, copied := oneToken(), oneToken()
+	snapshot.Runs[0].Snapshots, copied.SlotCopies = []backend.Snapshot{{After: 1, Slot: 1}}, []backend.Copy{{From: 0, To: 1}}
+	for _, batch := range []*backend.Batch{snapshot, copied} {
+		if err := p.Run(batch, &backend.Outputs{}); err == nil || err.Error() != "slot 1 is not reserved" {
+			t.Errorf("got %v", err)
+		}
+	}
+	p.Do(backendtest.Step{Batch: *oneToken()})
+}
+
+// Any mix of pages and slots that fits the budget can be reserved, whatever came and went before, and none loses its bytes.
+func TestStateFillsItsBudgetInAnyOrder(t *testing.T) {
+	plan, limits := backendtest.HybridPlan(quant.Q4_0), smallLimits
+	limits.Pages, limits.Slots = 60, 60
+	b, _ := simulated(t, sim.Options{}, Options{})
+	whole := unchecked{b, func(list []placement) placement { return list[0] }}
+	m := must(whole.Measure(plan, limits)).Device
+	room, sizes := 9*max(m.Page, m.Slot), [2]int64{m.Page, m.Slot}
+	b.options.Budget = m.Weights + m.Scratch + room
+	p := must(whole.Compile(plan, limits))
+	defer p.Close()
+	room = p.(*program).slab.size
+
+	random, held, refused := rand.New(rand.NewPCG(1, 1)), map[backend.Ref]byte{}, 0
+	for step := range 1500 {
+		ref := backend.Ref{Kind: backend.Kind(random.IntN(2)), N: random.IntN(16)}
+		if mark, ok := held[ref]; ok {
+			if state := must(backend.StateBytes(p, ref)); bytes.Count(state, []byte{mark}) != len(state) {
+				t.Fatalf("step %d: %v has lost its bytes", step, ref)
+			}
+			p.Release(ref)
+			delete(held, ref)
+			room += sizes[ref.Kind]
+			continue
+		}
+		err := p.Reserve(ref)
+		if errors.Is(err, backend.ErrNoMemory) && room < sizes[ref.Kind] {
+			refused++
+			continue
+		}
+		held[ref], room = byte(step), room-sizes[ref.Kind]
+		err = errors.Join(err, p.WriteState(ref, func(state []byte) error {
+			copy(state, bytes.Repeat([]byte{byte(step)}, len(state)))
+			return nil
+		}))
+		if err != nil || room < 0 {
+			t.Fatalf("step %d, with %d bytes free: %v", step, room, err)
+		}
+	}
+	if refused == 0 {
+		t.Error("it never filled up")
+	}
+}
+
+// counting is a device whose queues only count their work.
+type counting struct {
+	device.Device
+	replays, waits int
+}
+
+func (c *counting) NewQueue() (device.Queue, error)                  { return countingQueue{c}, nil }
+func (countingQueue) Upload(uint64, []byte)                          {}
+func (countingQueue) Download([]byte, uint64)                        {}
+func (countingQueue) Copy(_, _ uint64, _ int64)                      {}
+func (countingQueue) Close()                                         {}
+func (q countingQueue) Replay(device.Graph)                          { q.replays++ }
+func (q countingQueue) Wait() error                                  { q.waits++; return nil }
+func (q countingQueue) Record([]device.Launch) (device.Graph, error) { return q, nil }
+
+type countingQueue struct{ *counting }
+
+func TestAPassIsOneGraphAndAllocatesNothing(t *testing.T) {
+	d := &counting{Device: must(must(cuda.Start(sim.New(sim.Options{}))).Open(0))}
+	b := New(d, Options{Budget: gib, Host: newHost()})
+	t.Cleanup(func() { _ = b.Close() })
+	p := backendtest.Start(t, unchecked{Backend: b}, backendtest.HybridPlan(quant.Q4_0), smallLimits)
+	batch, outputs := oneToken(), &backend.Outputs{}
+	d.replays, d.waits = 0, 0
+	allocations := testing.AllocsPerRun(9, func() {
+		if err := p.Run(batch, outputs); err != nil {
+			t.Fatal(err)
+		}
+	})
+	if allocations > 0 || d.replays != 10 || d.waits != 10 {
+		t.Errorf("10 passes made %d replays and %d waits, and %v allocations each", d.replays, d.waits, allocations)
+	}
+}
