@@ -171,8 +171,8 @@ func TestFieldsThatWouldChangeTheAnswerAreRefusedUnlessNeutral(t *testing.T) {
 		}
 		neutral := with(t, `"mirostat": 0, "mirostat_tau": 5, "typical_p": 1.0, "dry_multiplier": 0, "dry_base": 1.75, "grammar": "", "lora": [],
 			"min_tokens": 0, "bad_words": [], "use_beam_search": false, "skip_special_tokens": true, "allowed_token_ids": null,
-			"repeat_penalty": 1, "repeat_last_n": 64, "id_slot": 3, "top_n_sigma": -1, "n_predict": 5`)
-		if c.both(query{limit: 5, extra: neutral}, "").digest != c.run(query{limit: 5}, "").digest {
+			"repeat_penalty": 1, "repeat_last_n": 64, "id_slot": 3, "top_k": -1, "top_n_sigma": -1, "n_predict": 5`)
+		if c.both(query{limit: 5, extra: neutral}, "").digest != c.run(query{limit: 5, extra: fields{"top_k": 0}}, "").digest {
 			t.Error("neutral values changed the answer")
 		}
 		if log := c.log.String(); strings.Count(log, "unknown field") != 1 || !strings.Contains(log, "field=a_field_of_the_future") {

@@ -97,6 +97,9 @@ func TestPiecesOfResponses(t *testing.T) {
 			items(question, `{"type": "local_shell_call", "call_id": "1", "action": {"k": 1}}`, `{"type": "function_call_output", "call_id": "1", "output": "one"}`),
 			messages(question, strings.Replace(calledF, `"f"`, `"local_shell"`, 1), answeredF),
 		},
+		"a hosted call": {
+			items(question, `{"type": "mcp_call", "id": "1", "name": "f", "arguments": "{\"k\": 1}", "output": "one"}`), messages(question, calledF, answeredF),
+		},
 		"only encrypted reasoning": {items(question, `{"type": "reasoning", "summary": [], "encrypted_content": "x"}`, question), messages(question, question)},
 	})
 }
@@ -122,6 +125,13 @@ func TestPiecesOfMessages(t *testing.T) {
 		},
 		"compaction": {
 			messages(from("assistant", `[{"type": "compaction", "content": "We met."}]`), question), messages(from("assistant", `"We met."`), question),
+		},
+		"hosted calls": {
+			messages(question, from("assistant", `[{"type": "mcp_tool_use", "id": "1", "name": "f", "input": {"k": 1}},
+				{"type": "mcp_tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "one"}]},
+				{"type": "server_tool_use", "id": "1", "name": "f", "input": {"k": 1}}, {"type": "web_fetch_tool_result", "tool_use_id": "1",
+				"content": {"type": "web_fetch_result", "content": {"type": "document", "source": {"type": "text", "data": "one"}}}}]`)),
+			messages(question, calledF, answeredF, calledF, answeredF),
 		},
 		"clear_at": {
 			messages(question, `{"role": "system", "content": "Old.", "clear_at": "next_user_message"}`, question,

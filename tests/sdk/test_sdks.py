@@ -108,6 +108,16 @@ class OpenAITest(unittest.TestCase):
         with self.assertRaises(openai.AuthenticationError):
             self.client.with_options(api_key="wrong").responses.create(model="any", input="a")
 
+    def test_functions(self) -> None:
+        functions = [{"name": "weather", "parameters": ZIP_SCHEMA}]
+        request = {"model": "any", "messages": user("Weather?"), "functions": functions}
+        choice = self.client.chat.completions.create(**request, extra_headers=CALLING).choices[0]
+        self.assertEqual(choice.finish_reason, "function_call")
+        self.assertEqual(json.loads(choice.message.function_call.arguments), {"zip": "007"})
+
+    def test_models(self) -> None:
+        self.assertEqual([model.owned_by for model in self.client.models.list()], ["idem"])
+
     def test_streamed_overflow(self) -> None:
         # The SDK's list of codes lacks this one, though OpenAI sends it.
         with openai.OpenAI(base_url=URL + "/v1", api_key=OPTIONS["api_key"]) as lenient:
@@ -144,6 +154,20 @@ class AnthropicTest(unittest.TestCase):
             model="any", max_tokens=500, messages=user("Sky?"), output_format=Sky, thinking={"type": "disabled"}
         )
         self.assertIsInstance(message.parsed_output, Sky)
+
+    def test_models(self) -> None:
+        for models in (self.client.models, self.client.beta.models):
+            (model,) = models.list()
+            self.assertEqual(models.retrieve(model.id), model)
+            self.assertEqual((model.max_input_tokens, model.capabilities.image_input.supported), (2047, False))
+
+    def test_warming_and_a_full_context(self) -> None:
+        request = {"model": "any", "messages": user("8" * 1900), "extra_body": {"ignore_eos": True}}
+        warmed = self.client.messages.create(**request, max_tokens=0)
+        self.assertEqual((warmed.content, warmed.stop_reason, warmed.usage.output_tokens), ([], "max_tokens", 0))
+        full = self.client.messages.create(**request, max_tokens=4096)
+        self.assertEqual(full.stop_reason, "model_context_window_exceeded")
+        self.assertGreater(full.usage.cache_read_input_tokens, 1800)
 
     def test_errors(self) -> None:
         request = {"model": "any", "max_tokens": 9}

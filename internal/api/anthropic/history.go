@@ -50,7 +50,7 @@ func (h *history) decode(system jsonv.Value, wire []jsonv.Value) error {
 			return api.Invalid(fmt.Sprintf("messages[%d]", i), "messages[%d].%v", i, err)
 		}
 	}
-	h.endsInAssistant = role(wire[len(wire)-1]) == idem.Assistant
+	h.endsInAssistant = role(wire[len(wire)-1]) == idem.Assistant && h.messages[len(h.messages)-1].Role == idem.Assistant
 	return nil
 }
 
@@ -118,15 +118,17 @@ func (h *history) addBlock(t *turn, block jsonv.Value) error {
 			t.pieces = append(t.pieces, idem.Message{Role: t.role, Reasoning: text})
 		}
 	case kind == "redacted_thinking" || kind == "fallback": // another model's, and without text
-	case kind == "tool_use" && t.role == idem.Assistant:
+	case isUnreadable(block):
+		h.hosted++
+	case strings.HasSuffix(kind, "tool_use") && t.role == idem.Assistant:
 		call := idem.ToolCall{ID: block.Get("id").Str(), Name: block.Get("name").Str(), Arguments: api.Arguments(block.Get("input"))}
 		if call.Name == "" {
 			return errors.New("name is missing")
 		}
 		m := t.last(func(*idem.Message) bool { return true })
 		m.ToolCalls = append(m.ToolCalls, call)
-	case kind == "tool_result" && t.role == idem.User:
-		parts, err := api.Content(block.Get("content"), "content", h.decodePart)
+	case kind == "tool_result" && t.role == idem.User, strings.HasSuffix(kind, "_tool_result"):
+		parts, err := h.decodeResult(kind, block.Get("content"))
 		if err != nil {
 			return err
 		}
@@ -135,8 +137,6 @@ func (h *history) addBlock(t *turn, block jsonv.Value) error {
 		}
 		t.pieces = append(t.pieces, idem.Message{Role: idem.ToolResult, ToolCallID: block.Get("tool_use_id").Str(), Content: parts})
 		t.result = len(t.pieces)
-	case strings.HasSuffix(kind, "_tool_use") || strings.HasSuffix(kind, "_tool_result") || kind == "mcp_tool_listing":
-		h.hosted++
 	default:
 		parts, err := h.decodePart(block)
 		for _, part := range parts {
@@ -145,6 +145,25 @@ func (h *history) addBlock(t *turn, block jsonv.Value) error {
 		return err
 	}
 	return nil
+}
+
+// isUnreadable reports whether a block records a hosted tool's work, and holds nothing that a model here can
+// read. Anthropic encrypts the results of its web search.
+func isUnreadable(block jsonv.Value) bool {
+	kind, name := block.Get("type").Str(), block.Get("name").Str()
+	return kind == "web_search_tool_result" || kind == "mcp_tool_listing" || kind == "server_tool_use" && (name == "web_search" || name == "")
+}
+
+// decodeResult also reads the results of hosted tools, each of which has a shape of its own.
+func (h *history) decodeResult(kind string, content jsonv.Value) ([]idem.Part, error) {
+	switch {
+	case kind == "tool_result" || content.Kind() != jsonv.Object:
+		return api.Content(content, "content", h.decodePart)
+	case content.Get("type").Str() == "web_fetch_result":
+		return h.decodeDocument(content.Get("content"))
+	default:
+		return idem.Text(content.String()), nil
+	}
 }
 
 func (h *history) decodePart(block jsonv.Value) ([]idem.Part, error) {

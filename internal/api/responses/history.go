@@ -53,7 +53,7 @@ func (h *history) decode(previous string, input jsonv.Value) error {
 			return err
 		}
 		h.append(slices.Concat(r.input, r.output)...)
-		h.added = slices.Clip(r.tools)
+		h.added, h.effort = slices.Clip(r.tools), r.effort
 	}
 	switch {
 	case input.Kind() == jsonv.String:
@@ -127,6 +127,8 @@ func (h *history) addItem(item jsonv.Value) error {
 		return errors.New("type is compaction_trigger, but this server does not compact; ask for a summary in a message")
 	case kind == "configuration_update":
 		h.effort = cmp.Or(item.Get("reasoning").Get("effort").Str(), h.effort)
+	case hostedCalls[kind].output != "" && !api.Missing(item.Get(hostedCalls[kind].output)):
+		h.addHostedCall(kind, item)
 	case strings.HasSuffix(stem, "_call") || strings.HasPrefix(kind, "mcp_"):
 		h.hosted++
 	default:
@@ -176,6 +178,21 @@ func (h *history) addResult(kind string, item jsonv.Value) error {
 	parts, err := api.Content(output, "output", h.decodePart)
 	h.append(idem.Message{Role: idem.ToolResult, ToolCallID: callID(item), Content: parts})
 	return err
+}
+
+// hostedCalls are the calls that a provider ran and whose items may hold the result, with their keys.
+var hostedCalls = map[string]struct{ arguments, output string }{
+	"mcp_call": {"arguments", "output"}, "code_interpreter_call": {"code", "outputs"}, "file_search_call": {"queries", "results"},
+}
+
+func (h *history) addHostedCall(kind string, item jsonv.Value) {
+	keys := hostedCalls[kind]
+	call := idem.ToolCall{
+		ID: callID(item), Name: cmp.Or(item.Get("name").Str(), strings.TrimSuffix(kind, "_call")), Arguments: api.Arguments(item.Get(keys.arguments)),
+	}
+	h.append(
+		idem.Message{Role: idem.Assistant, ToolCalls: []idem.ToolCall{call}},
+		idem.Message{Role: idem.ToolResult, ToolCallID: call.ID, Content: idem.Text(api.Arguments(item.Get(keys.output)))})
 }
 
 // addAgentMessage reads what one of Codex's agents tells another, to which it is a user's message.

@@ -79,7 +79,8 @@ func (e *encoder) finish(reply *idem.Reply, blocks []*api.Block) {
 		for i, b := range blocks {
 			output[i] = e.message(b)
 		}
-		r.Store = e.past.store.put(record{id: r.ID, input: e.past.messages, output: output, tools: e.past.added}, StoreBytes(e.Model.Info().Memory))
+		stored := record{id: r.ID, input: e.past.messages, output: output, tools: e.past.added, effort: e.past.effort}
+		r.Store = e.past.store.put(stored, StoreBytes(e.Model.Info().Memory))
 	}
 }
 

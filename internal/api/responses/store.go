@@ -25,6 +25,7 @@ type record struct {
 	input  []idem.Message
 	output []idem.Message // one for each item
 	tools  []idem.Tool    // those that items added
+	effort string         // as items set it
 	bytes  int
 }
 
@@ -43,14 +44,14 @@ func newStore() *store { return &store{byID: map[string]*list.Element{}} }
 
 // put stores a copy of a record, and reports whether it fits in the limit.
 func (s *store) put(r record, limit int) bool {
-	r.bytes = size(r.input...) + size(r.output...)
+	r.bytes = size(r.input...) + size(r.output...) + len(r.effort)
 	for _, tool := range r.tools {
 		r.bytes += overheadBytes + len(tool.Description) + schemaGrowth*len(tool.Parameters.String())
 	}
 	if r.bytes > limit {
 		return false
 	}
-	r.input, r.output, r.tools = detach(r.input), detach(r.output), detachTools(r.tools)
+	r.input, r.output, r.tools, r.effort = detach(r.input), detach(r.output), detachTools(r.tools), strings.Clone(r.effort)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.bytes += r.bytes
