@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 const (
@@ -76,11 +78,13 @@ func (c *Client) Complete(ctx context.Context, r Request) (*Answer, error) {
 	return readAnswer(response.Body, strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream"), began)
 }
 
+// send tries again while the server is busy.
 func (c *Client) send(ctx context.Context, method, route string, body []byte) (*http.Response, error) {
-	for try := 1; ; try++ {
+	var refusal *Refusal
+	response, err := backoff.Retry(ctx, func() (*http.Response, error) {
 		request, err := http.NewRequestWithContext(ctx, method, c.base+route, bytes.NewReader(body))
 		if err != nil {
-			return nil, err
+			return nil, backoff.Permanent(err)
 		}
 		request.Header.Set("Content-Type", "application/json")
 		if c.key != "" {
@@ -88,22 +92,23 @@ func (c *Client) send(ctx context.Context, method, route string, body []byte) (*
 		}
 		response, err := c.http.Do(request)
 		if err != nil {
-			return nil, fmt.Errorf("no answer from the server: %w", err)
+			return nil, backoff.Permanent(fmt.Errorf("no answer from the server: %w", err))
 		}
 		if response.StatusCode == http.StatusOK {
 			return response, nil
 		}
 		text, _ := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes)) // the status alone will do
 		response.Body.Close()
-		if response.StatusCode != http.StatusTooManyRequests || try == maxTries {
-			return nil, &Refusal{Status: response.StatusCode, Message: errorMessage(text)}
+		refusal = &Refusal{Status: response.StatusCode, Message: errorMessage(text)}
+		if response.StatusCode != http.StatusTooManyRequests {
+			return nil, backoff.Permanent(refusal)
 		}
-		select {
-		case <-time.After(retryAfter(response.Header)):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+		return nil, &backoff.RetryAfterError{Duration: retryAfter(response.Header)}
+	}, backoff.WithMaxTries(maxTries))
+	if errors.As(err, new(*backoff.RetryAfterError)) {
+		return nil, refusal
 	}
+	return response, err
 }
 
 func retryAfter(header http.Header) time.Duration {

@@ -131,3 +131,16 @@ func FuzzReadAnswer(f *testing.F) {
 		}
 	})
 }
+
+func TestAServerThatStaysBusyIsARefusal(t *testing.T) {
+	var tries atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		tries.Add(1)
+		w.Header().Set("Retry-After", "0")
+		http.Error(w, "full", http.StatusTooManyRequests)
+	}))
+	defer server.Close()
+	if _, err := Connect(t.Context(), server.URL, "", ""); err == nil || err.Error() != "the server answered 429: full" || tries.Load() != maxTries {
+		t.Errorf("%v after %d tries", err, tries.Load())
+	}
+}
