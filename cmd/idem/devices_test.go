@@ -60,17 +60,19 @@ func TestServeExitsWhenItsDeviceIsLost(t *testing.T) {
 		text, _ := io.ReadAll(log)
 		rest <- text
 	}()
-	read := func(response *http.Response, err error) string {
+	send := func(method, route, body string) string {
+		request, _ := http.NewRequestWithContext(t.Context(), method, url+route, strings.NewReader(body))
+		response, err := http.DefaultClient.Do(request)
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer response.Body.Close()
-		body, _ := io.ReadAll(response.Body)
-		return response.Status + string(body)
+		reply, _ := io.ReadAll(response.Body)
+		return response.Status + string(reply)
 	}
-	expectWords(t, read(http.Get(url+"/status")), `"device":"fake:0 Test card"`)
+	expectWords(t, send(http.MethodGet, "/status", ""), `"device":"fake:0 Test card"`)
 	d.Lost.Store(true)
-	if reply := read(http.Post(url+"/v1/completions", "application/json", strings.NewReader(`{"prompt": "Hi"}`))); reply[0] != '5' {
+	if reply := send(http.MethodPost, "/v1/completions", `{"prompt": "Hi"}`); reply[0] != '5' {
 		t.Errorf("the request got %s", reply)
 	}
 	if code, said := <-status, string(<-rest); code != 1 || !regexp.MustCompile(`idem: .*fell off the bus`).MatchString(said) {
