@@ -46,16 +46,16 @@ var raw = wire{
 }
 
 // eachRoute is eachDialect, and Completions too.
-func eachRoute(t *testing.T, load idem.Options, test func(*testing.T, client)) {
-	eachDialect(t, load, test)
-	t.Run(raw.name, func(t *testing.T) { test(t, client{newXMLSite(t, load), raw}) })
+func eachRoute(t *testing.T, test func(*testing.T, client)) {
+	eachDialect(t, idem.Options{}, test)
+	t.Run(raw.name, func(t *testing.T) { test(t, client{newXMLSite(t, idem.Options{}), raw}) })
 }
 
 // noLimit takes a dialect's own limit out of a request.
 const noLimit = `"max_tokens": null, "max_output_tokens": null, `
 
 func TestOtherSpellingsGiveTheSameAnswer(t *testing.T) {
-	eachRoute(t, idem.Options{}, func(t *testing.T, c client) {
+	eachRoute(t, func(t *testing.T, c client) {
 		digest := func(extra string) string {
 			return c.both(query{limit: 30, extra: with(t, `"temperature": 0, "ignore_eos": true, `+extra)}, "").digest
 		}
@@ -76,7 +76,7 @@ func TestOtherSpellingsGiveTheSameAnswer(t *testing.T) {
 }
 
 func TestWholeNumbersMayBeWrittenAsFloats(t *testing.T) {
-	eachRoute(t, idem.Options{}, func(t *testing.T, c client) {
+	eachRoute(t, func(t *testing.T, c client) {
 		body := c.body(query{limit: 7, extra: fields{"seed": 7, "top_k": 7, "stop_token_ids": []int{7}, "n": 1, "temperature": 2}}, false)
 		want := c.read(c.ask(c.path, body))
 		for _, seven := range []string{"7.0", "7e0", "0.70E1"} {
@@ -92,7 +92,7 @@ func TestWholeNumbersMayBeWrittenAsFloats(t *testing.T) {
 }
 
 func TestStopTokensAndIncludedStops(t *testing.T) {
-	eachRoute(t, idem.Options{}, func(t *testing.T, c client) {
+	eachRoute(t, func(t *testing.T, c client) {
 		token := fmt.Sprint(`"stop_token_ids": `, c.model.Tokenize("3", false))
 		for extra, want := range map[string]string{
 			token: "12", `"stop": ["34"]`: "12", `"stop": ["34"], "include_stop_str_in_output": true`: "1234",
@@ -108,7 +108,7 @@ func TestStopTokensAndIncludedStops(t *testing.T) {
 
 func TestEverySpellingOfAFormatConstrainsARandomModel(t *testing.T) {
 	const schema, valid = `{"type": "object", "properties": {"k": {"const": 7}}, "required": ["k"], "additionalProperties": false}`, `^\s*{\s*"k"\s*:\s*7\s*}\s*$`
-	eachRoute(t, idem.Options{}, func(t *testing.T, c client) {
+	eachRoute(t, func(t *testing.T, c client) {
 		for extra, pattern := range map[string]string{
 			`"json_schema": ` + schema:                       valid,
 			`"guided_json": ` + schema:                       valid,
@@ -154,7 +154,7 @@ func TestEverySpellingOfTheReasoningSwitch(t *testing.T) {
 }
 
 func TestFieldsThatWouldChangeTheAnswerAreRefusedUnlessNeutral(t *testing.T) {
-	eachRoute(t, idem.Options{}, func(t *testing.T, c client) {
+	eachRoute(t, func(t *testing.T, c client) {
 		for extra, name := range map[string]string{
 			`"mirostat": 2`: "mirostat", `"typical_p": 0.9`: "typical_p", `"dry_multiplier": 0.8`: "dry_multiplier",
 			`"grammar": "root ::= \"a\""`: "grammar", `"min_tokens": 5`: "min_tokens", `"bad_words": ["a"]`: "bad_words",
@@ -201,7 +201,7 @@ func TestUnknownFieldsAreLoggedOnceAndWithinBounds(t *testing.T) {
 }
 
 func TestALimitOfZeroWarmsTheCache(t *testing.T) {
-	eachRoute(t, idem.Options{}, func(t *testing.T, c client) {
+	eachRoute(t, func(t *testing.T, c client) {
 		q := query{turns: []turn{{role: "user", text: strings.Repeat("1234567 ", 50)}}, extra: with(t, noLimit+`"n_predict": 0`)}
 		if c.name == "messages" {
 			q.extra = fields{"max_tokens": 0}
