@@ -14,16 +14,18 @@ type Codec struct {
 	tokenizer  *tokenizer.Tokenizer
 	words      int                        // in a mask
 	vocabulary func() *grammar.Vocabulary // built at first use, since most replies need no grammar
+	literals   func() *literalTags
 }
 
 // NewCodec returns the codec of a model that has rows logits, and whose replies end at any of the stop tokens.
 func NewCodec(template *Template, tok *tokenizer.Tokenizer, rows int, stops []int32) *Codec {
-	tokens := tagsAsText{tok, template.format.replyTags()}
-	if template.toolUse != nil {
-		tokens.tags = append(tokens.tags, template.toolUse.format.replyTags()...)
+	tokens := tagsAsText{Tokenizer: tok}
+	for _, t := range template.variants() {
+		tokens.tags = append(tokens.tags, t.format.replyTags()...)
 	}
+	literals := sync.OnceValue(func() *literalTags { return newLiteralTags(template, tok) })
 	vocabulary := sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(tokens, rows, stops) })
-	return &Codec{template: template, tokenizer: tok, words: (rows + 63) / 64, vocabulary: vocabulary}
+	return &Codec{template: template, tokenizer: tok, words: (rows + 63) / 64, vocabulary: vocabulary, literals: literals}
 }
 
 // Warm does now the work that would otherwise fall to the first constrained request.
@@ -67,13 +69,13 @@ type replyRules struct {
 // depend on nothing but the request and, for templates that print it, the date. Its error is always
 // a *RequestError.
 func (c *Codec) Prepare(req *Request) (*Turn, error) {
-	prompt, err := c.template.Render(req)
+	prompt, err := c.template.render(req, c.literals())
 	if err != nil {
 		return nil, err
 	}
 	turn := &Turn{
 		Prompt: prompt,
-		Tokens: c.tokenizer.Encode(prompt.Text, tokenizer.Options{Special: true, Plain: prompt.Plain}),
+		Tokens: c.tokenizer.Encode(prompt.Text, tokenizer.Options{Special: true, Plain: prompt.Plain, Breaks: prompt.breaks}),
 		reply: replyRules{
 			format:     *prompt.format,
 			thinking:   prompt.thinking,
@@ -129,7 +131,8 @@ func (c *Codec) spells(tokens []int32, header string) int {
 		if header == "" || string(piece[:n]) != header[:n] {
 			break
 		}
-		if header = header[n:]; header == "" {
+		header = header[n:]
+		if header == "" {
 			return i + 1
 		}
 	}

@@ -1,7 +1,6 @@
 package chat
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/idem-llm/idem/internal/base/jsonv"
@@ -66,82 +65,18 @@ type format struct {
 	// verbatim is set for a template that puts one line break beside each tag and trims nothing, as Ripple's
 	// does. Only that line break is then dropped from a reply, which thus renders again to its own bytes.
 	verbatim bool
+	shape    shape  // that every history needs
 	toolNote string // why tools will work badly, if they will
 
 	userHeader, assistantHeader string // such as "<|im_start|>user\n"; empty if unknown
 }
 
-// detectFormat learns the format by rendering small conversations.
-func (t *Template) detectFormat(source string) format {
-	var f format
-	question := message{role: User, text: "probe question"}
-	tools := []offeredTool{{&Tool{Description: "probe description"}, "probe", customParameters}}
-	call := ToolCall{ID: "probe0001", Name: "probe", Arguments: "probe argument", Custom: true}
-	withCalls := func(calls ...ToolCall) string {
-		return t.probe(tools, false, question, message{role: Assistant, calls: calls})
+// toolRemedies returns the shapes that may make the tools show.
+func (f format) toolRemedies() []shape {
+	if f.calls == jsonInTags && f.toolNote == "" {
+		return []shape{addQuestion, toolsInSystem}
 	}
-	s := sample{tools: t.probe(tools, true, question), call: strings.Join(strings.Fields(withCalls(call)), "")}
-	f.calls = jsonInTags
-	switch i := slices.IndexFunc(syntaxes, func(c *syntax) bool { return c.detect(s) }); {
-	case i >= 0:
-		f.calls = syntaxes[i]
-	case !strings.Contains(s.tools, "probe description"):
-		f.toolNote = "the chat template does not show tools to the model"
-	default:
-		f.toolNote = "the chat template's tool-call syntax is not supported, so calls in it arrive as text"
-	}
-	for _, tags := range slices.Concat(f.calls.think, knownThinkTags) {
-		if strings.Contains(source, tags.close) {
-			f.think = tags
-			break
-		}
-	}
-	f.oneCallPerTurn = withCalls(call) != "" && withCalls(call, call) == ""
-	reasoned := message{role: Assistant, text: "probe answer", reasoning: "probe reasoning"}
-	f.dropsReasoning = strings.Contains(t.probe(nil, false, question, reasoned), reasoned.reasoning) &&
-		!strings.Contains(t.probe(nil, false, question, reasoned, question), reasoned.reasoning)
-	spaced := message{role: Assistant, text: "\nprobe answer\n", reasoning: "\nprobe reasoning\n", calls: []ToolCall{call}}
-	f.verbatim = strings.Contains(t.probe(tools, false, question, spaced),
-		strings.Join([]string{f.think.open, spaced.reasoning, f.think.close, spaced.text, f.calls.opening}, "\n"))
-	f.userHeader, f.assistantHeader = t.detectHeaders()
-	if f.think.open != "" { // whether old turns keep their reasoning can depend on the request
-		f.assistantHeader, _, _ = strings.Cut(f.assistantHeader, f.think.open)
-	}
-	return f
-}
-
-// probe renders a conversation, or returns "" if the template refuses it.
-func (t *Template) probe(tools []offeredTool, opening bool, messages ...message) string {
-	out, _ := t.run(messages, tools, opening, nil)
-	return out.Text
-}
-
-// detectHeaders finds the text that opens a turn of each role.
-func (t *Template) detectHeaders() (user, assistant string) {
-	first := message{role: User, text: "probe 1"}
-	closed, opened := t.probe(nil, false, first), t.probe(nil, true, first)
-	history := t.probe(nil, false, first, message{role: Assistant, text: "probe 2"}, message{role: User, text: "probe 3"})
-	_, turnEnd, _ := strings.Cut(closed, first.text)
-	_, generation, _ := strings.Cut(opened, first.text)
-	between := func(a, b string) string {
-		_, after, _ := strings.Cut(history, a)
-		text, _, _ := strings.Cut(after, b)
-		return text
-	}
-	// A generation prompt may go on to open the reasoning, which a turn in the history leaves out.
-	assistant = between("probe 1", "probe 2")
-	assistant = assistant[:commonPrefix(assistant, generation)]
-	assistant = assistant[commonPrefix(assistant, turnEnd):]
-	user = between("probe 2", "probe 3")
-	return user[commonPrefix(user, turnEnd):], assistant
-}
-
-func commonPrefix(a, b string) int {
-	n := 0
-	for n < len(a) && n < len(b) && a[n] == b[n] {
-		n++
-	}
-	return n
+	return []shape{addQuestion}
 }
 
 // replyTags returns the tags that a reply may hold.

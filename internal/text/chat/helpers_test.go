@@ -37,6 +37,10 @@ func must[T any](v T, err error) T {
 }
 
 func newTokenizer(moreWords ...string) *tokenizer.Tokenizer {
+	return must(tokenizer.New(testSpec(moreWords...)))
+}
+
+func testSpec(moreWords ...string) tokenizer.Spec {
 	spec := tokenizer.Spec{Model: tokenizer.ByteLevel, Pre: "gpt-2", BOS: tokenizer.None, EOS: stopToken}
 	add := func(kind int32, texts ...string) {
 		for _, text := range texts {
@@ -54,7 +58,7 @@ func newTokenizer(moreWords ...string) *tokenizer.Tokenizer {
 	add(tokenizer.TypeControl, controlTokens...)
 	add(tokenizer.TypeUserDefined, wordTokens...)
 	add(tokenizer.TypeNormal, moreWords...)
-	return must(tokenizer.New(spec))
+	return spec
 }
 
 var testTokenizer = newTokenizer()

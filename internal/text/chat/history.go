@@ -18,10 +18,16 @@ type message struct {
 	reasoning string
 	calls     []ToolCall
 	callID    string
+
+	index       int  // in the request, of its first piece
+	instruction bool // a system message that is not the first, and so has the user's role
 }
 
+// isQuestion reports whether the message starts a new turn, before which templates drop the reasoning.
+func (m message) isQuestion() bool { return m.role == User && !m.instruction && !isWrapped(m.text) }
+
 // normalise rewrites a history into one that templates accept and whose rendering stays the same as it grows.
-func (p *Prompt) normalise(history []Message, oneCallPerTurn bool) ([]message, error) {
+func (p *Prompt) normalise(history []Message) ([]message, error) {
 	newest := unansweredUser(history)
 	var joined joiner
 	for i, m := range history {
@@ -40,16 +46,13 @@ func (p *Prompt) normalise(history []Message, oneCallPerTurn bool) ([]message, e
 		if err != nil {
 			return nil, err
 		}
-		joined.add(message{role, text, m.Name, m.Reasoning, m.ToolCalls, m.ToolCallID})
+		joined.add(message{role, text, m.Name, m.Reasoning, m.ToolCalls, m.ToolCallID, i, false})
 	}
 	messages := joined.messages
 	if len(messages) == 0 {
 		return nil, refuse("messages", "the request has no messages")
 	}
-	if oneCallPerTurn {
-		return splitCalls(messages), nil
-	}
-	return messages, nil
+	return matchResults(messages), nil
 }
 
 // unansweredUser returns the index of the last user message if no later turn builds on it, or else -1.
@@ -70,7 +73,8 @@ func dropBillingHeader(parts []Part) []Part {
 	for _, part := range parts {
 		if strings.HasPrefix(part.Text, billingHeader) {
 			_, rest, _ := strings.Cut(part.Text, "\n")
-			if part.Text = strings.TrimLeft(rest, "\n"); part.Text == "" {
+			part.Text = strings.TrimLeft(rest, "\n")
+			if part.Text == "" {
 				continue
 			}
 		}
@@ -111,7 +115,7 @@ func (j *joiner) add(m message) {
 			return
 		case m.role == System:
 			// Many templates raise on it, and moving it to the front would void the cache.
-			m.role = User
+			m.role, m.instruction = User, true
 		case m.role == Assistant && last.role == Assistant && sameTurn(*last, m):
 			last.text = joinParagraphs(&j.text, last.text, m.text)
 			last.reasoning = joinParagraphs(&j.reasoning, last.reasoning, m.reasoning)
@@ -141,40 +145,6 @@ func joinParagraphs(joined *strings.Builder, a, b string) string {
 	return joined.String()
 }
 
-// splitCalls turns parallel calls into a turn for each, followed by its result.
-func splitCalls(messages []message) []message {
-	var out []message
-	for len(messages) > 0 {
-		m := messages[0]
-		messages = messages[1:]
-		if len(m.calls) < 2 {
-			out = append(out, m)
-			continue
-		}
-		count, unused := 0, map[string][]int{}
-		for ; count < len(messages) && messages[count].role == ToolResult; count++ {
-			id := messages[count].callID
-			unused[id] = append(unused[id], count)
-		}
-		placed := make([]bool, count)
-		for _, call := range m.calls {
-			m.calls = []ToolCall{call}
-			out = append(out, m)
-			m.text, m.reasoning = "", ""
-			if results := unused[call.ID]; len(results) > 0 {
-				out, placed[results[0]], unused[call.ID] = append(out, messages[results[0]]), true, results[1:]
-			}
-		}
-		for i, result := range messages[:count] {
-			if !placed[i] {
-				out = append(out, result)
-			}
-		}
-		messages = messages[count:]
-	}
-	return out
-}
-
 func (m message) json() jsonv.Value {
 	members := []jsonv.Member{stringMember("role", string(m.role)), stringMember("content", m.text)}
 	optional := func(key, value string) {
@@ -193,11 +163,13 @@ func (m message) json() jsonv.Value {
 }
 
 func callJSON(call ToolCall) jsonv.Value {
-	function := jsonv.NewObject(
-		stringMember("name", offeredName(call.Namespace, call.Name)),
-		jsonv.Member{Key: "arguments", Value: argumentsJSON(call)},
-	)
-	return jsonv.NewObject(stringMember("id", call.ID), stringMember("type", "function"), jsonv.Member{Key: "function", Value: function})
+	function := jsonv.Member{Key: "function", Value: functionJSON(call)}
+	return jsonv.NewObject(stringMember("id", call.ID), stringMember("type", "function"), function)
+}
+
+func functionJSON(call ToolCall) jsonv.Value {
+	arguments := jsonv.Member{Key: "arguments", Value: argumentsJSON(call)}
+	return jsonv.NewObject(stringMember("name", offeredName(call.Namespace, call.Name)), arguments)
 }
 
 // argumentsJSON always returns an object: one broken call in a history must not fail every later request.

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -50,20 +51,55 @@ func requestOf(context jsonv.Value) *Request {
 func TestRequestsRenderAsInTransformers(t *testing.T) {
 	conversations, expected := parseJSON(readPublic(t, "conversations.json")), parseJSON(readPublic(t, "expected.json"))
 	now := must(time.Parse("2006-01-02T15:04:05", expected.Get("now").Str()))
-	count := 0
+	same, fuller := 0, 0
 	for _, entry := range expected.Get("templates").Items() {
 		file := entry.Get("file").Str()
 		template := must(NewTemplate(readPublic(t, "templates", file), Options{BOS: "<s>", EOS: "</s>", Now: func() time.Time { return now }}))
+		literals := newLiteralTags(template, testTokenizer)
 		for _, want := range entry.Get("outputs").Members() {
-			count++
-			if got, err := template.Render(requestOf(conversations.Get(want.Key))); err != nil || got.Text != want.Value.Str() {
-				t.Errorf("%s, %s: %v\n got %+v\nwant %q", file, want.Key, err, got, want.Value.Str())
+			req := requestOf(conversations.Get(want.Key))
+			switch got, err := template.render(req, literals); {
+			case err != nil:
+				t.Errorf("%s, %s: %v", file, want.Key, err)
+			case got.Text == want.Value.Str():
+				same++
+			case strings.Contains(file, "gemma") && want.Key == "tool_results": // text stays before its calls
+				wantInOrder(t, got.Text, "Checking both.", "call:tide", "6.1 m", "2.9 m", "Brest is higher.")
+				fuller++
+			case showsMore(req, got.Text, want.Value.Str()):
+				fuller++
+			default:
+				t.Errorf("%s, %s:\n got %q\nwant %q", file, want.Key, got.Text, want.Value.Str())
 			}
 		}
 	}
-	if count != 320 {
-		t.Errorf("compared %d renderings, want 320", count)
+	if same != 289 || fuller != 31 {
+		t.Errorf("%d renderings are the same and %d show more, want 289 and 31", same, fuller)
 	}
+}
+
+// showsMore reports whether got has some piece of the request more often than want has, and none less often.
+func showsMore(req *Request, got, want string) (more bool) {
+	var pieces []string
+	for _, tool := range req.Tools {
+		pieces = append(pieces, tool.Description)
+	}
+	for _, m := range req.Messages {
+		pieces = append(pieces, m.Content[0].Text, m.Reasoning)
+		for _, call := range m.ToolCalls {
+			arguments := parseJSON(call.Arguments)
+			pieces = append(pieces, cmp.Or(arguments.Get("boat").Get("name").Str(), arguments.Get("port").Str()))
+		}
+	}
+	for _, piece := range pieces {
+		if piece := strings.TrimSpace(piece); piece != "" {
+			if strings.Count(got, piece) < strings.Count(want, piece) {
+				return false
+			}
+			more = more || strings.Count(got, piece) > strings.Count(want, piece)
+		}
+	}
+	return more
 }
 
 // TestRealFormats has each template spell a call, which the constraint must admit and the parser read back.
@@ -100,11 +136,8 @@ func TestRealFormats(t *testing.T) {
 }
 
 func TestTemplatesWithoutAKnownSyntaxSaySo(t *testing.T) {
-	for file, want := range map[string]string{"HuggingFaceTB-SmolLM2": "does not show tools", "Kimi-K2-Instruct": "not supported"} {
-		turn := prepare(t, codecOf(readPublic(t, "templates", file+".jinja"), testTokenizer), Request{Tools: testTools})
-		if !strings.Contains(strings.Join(turn.Notes, ""), want) {
-			t.Errorf("%s: notes %q", file, turn.Notes)
-		}
+	if turn := prepare(t, publicCodec(t, "Kimi-K2-Instruct"), Request{Tools: testTools}); !strings.Contains(strings.Join(turn.Notes, ""), "not supported") {
+		t.Errorf("notes %q", turn.Notes)
 	}
 }
 
@@ -126,9 +159,10 @@ func BenchmarkRender(b *testing.B) {
 	for _, file := range []string{"Qwen3.8", "Qwen-Qwen3-0.6B", "meta-llama-Llama-3.2-3B-Instruct"} {
 		b.Run(file, func(b *testing.B) {
 			template, req := must(NewTemplate(readPublic(b, "templates", file+".jinja"), Options{})), agentRequest()
-			b.SetBytes(int64(len(must(template.Render(req)).Text)))
+			literals := newLiteralTags(template, testTokenizer)
+			b.SetBytes(int64(len(must(template.render(req, literals)).Text)))
 			for b.Loop() {
-				must(template.Render(req))
+				must(template.render(req, literals))
 			}
 		})
 	}

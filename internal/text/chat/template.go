@@ -1,7 +1,6 @@
 package chat
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,6 +21,7 @@ type Options struct {
 
 // Template is a model's chat template and the output format that it teaches. It is safe for concurrent use.
 type Template struct {
+	source string
 	jinja  *jinja.Template
 	opts   Options
 	format format
@@ -37,6 +37,7 @@ type Prompt struct {
 	Notes []string          // what was left out or cannot be honoured, for the log
 
 	format   *format
+	breaks   []int // offsets in Text that no token may span
 	noted    map[string]bool
 	tools    []offeredTool
 	thinking thinkingState
@@ -57,8 +58,8 @@ func NewTemplate(source string, opts Options) (*Template, error) {
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}
-	t := &Template{jinja: compiled, opts: opts}
-	t.format = t.detectFormat(source)
+	t := &Template{source: source, jinja: compiled, opts: opts}
+	t.detectFormat()
 	return t, nil
 }
 
@@ -89,26 +90,28 @@ func NewNamedTemplates(sources map[string]string, opts Options) (*Template, erro
 // shows whether the template trims.
 const continueMark = "\uE000continue\uE000 "
 
-// Render normalises the request's history and renders it. Its error is always a *RequestError.
-func (t *Template) Render(req *Request) (*Prompt, error) {
+// variants returns the templates among which t chooses.
+func (t *Template) variants() []*Template {
+	if t.toolUse == nil {
+		return []*Template{t}
+	}
+	return []*Template{t, t.toolUse}
+}
+
+// render normalises the request's history and renders it. Its error is always a *RequestError.
+func (t *Template) render(req *Request, literals *literalTags) (*Prompt, error) {
 	if t.toolUse != nil && len(req.Tools) > 0 {
-		return t.toolUse.Render(req)
+		return t.toolUse.render(req, literals)
 	}
 	if t.unusable != nil {
 		return nil, refuse("messages", "%v", t.unusable)
 	}
 	p := &Prompt{format: &t.format, noted: map[string]bool{}}
-	messages, err := p.normalise(req.Messages, t.format.oneCallPerTurn)
+	c, err := t.conversation(req, p)
 	if err != nil {
 		return nil, err
 	}
-	if err := p.offer(req, t.format); err != nil {
-		return nil, err
-	}
-	if err := checkTemplateArgs(req.TemplateArgs); err != nil {
-		return nil, err
-	}
-	last := &messages[len(messages)-1]
+	last := &c.messages[len(c.messages)-1]
 	continuing, prefix := req.Continue && last.role == Assistant, last.text
 	if continuing && len(last.calls) > 0 {
 		return nil, refuse("messages", "the last assistant message has tool calls, so it cannot be continued; add their results")
@@ -116,31 +119,82 @@ func (t *Template) Render(req *Request) (*Prompt, error) {
 	if continuing {
 		last.text += continueMark
 	}
-	opening := !continuing && !req.NoGenerationPrompt
-	out, err := t.runRequest(req, messages, p, opening)
+	c.opening = !continuing && !req.NoGenerationPrompt
+	literals.markLiterals(c.messages)
+	r, err := t.show(c)
 	if err != nil {
-		return nil, refuse("messages", "chat template: %v", err)
+		return nil, refuse("messages", "chat template: %s", withoutMarks(err.Error()))
 	}
-	p.Text = out.Text
-	switch {
-	case continuing:
-		if p.Text, err = cutAtMark(out.Text); err != nil {
+	if r.effortDropped {
+		p.notef("the chat template rejects reasoning effort %.40q, so its default is used", req.Thinking.Effort)
+	}
+	if continuing {
+		r.Text, err = cutAtMark(r.Text)
+		if err != nil {
 			return nil, err
 		}
-		if p.prefix = prefix; !strings.HasSuffix(p.Text, prefix) {
+	}
+	p.setText(r.Output)
+	switch {
+	case continuing:
+		p.prefix, p.thinking = prefix, t.format.thinkingAfterPrefix(prefix)
+		if !strings.HasSuffix(p.Text, prefix) {
 			p.prefix = strings.TrimSpace(prefix)
 		}
-		p.thinking = t.format.thinkingAfterPrefix(prefix)
-	case opening:
+	case c.opening:
 		p.openThinking(t.format, req.Thinking.Mode)
 	}
-	for _, span := range out.Data {
-		if span.Start < len(p.Text) {
-			p.Plain = append(p.Plain, tokenizer.Range{Start: span.Start, End: min(span.End, len(p.Text))})
+	p.rewritable = turnsSinceUser(r.messages, continuing)
+	return p, nil
+}
+
+// conversation checks a request, and returns what the template is to see of it.
+func (t *Template) conversation(req *Request, p *Prompt) (c conversation, err error) {
+	c.messages, err = p.normalise(req.Messages)
+	if err != nil {
+		return c, err
+	}
+	if err := p.offer(req, t.format); err != nil {
+		return c, err
+	}
+	if err := checkTemplateArgs(req.TemplateArgs); err != nil {
+		return c, err
+	}
+	c.tools = slices.DeleteFunc(slices.Clone(p.tools), func(t offeredTool) bool { return t.Deferred })
+	c.args, c.effort = req.TemplateArgs.Members(), req.Thinking.Effort
+	if mode := req.Thinking.Mode; mode != ThinkingDefault {
+		c.args = slices.Concat([]jsonv.Member{{Key: "enable_thinking", Value: jsonv.NewBool(mode == ThinkingOn)}}, c.args)
+	}
+	c.now, err = t.today(req.TemplateArgs.Get("date_string"))
+	return c, err
+}
+
+// today returns the time for strftime_now. The variable by which Llama's templates pin it works for all.
+func (t *Template) today(pinned jsonv.Value) (time.Time, error) {
+	if pinned.IsZero() || strings.Contains(t.source, "date_string") || !strings.Contains(t.source, "strftime_now") {
+		return t.opts.Now(), nil
+	}
+	for _, layout := range []string{"2 Jan 2006", "2 January 2006", time.DateOnly} {
+		if date, err := time.Parse(layout, pinned.Str()); err == nil {
+			return date, nil
 		}
 	}
-	p.rewritable = turnsSinceUser(messages, continuing)
-	return p, nil
+	return time.Time{}, refuse("chat_template_kwargs", `date_string must be a date such as "26 Jul 2024" or "2024-07-26"`)
+}
+
+// show renders c in a shape in which the template leaves nothing out.
+func (t *Template) show(c conversation) (rendering, error) {
+	think, start := t.format.think, t.format.shape
+	reasons := slices.ContainsFunc(c.messages, func(m message) bool { return m.reasoning != "" })
+	if reasons && t.format.dropsReasoning && !slices.ContainsFunc(c.messages, message.isQuestion) {
+		start |= addQuestion // or all of it would count as old
+	}
+	r, err := t.fit(c, start)
+	if err == nil && reasons && start&reasoningInText != 0 && strings.HasSuffix(strings.TrimRight(r.Text, whitespace), think.close) {
+		// Thinking is switched off, and such a template then gives every turn an empty reasoning of its own.
+		return t.fit(c, r.shape&^reasoningInText)
+	}
+	return r, err
 }
 
 func checkTemplateArgs(args jsonv.Value) error {
@@ -153,46 +207,6 @@ func checkTemplateArgs(args jsonv.Value) error {
 		}
 	}
 	return nil
-}
-
-func (t *Template) runRequest(req *Request, messages []message, p *Prompt, opening bool) (jinja.Output, error) {
-	args := req.TemplateArgs.Members()
-	if mode := req.Thinking.Mode; mode != ThinkingDefault {
-		args = slices.Concat([]jsonv.Member{{Key: "enable_thinking", Value: jsonv.NewBool(mode == ThinkingOn)}}, args)
-	}
-	if req.Thinking.Effort == "" {
-		return t.run(messages, p.tools, opening, args)
-	}
-	// Each template knows its own few efforts, and agents send theirs whatever the model.
-	effort := []jsonv.Member{stringMember("reasoning_effort", req.Thinking.Effort)}
-	out, err := t.run(messages, p.tools, opening, append(effort, args...))
-	if !errors.As(err, new(*jinja.RaisedError)) {
-		return out, err
-	}
-	p.notef("the chat template rejects reasoning effort %.40q, so its default is used", req.Thinking.Effort)
-	return t.run(messages, p.tools, opening, args)
-}
-
-// roleNames are trusted wherever they come from, since templates spell control tokens as '<|' + role + '|>'.
-var roleNames = []string{string(System), string(User), string(Assistant), string(ToolResult)}
-
-// run calls the template with the variables that transformers passes. Later args override earlier ones.
-func (t *Template) run(messages []message, tools []offeredTool, opening bool, args []jsonv.Member) (jinja.Output, error) {
-	vars := []jsonv.Member{
-		{Key: "add_generation_prompt", Value: jsonv.NewBool(opening)},
-		{Key: "documents", Value: jsonv.NewNull()},
-	}
-	if t.opts.BOS != "" {
-		vars = append(vars, stringMember("bos_token", t.opts.BOS))
-	}
-	if t.opts.EOS != "" {
-		vars = append(vars, stringMember("eos_token", t.opts.EOS))
-	}
-	data := []jsonv.Member{{Key: "messages", Value: arrayOf(messages, message.json)}, {Key: "tools", Value: jsonv.NewNull()}}
-	if listed := slices.DeleteFunc(slices.Clone(tools), func(t offeredTool) bool { return t.Deferred }); len(listed) > 0 {
-		data[1].Value = arrayOf(listed, offeredTool.json)
-	}
-	return t.jinja.Render(jinja.Input{Vars: vars, Data: append(data, args...), Keywords: roleNames, Now: t.opts.Now()})
 }
 
 func cutAtMark(text string) (string, error) {
@@ -229,7 +243,7 @@ func turnsSinceUser(messages []message, continuing bool) int {
 	}
 	turns := 0
 	for _, m := range slices.Backward(messages) {
-		if m.role == User {
+		if m.isQuestion() {
 			break
 		}
 		if m.role == Assistant {

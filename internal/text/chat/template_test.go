@@ -9,7 +9,7 @@ import (
 )
 
 // outline prints what normalisation made of a history.
-const outline = `{% for m in messages %}{{ m.role }}:{{ m.reasoning_content }}:{{ m.content }}` +
+const outline = `{{ tools or "" }}{% for m in messages %}{{ m.role }}:{{ m.reasoning_content }}:{{ m.content }}` +
 	`{% for c in m.tool_calls %}:{{ c.function.name }}{{ c.function.arguments|tojson }}{% endfor %};{% endfor %}`
 
 func calling(calls ...ToolCall) Message { return Message{Role: Assistant, ToolCalls: calls} }
@@ -108,15 +108,15 @@ func TestNotesQuoteLittleOfARequest(t *testing.T) {
 
 func TestTemplateVariables(t *testing.T) {
 	template := must(NewTemplate(
-		`{{ bos_token, eos_token, tools, documents, add_generation_prompt, enable_thinking, reasoning_effort, x, strftime_now('%-d %b %Y') }}`,
+		`{{ messages[0].content }}{{ bos_token, eos_token, tools, documents, add_generation_prompt, enable_thinking, reasoning_effort, x, strftime_now('%-d %b %Y') }}`,
 		Options{BOS: "<s>", Now: func() time.Time { return time.Date(2026, 3, 7, 0, 0, 0, 0, time.UTC) }},
 	))
-	prompt := must(template.Render(&Request{
+	prompt := must(template.render(&Request{
 		Messages:     []Message{say(User, "a")},
 		Thinking:     Thinking{Mode: ThinkingOff, Effort: "low"},
 		TemplateArgs: parseJSON(`{"x": 1.0, "reasoning_effort": "high"}`),
-	}))
-	if want := `('<s>', Undefined, None, None, True, False, 'high', 1.0, '7 Mar 2026')`; prompt.Text != want {
+	}, newLiteralTags(template, testTokenizer)))
+	if want := `a('<s>', Undefined, None, None, True, False, 'high', 1.0, '7 Mar 2026')`; prompt.Text != want {
 		t.Errorf("got %s", prompt.Text)
 	}
 }
@@ -134,7 +134,7 @@ func TestWhereTheReplyStarts(t *testing.T) {
 		{testTemplate("xml"), Request{}, "<think>\n", thinkingOpen},
 		{testTemplate("xml"), Request{Thinking: Thinking{Effort: "max"}}, "<think>\n", thinkingOpen},
 		{testTemplate("xml"), Request{Thinking: Thinking{Mode: ThinkingOff}}, "assistant\n<think>\n\n</think>\n\n", thinkingOver},
-		{"{# </think> #}<think>\n\n", Request{Thinking: Thinking{Mode: ThinkingOff}}, "<think>\n\n</think>\n\n", thinkingOver},
+		{"{# </think> #}{{ messages[0].content }}<think>\n\n", Request{Thinking: Thinking{Mode: ThinkingOff}}, "<think>\n\n</think>\n\n", thinkingOver},
 		{testTemplate("tags"), Request{}, "assistant\n", thinkingPossible},
 		{testTemplate("tags"), Request{NoGenerationPrompt: true}, "hi<|im_end|>\n", thinkingOver},
 		{testTemplate("tags"), continuing("It is "), "assistant\nIt is ", thinkingOver},
@@ -233,7 +233,7 @@ func TestNamedTemplatesAreChosenByTheRequest(t *testing.T) {
 		{map[string]string{"default": "D", "tool_use": "{% include 'a' %}"}, "D", "include"},
 	} {
 		for name, source := range c.sources {
-			c.sources[name] = outline + "{{ tools }}" + source
+			c.sources[name] = outline + source
 		}
 		codec := NewCodec(must(NewNamedTemplates(c.sources, Options{})), testTokenizer, testTokenizer.Len(), nil)
 		for i, want := range []string{c.without, c.with} {

@@ -40,6 +40,11 @@ type Input struct {
 type Output struct {
 	Text string
 	Data []Span // the parts of Text made from Input.Data, in order and not touching
+	// Shown has an entry for each string of Input.Data's values, keys included, in the order of their JSON.
+	// It counts the bytes of Text that were made from that string.
+	Shown []int
+	// Separators are the texts that split or replace took out of those strings.
+	Separators []string
 }
 
 // limits bound one render.
@@ -80,22 +85,25 @@ func Parse(source string) (_ *Template, err error) {
 func (t *Template) Render(in Input) (_ Output, err error) {
 	defer catch(&err)
 	r := &render{limits: t.limits, now: in.Now}
+	var sources int32
 	trace := func(s string) text {
+		sources++
 		if slices.Contains(in.Keywords, s) {
 			return plain(s)
 		}
-		return traced(s)
+		return traced(s, origin{sources - 1, sources})
 	}
-	// The first binding of a name hides the others, which spares a search for each of many variables.
 	top := &scope{vars: make([]binding, 0, len(in.Data)+len(in.Vars))}
-	for _, m := range slices.Backward(in.Data) {
-		top.vars = append(top.vars, binding{m.Key, fromJSON(m.Value, trace)})
-	}
-	for _, m := range slices.Backward(in.Vars) {
+	for _, m := range in.Vars {
 		top.vars = append(top.vars, binding{m.Key, fromJSON(m.Value, plain)})
 	}
+	for _, m := range in.Data {
+		top.vars = append(top.vars, binding{m.Key, fromJSON(m.Value, trace)})
+	}
+	// The first binding of a name hides the others, which spares a search for each of many variables.
+	slices.Reverse(top.vars)
 	out := r.capture(t.body, top)
-	return Output{Text: out.s, Data: out.data}, nil
+	return Output{Text: out.s, Data: out.spans(), Shown: out.shown(int(sources)), Separators: r.separators}, nil
 }
 
 // failure carries an error up the recursive parser and evaluator to catch.
@@ -121,6 +129,8 @@ type render struct {
 	used   limits
 	now    time.Time
 	line   int
+
+	separators []string
 }
 
 func (r *render) errorf(format string, args ...any) failure { return failAt(r.line, format, args...) }

@@ -2,6 +2,7 @@ package jinja
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -195,6 +196,28 @@ func TestDataIsTraced(t *testing.T) {
 		if err != nil || got != want {
 			t.Errorf("%s\n got %s, %v\nwant %s", source, got, err, want)
 		}
+	}
+}
+
+func TestWhatIsShownOfEachString(t *testing.T) {
+	data, err := jsonv.Parse(`{"s": "one, two", "d": {"k": ["v", 1, "w"]}, "z": "end"}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for source, want := range map[string]string{
+		"{{ z ~ s }}{{ z }}":              "[8 0 0 0 6] []",
+		"{{ s.split(', ')[1] }}":          `[3 0 0 0 0] [", "]`,
+		"{{ (s ~ '!').split('!')[0] }}":   "[8 0 0 0 0] []",
+		"{{ z.replace('nd', 'longer') }}": `[0 0 0 0 1] ["nd"]`,
+		"{{ d.k|tojson }}{{ d.x }}":       "[0 0 13 13 0] []",
+	} {
+		out, err := renderWithin(defaultLimits, source, Input{Data: data.Members()})
+		if got := fmt.Sprintf("%v %q", out.Shown, out.Separators); err != nil || got != want {
+			t.Errorf("%s: got %s, %v; want %s", source, got, err, want)
+		}
+	}
+	if n := Strings(data.Get("d")); n != 3 {
+		t.Errorf("counted %d strings", n)
 	}
 }
 

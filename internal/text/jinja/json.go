@@ -33,6 +33,21 @@ func fromJSON(v jsonv.Value, newText func(string) text) value {
 	return nil
 }
 
+// Strings counts the entries that v takes in Output.Shown.
+func Strings(v jsonv.Value) int {
+	if v.Kind() == jsonv.String {
+		return 1
+	}
+	n := 0
+	for _, item := range v.Items() {
+		n += Strings(item)
+	}
+	for _, m := range v.Members() {
+		n += 1 + Strings(m.Value)
+	}
+	return n
+}
+
 // filterToJSON is the tojson of transformers: json.dumps, with no HTML escaping.
 func filterToJSON(r *render, v value, a args) value {
 	p := a.bind(r, "ensure_ascii", "indent", "separators", "sort_keys")
@@ -47,7 +62,7 @@ func filterToJSON(r *render, v value, a args) value {
 	}
 	e := jsonEncoder{r: r, style: style}
 	converted := e.convert(v, 0)
-	return r.derive(e.source, string(converted.Append(make([]byte, 0, e.size), style)))
+	return r.derive(text{data: []part{{origin: e.origin}}}, string(converted.Append(make([]byte, 0, e.size), style)))
 }
 
 // jsonEncoder converts a value back to JSON, charging for its text before that is written.
@@ -55,7 +70,7 @@ type jsonEncoder struct {
 	r      *render
 	style  jsonv.Style
 	size   int
-	source text // any string met that holds traced bytes
+	origin origin // of the strings met
 }
 
 func (e *jsonEncoder) grow(n int) {
@@ -65,9 +80,8 @@ func (e *jsonEncoder) grow(n int) {
 
 func (e *jsonEncoder) string(t text) string {
 	e.grow(len(t.s) + len(`""`))
-	if len(t.data) > 0 {
-		e.source.data = t.data
-	}
+	e.r.step(len(t.data))
+	e.origin = e.origin.with(t.data)
 	return t.s
 }
 

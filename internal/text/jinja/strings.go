@@ -173,10 +173,12 @@ func replace(r *render, t text, a args) value {
 			break
 		}
 		r.step(1)
+		r.noteSeparator(t, from+at, old)
 		b.write(t.cut(copied, from+at))
 		b.write(with)
 		copied = from + at + len(old)
-		if from = copied; old == "" {
+		from = copied
+		if old == "" {
 			_, size := utf8.DecodeRuneInString(t.s[from:])
 			from += max(size, 1)
 		}
@@ -194,13 +196,14 @@ func splitter(fromRight bool) stringMethod {
 		r.chargeCuts(t)
 		s := splitting{fromRight: fromRight, end: len(t.s), of: t}
 		if given(p[0]) {
-			if s.separator = r.needText(p[0]).s; s.separator == "" {
+			s.separator = r.needText(p[0]).s
+			if s.separator == "" {
 				panic(r.errorf("the separator to split at is empty"))
 			}
 		}
 		out := &list{}
 		for count := r.optionalCount(p[1]); s.more(); count-- {
-			r.push(out, s.next(count == 0))
+			r.push(out, s.next(r, count == 0))
 		}
 		if fromRight {
 			slices.Reverse(out.items)
@@ -230,9 +233,12 @@ func (s *splitting) more() bool {
 	return s.start < s.end
 }
 
-func (s *splitting) next(takeAll bool) text {
+func (s *splitting) next(r *render, takeAll bool) text {
 	start, end := s.start, s.end
 	at, width := s.findSeparator(s.of.s[start:end])
+	if at >= 0 && !takeAll {
+		r.noteSeparator(s.of, start+at, s.of.s[start+at:start+at+width])
+	}
 	switch {
 	case takeAll || at < 0:
 		s.done = true

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"slices"
 	"sort"
 	"strings"
 	"unicode"
@@ -10,18 +11,72 @@ import (
 // exact; any other change of a string with such bytes marks the whole result.
 type text struct {
 	s    string
-	data []Span
+	data []part
 	// markup is Jinja's "safe" flag. With autoescape off its one effect is that + escapes the other operand.
 	markup bool
 }
 
+// part is a stretch of a text that was made from Input.Data.
+type part struct {
+	Span
+	origin
+}
+
+// origin is a half-open range of the strings of Input.Data, numbered as in Output.Shown.
+type origin struct{ from, to int32 }
+
+// with returns the least range that also holds those of the parts.
+func (o origin) with(parts []part) origin {
+	for _, p := range parts {
+		if o.from == o.to {
+			o = p.origin
+		}
+		o = origin{min(o.from, p.from), max(o.to, p.to)}
+	}
+	return o
+}
+
 func plain(s string) text { return text{s: s} }
 
-func traced(s string) text {
-	if s == "" {
-		return text{}
+func traced(s string, o origin) text {
+	if s == "" || o.from == o.to {
+		return plain(s)
 	}
-	return text{s: s, data: []Span{{0, len(s)}}}
+	return text{s: s, data: []part{{Span{0, len(s)}, o}}}
+}
+
+// spans joins the parts that touch.
+func (t text) spans() (spans []Span) {
+	for _, p := range t.data {
+		if last := len(spans) - 1; last >= 0 && spans[last].End == p.Start {
+			spans[last].End = p.End
+		} else {
+			spans = append(spans, p.Span)
+		}
+	}
+	return spans
+}
+
+// shown counts the bytes that were made from each of the sources.
+func (t text) shown(sources int) []int {
+	counts := make([]int, sources+1) // at first, the differences between neighbours
+	for _, p := range t.data {
+		counts[p.from] += p.End - p.Start
+		counts[p.to] -= p.End - p.Start
+	}
+	for i := range sources {
+		counts[i+1] += counts[i]
+	}
+	return counts[:sources]
+}
+
+const maxSeparators = 32
+
+// noteSeparator records that separator, which lies at t.s[at:], is taken out of t.
+func (r *render) noteSeparator(t text, at int, separator string) {
+	if len(r.separators) < maxSeparators && !slices.Contains(r.separators, separator) && len(t.cut(at, at+len(separator)).data) > 0 {
+		r.separators = append(r.separators, separator)
+	}
 }
 
 // cut returns the bytes from start to end.
@@ -35,7 +90,7 @@ func (t text) cut(start, end int) text {
 		if span.Start >= end || start == end {
 			break
 		}
-		out.data = append(out.data, Span{max(span.Start, start) - start, min(span.End, end) - start})
+		out.data = append(out.data, part{Span{max(span.Start, start) - start, min(span.End, end) - start}, span.origin})
 	}
 	return out
 }
@@ -48,10 +103,8 @@ func (r *render) derive(t text, s string) text {
 	r.checkLength(len(s))
 	r.alloc(len(s), 1)
 	r.scan(t.s)
-	out := plain(s)
-	if len(t.data) > 0 {
-		out = traced(s)
-	}
+	r.step(len(t.data))
+	out := traced(s, origin{}.with(t.data))
 	out.markup = t.markup
 	return out
 }
@@ -60,10 +113,10 @@ func (r *render) derive(t text, s string) text {
 type builder struct {
 	r    *render
 	buf  strings.Builder
-	data []Span
+	data []part
 }
 
-const spanSize = 16
+const spanSize = 24
 
 func (b *builder) write(t text) {
 	offset := b.buf.Len()
@@ -74,10 +127,10 @@ func (b *builder) write(t text) {
 	}
 	b.buf.WriteString(t.s)
 	for _, span := range t.data {
-		if last := len(b.data) - 1; last >= 0 && b.data[last].End == offset+span.Start {
+		if last := len(b.data) - 1; last >= 0 && b.data[last].End == offset+span.Start && b.data[last].origin == span.origin {
 			b.data[last].End = offset + span.End
 		} else {
-			b.data = append(b.data, Span{offset + span.Start, offset + span.End})
+			b.data = append(b.data, part{Span{offset + span.Start, offset + span.End}, span.origin})
 		}
 	}
 }

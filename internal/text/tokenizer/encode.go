@@ -24,6 +24,8 @@ type Options struct {
 	// overlaps one by even a byte stays plain text. A range is no token
 	// boundary: without such a spelling it changes nothing.
 	Plain []Range
+	// Breaks lists, in order, offsets that no token spans. Each must lie between two characters.
+	Breaks []int
 }
 
 // Encode returns the tokens of text. Bytes that are not UTF-8 are kept. Bytes
@@ -39,7 +41,21 @@ func (t *Tokenizer) Encode(text string, opts Options) []int32 {
 	}
 
 	ids := make([]int32, 0, len(text)/3+2)
-	done, blankUntil := 0, 0
+	done, blankUntil, breaks := 0, 0, opts.Breaks
+	encodeUpTo := func(end int) {
+		place := afterToken
+		if done == 0 {
+			place = atStart
+		}
+		for ; len(breaks) > 0 && breaks[0] <= end; breaks = breaks[1:] {
+			if breaks[0] > done {
+				ids = t.encodeStretch(ids, w, text[done:breaks[0]], place)
+				done, place = breaks[0], afterBreak
+			}
+		}
+		ids = t.encodeStretch(ids, w, text[min(done, end):end], place)
+	}
+	ahead := opts.Breaks
 	for at := 0; at < len(text); at++ {
 		if !t.added.begins[text[at]] {
 			continue
@@ -47,12 +63,19 @@ func (t *Tokenizer) Encode(text string, opts Options) []int32 {
 		for len(plain) > 0 && plain[0].End <= at {
 			plain = plain[1:]
 		}
-		trusted := len(text)
+		for len(ahead) > 0 && ahead[0] <= at {
+			ahead = ahead[1:]
+		}
+		trusted, end := len(text), len(text)
 		if len(plain) > 0 {
 			trusted = plain[0].Start - at
 		}
-		if token, n := t.added.longest(text[at:], trusted); n > 0 {
-			ids = append(t.encodeStretch(ids, w, text[min(done, at):at], done == 0), token)
+		if len(ahead) > 0 {
+			end = min(end, ahead[0])
+		}
+		if token, n := t.added.longest(text[at:end], trusted); n > 0 {
+			encodeUpTo(at)
+			ids = append(ids, token)
 			done = at + n
 			at = done - 1
 			if t.stripAfter[token] { // an added token within that white space is still found
@@ -63,7 +86,7 @@ func (t *Tokenizer) Encode(text string, opts Options) []int32 {
 			}
 		}
 	}
-	ids = t.encodeStretch(ids, w, text[done:], done == 0)
+	encodeUpTo(len(text))
 
 	if opts.AddBOS && t.addBOS && (len(ids) == 0 || ids[0] != t.bos) {
 		ids = slices.Insert(ids, 0, t.bos)
@@ -71,8 +94,17 @@ func (t *Tokenizer) Encode(text string, opts Options) []int32 {
 	return ids
 }
 
+// place is what a stretch of text follows, which decides whether SentencePiece puts a space before it.
+type place uint8
+
+const (
+	atStart place = iota
+	afterToken
+	afterBreak
+)
+
 // encodeStretch appends the tokens of text that holds no added token.
-func (t *Tokenizer) encodeStretch(ids []int32, w *workspace, text string, first bool) []int32 {
+func (t *Tokenizer) encodeStretch(ids []int32, w *workspace, text string, at place) []int32 {
 	if text == "" {
 		return ids
 	}
@@ -80,7 +112,7 @@ func (t *Tokenizer) encodeStretch(ids []int32, w *workspace, text string, first 
 		text = toNFC(text)
 	}
 	if t.characters {
-		text = t.rules.markSpaces(text, first)
+		text = t.rules.markSpaces(text, at)
 	}
 	for text != "" {
 		n := t.pieceLength(text)

@@ -104,10 +104,10 @@ func scoredMerges(v *vocabulary, scores []float32) (mergeTable, error) {
 }
 
 // markSpaces prepares a stretch of text between added tokens for SentencePiece.
-func (r rules) markSpaces(text string, first bool) string {
+func (r rules) markSpaces(text string, at place) string {
 	text = strings.ReplaceAll(text, spaceMark, " ")
-	ifAbsent := r.prefix == prefixIfAbsent || r.prefix == prefixFirstIfAbsent && first
-	if r.prefix == prefixAlways || ifAbsent && text[0] != ' ' {
+	ifAbsent := r.prefix == prefixIfAbsent || r.prefix == prefixFirstIfAbsent && at == atStart
+	if at != afterBreak && (r.prefix == prefixAlways || ifAbsent && text[0] != ' ') {
 		return " " + text
 	}
 	return text

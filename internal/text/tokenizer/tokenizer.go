@@ -5,7 +5,10 @@
 // that into pieces and merges each piece.
 package tokenizer
 
-import "fmt"
+import (
+	"fmt"
+	"unicode/utf8"
+)
 
 // Tokenizer is safe for concurrent use.
 type Tokenizer struct {
@@ -83,6 +86,16 @@ func (t *Tokenizer) Bytes(id int32) []byte {
 // IsControl reports whether a token marks structure and so is never text.
 func (t *Tokenizer) IsControl(id int32) bool {
 	return id >= 0 && int(id) < t.Len() && t.vocab.types[id] == uint8(TypeControl)
+}
+
+// IsAdded reports whether a token is text that is always cut out whole, such as <think>.
+func (t *Tokenizer) IsAdded(id int32) bool {
+	return id >= 0 && int(id) < t.Len() && t.vocab.types[id] == uint8(TypeUserDefined)
+}
+
+// HasByte reports whether a byte can be part of a token. Encode drops any other.
+func (t *Tokenizer) HasByte(b byte) bool {
+	return t.byteTokens[b] != None || t.characters && (b >= utf8.RuneSelf || t.vocab.find([]byte{b}) != None)
 }
 
 // Lookup returns the token that stands for exactly this text.
