@@ -86,6 +86,14 @@ func (b *Builder) nest(body func()) (code []Instruction) {
 	return code
 }
 
+// Hoist writes some code before the outermost loop or branch that is being written. It may use only values from there.
+func (b *Builder) Hoist(code func()) {
+	inner := b.code
+	b.code = &b.kernel.Body
+	code()
+	b.code = inner
+}
+
 // If runs then in the threads where cond holds.
 func (b *Builder) If(cond Bool, then func()) {
 	b.emit(Instruction{Op: If, In: operands(cond.value), Then: b.nest(then)})

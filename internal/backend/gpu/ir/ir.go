@@ -68,7 +68,6 @@ type Element uint8
 const (
 	Word Element = iota
 	Uint8
-	Int8
 	Uint16
 	Long // 64 bits
 )
@@ -87,8 +86,8 @@ const (
 	Add
 	Sub
 	Mul
-	Div // integers must not be negative, here and in Rem
-	Rem
+	MulHigh // the upper half of the product of two integers without sign
+	Div     // of floats
 	Min
 	Max
 	FMA
@@ -121,8 +120,7 @@ const (
 	Barrier
 
 	// All the threads of a warp take part in these.
-	Shuffle    // the first input of the lane that the second names
-	ShuffleXor // the same, of the lane whose number differs by the bits of N
+	ShuffleXor // the input of the lane whose number differs by the bits of N
 	WarpSum
 	WarpMax
 	MatrixProduct // see Builder.MatrixProduct; N is the depth

@@ -74,13 +74,11 @@ func (p Ptr) Floats(n int) []Float {
 
 // Loads of one element.
 
-func (p Ptr) Int() Int       { return p.Ints(1)[0] }
-func (p Ptr) Float() Float   { return p.Int().AsFloat() }
-func (p Ptr) Uint8() Int     { return Int{p.load(Uint8, Int32, 1)[0]} }
-func (p Ptr) Int8() Int      { return Int{p.load(Int8, Int32, 1)[0]} }
-func (p Ptr) Uint16() Int    { return Int{p.load(Uint16, Int32, 1)[0]} }
-func (p Ptr) Double() Double { return Double{p.load(Long, Float64, 1)[0]} }
-func (p Ptr) Ptr() Ptr       { return Ptr{base: p.load(Long, Address, 1)[0]} }
+func (p Ptr) Int() Int     { return p.Ints(1)[0] }
+func (p Ptr) Float() Float { return p.Int().AsFloat() }
+func (p Ptr) Uint8() Int   { return Int{p.load(Uint8, Int32, 1)[0]} }
+func (p Ptr) Uint16() Int  { return Int{p.load(Uint16, Int32, 1)[0]} }
+func (p Ptr) Ptr() Ptr     { return Ptr{base: p.load(Long, Address, 1)[0]} }
 
 // SetInts stores 1, 2 or 4 words, which must be aligned as a whole.
 func (p Ptr) SetInts(words ...Int) {

@@ -1,5 +1,7 @@
 package ir
 
+import "math/bits"
+
 // value is an operand and the builder that its operations go to.
 type value struct {
 	b       *Builder
@@ -20,7 +22,7 @@ func (v value) as(t Type) value {
 }
 
 // Int is 32 bits with a sign, which wrap. Operations named after a verb take a value, and their
-// twins (Plus, Times, Over, Mod, Mask, Below, Is) a constant.
+// twins (Plus, Times, Mask, Below, Is) a constant.
 type Int struct{ value }
 
 // Var returns a variable that starts as x. Only a variable may be Set.
@@ -44,9 +46,24 @@ func (x Int) Shr(y Int) Int { return Int{x.apply(ShiftRight, y.value)} }
 
 func (x Int) Plus(n int) Int  { return x.Add(x.b.Int(n)) }
 func (x Int) Times(n int) Int { return x.Mul(x.b.Int(n)) }
-func (x Int) Over(n int) Int  { return Int{x.apply(Div, x.b.Int(n).value)} }
-func (x Int) Mod(n int) Int   { return Int{x.apply(Rem, x.b.Int(n).value)} }
 func (x Int) Mask(n int) Int  { return x.And(x.b.Int(n)) }
+
+// Over divides x, which must not be negative. It multiplies instead, since assemblers do not always.
+func (x Int) Over(n int) Int {
+	shift := bits.Len(uint(n - 1))
+	if n&(n-1) == 0 {
+		return x.Shift(-shift)
+	}
+	return Int{x.apply(MulHigh, x.b.Int(1<<(31+shift)/n+1).value)}.Shift(1 - shift)
+}
+
+// Mod is the remainder of Over.
+func (x Int) Mod(n int) Int {
+	if n&(n-1) == 0 {
+		return x.Mask(n - 1)
+	}
+	return x.Sub(x.Over(n).Times(n))
+}
 
 // Shift shifts left by n bits, or right with zeros if n is negative.
 func (x Int) Shift(n int) Int {
@@ -57,7 +74,7 @@ func (x Int) Shift(n int) Int {
 }
 
 // Field returns some bits from the given one up.
-func (x Int) Field(low, bits int) Int { return x.Shift(-low).Mask(1<<bits - 1) }
+func (x Int) Field(low, width int) Int { return x.Shift(-low).Mask(1<<width - 1) }
 
 // Permute gives byte i the byte of x (0 to 3) or of y (4 to 7) that nibble i of selector names.
 func (x Int) Permute(y, selector Int) Int { return Int{x.apply(Permute, y.value, selector.value)} }
@@ -75,9 +92,6 @@ func (x Int) AsFloat() Float { return Float{x.as(Float32)} }
 
 // Float converts the number.
 func (x Int) Float() Float { return Float{x.convert(Float32)} }
-
-// Double converts the number.
-func (x Int) Double() Double { return Double{x.convert(Float64)} }
 
 // Widen returns the float16 in the low (0) or the high (1) half.
 func (x Int) Widen(half int) Float { return Float{x.b.compute(Float32, Widen, half, x.value)} }
@@ -125,12 +139,9 @@ func (x Float) Double() Double { return Double{x.convert(Float64)} }
 // Narrow returns the bits of the nearest float16.
 func (x Float) Narrow() Int { return Int{x.b.compute(Int32, Narrow, 0, x.value)} }
 
-// FromLane returns the x of another thread of the warp.
-func (x Float) FromLane(lane Int) Float { return Float{x.apply(Shuffle, lane.value)} }
-
 // FromLaneXor returns the x of the thread whose lane differs by the given bits.
-func (x Float) FromLaneXor(bits int) Float {
-	return Float{x.b.compute(Float32, ShuffleXor, bits, x.value)}
+func (x Float) FromLaneXor(mask int) Float {
+	return Float{x.b.compute(Float32, ShuffleXor, mask, x.value)}
 }
 
 // Double is a float64, which most devices compute slowly.
@@ -149,9 +160,6 @@ func (x Double) Less(y Double) Bool     { return x.compare(Less, y.value) }
 
 // Float narrows x.
 func (x Double) Float() Float { return Float{x.convert(Float32)} }
-
-// Round returns the nearest integer, the even one on a tie.
-func (x Double) Round() Int { return Int{x.convert(Int32)} }
 
 // Bool is a condition. A comparison with NaN is false.
 type Bool struct{ value }

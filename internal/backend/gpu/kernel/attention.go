@@ -238,10 +238,7 @@ func (a *attending) loadHalves(cells [2]cell, offset ir.Int, rows int) (pairs []
 }
 
 // twoCodes returns the signed bytes in the low half of a word.
-func (b *builder) twoCodes(word ir.Int) [2]ir.Float {
-	word = word.Xor(b.Int(0x8080))
-	return [2]ir.Float{smallFloat(word.Mask(0xff), 0x80), smallFloat(word.Shift(-8), 0x80)}
-}
+func (b *builder) twoCodes(word ir.Int) [2]ir.Float { return [2]ir.Float(b.signedFloats(word, 2)) }
 
 // scoreCodes sums each block's products with the bare codes from zero. One more fma scales that sum and adds it.
 func (a *attending) scoreCodes(sums []ir.Float, cells [2]cell) {

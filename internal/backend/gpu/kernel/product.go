@@ -49,14 +49,19 @@ func (t Tile) Rows() int { return t.RowWarps * t.WarpRows }
 
 var (
 	quantisedTiles = []Tile{{4, 2, 64}, {2, 2, 32}, {2, 2, 16}, {1, 4, 8}, {1, 2, 8}, fewRowsTile}
-	floatTiles     = []Tile{{4, 4, 16}, {2, 4, 8}, {1, 4, 4}, {1, 4, 2}, {1, 4, 1}}
-	fewRowsTile    = Tile{1, 1, 8}
+	// Two scales for each block would not fit in registers beside 64 rows.
+	halvedTiles = append([]Tile{{4, 2, 32}}, quantisedTiles[1:]...)
+	floatTiles  = []Tile{{4, 4, 16}, {2, 4, 8}, {1, 4, 4}, {1, 4, 2}, {1, 4, 1}}
+	fewRowsTile = Tile{1, 1, 8}
 )
 
 // Tiles lists a type's tiles, from the one that reuses most of what it loads. The last is for the fewest rows.
 func Tiles(t quant.Type) []Tile {
 	if t.IsFloat() {
 		return floatTiles
+	}
+	if quantOf(t).Halves {
+		return halvedTiles
 	}
 	return quantisedTiles
 }

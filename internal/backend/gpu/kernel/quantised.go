@@ -8,11 +8,7 @@ import (
 // A quantised product is an integer sum for each block, which the matrix units take for 16 channels and
 // 8 rows at once, and then a chain of fma over the blocks, which one thread keeps in order.
 
-const (
-	productRows = 8 // of one matrix product
-	// A sum that starts from these bits is, as a float, layout.Rounder plus the sum, so it needs no conversion.
-	rounderBits = 0x4B400000
-)
+const productRows = 8 // of one matrix product
 
 // quantised writes a product of quantised weights. A round stages a quad of blocks for each warp's panel.
 type quantised struct {
@@ -27,6 +23,9 @@ func (k *Products) startQuantised(b *builder, warps int) *quantised {
 	q := quantOf(k.Type)
 	p := &quantised{job: k.findJob(b), blocks: k.In.Width / layout.Block}
 	p.unpacker = unpacker{builder: b, q: q, g: b.lane.Over(4), t: b.lane.Mod(4)}
+	if k.Tile.WarpRows < 64 {
+		p.offsets = map[place]ir.Int{}
+	}
 	if k.Table != nil {
 		p.table = b.constant(k.Table)
 	}
@@ -57,15 +56,17 @@ func rowOf(column ir.Int) ir.Int { return column.Xor(column.Over(4)) }
 // columns. Codes is the thread's two words of the block's activations.
 func (p *quantised) terms(w *block, codes []ir.Int) (terms [threadChannels][2]ir.Float) {
 	b, q := p.job.builder, p.q
-	start := b.Int(rounderBits).Var()
-	exact := func(sum ir.Int) ir.Float { return sum.AsFloat().Plus(-layout.Rounder) }
+	// A sum that starts from the bits of this float is that float plus so many units, so it needs no conversion.
+	rounder := layout.Rounder * w.unit
+	start := b.Float(rounder).Bits().Var()
+	exact := func(sum ir.Int) ir.Float { return sum.AsFloat().Plus(-rounder) }
 	scaled := func(sum ir.Int, scale ir.Float) ir.Float {
 		if q.Scale == layout.ScaleF32 || q.Scale == layout.ScaleExponent {
 			return exact(sum).Mul(scale)
 		}
 		// A scale of few bits and modest size has an exact product with the rounder, so one fma takes that
 		// away again. Only the sign of a zero can differ, and a chain that starts at +0 absorbs it.
-		return sum.AsFloat().FMA(scale, scale.Times(-layout.Rounder))
+		return sum.AsFloat().FMA(scale, scale.Times(-rounder))
 	}
 	for c := 0; c < threadChannels; c += 2 {
 		a := []ir.Int{w.levels[c][0], w.levels[c+1][0], w.levels[c][1], w.levels[c+1][1]}

@@ -3,6 +3,7 @@ package kernel
 import (
 	"cmp"
 	"encoding/binary"
+	"math"
 
 	"github.com/idem-llm/idem/internal/backend/gpu/ir"
 	"github.com/idem-llm/idem/internal/backend/layout"
@@ -21,6 +22,7 @@ type levels [threadChannels][2]ir.Int
 // block is a thread's share of one term of a product's chain.
 type block struct {
 	levels         levels
+	unit           float32                     // a power of two that they stand for
 	scales, minima [2][threadChannels]ir.Float // for each half
 }
 
@@ -31,6 +33,8 @@ type unpacker struct {
 	table ir.Ptr
 	quad  ir.Ptr
 	g, t  ir.Int
+	// offsets, unless it is nil, keeps each place's in a register, for tiles that have some to spare.
+	offsets map[place]ir.Int
 	// header and start are the offsets, in the quad, of the scales and of the block at hand.
 	header, start int
 }
@@ -38,27 +42,40 @@ type unpacker struct {
 // swizzle moves an offset within its 128 bytes, so that the threads which read four planes at once use different banks.
 func swizzle(offset ir.Int) ir.Int { return offset.Xor(offset.Field(7, 2).Shift(5)) }
 
-// load reads n words at the sum of two offsets.
-func (u *unpacker) load(fixed int, own ir.Int, n int) []ir.Int {
+// place is a thread's offset in a quad: fixed + g·perG + t·perT, where g is taken modulo groups.
+type place struct{ fixed, groups, perG, perT int }
+
+// load reads n words.
+func (u *unpacker) load(at place, n int) []ir.Int {
 	const period = 512 // of swizzle
-	return u.quad.At(swizzle(own.Plus(fixed%period)), 1).Plus(fixed / period * period).Ints(n)
+	whole := at.fixed / period * period
+	at.fixed -= whole
+	offset, known := u.offsets[at]
+	compute := func() { offset = swizzle(u.g.Mod(at.groups).Times(at.perG).Add(u.t.Times(at.perT)).Plus(at.fixed)) }
+	if u.offsets == nil {
+		compute()
+	} else if !known {
+		u.Hoist(compute)
+		u.offsets[at] = offset
+	}
+	return u.quad.At(offset, 1).Plus(whole).Ints(n)
 }
 
-// plane returns the words of the thread's channels in the plane whose number is the sum of two.
-func (u *unpacker) plane(fixed int, own ir.Int) []ir.Int {
-	return u.load(u.start+u.q.PlanesStart()+fixed*layout.PlaneBytes, own.Times(layout.PlaneBytes).Add(u.g.Times(16)), threadChannels)
+// plane returns the words of the thread's channels in a plane, or with perT = 1 in the one t planes on.
+func (u *unpacker) plane(n, perT int) []ir.Int {
+	return u.load(place{u.start + u.q.PlanesStart() + n*layout.PlaneBytes, 8, 16, perT * layout.PlaneBytes}, threadChannels)
 }
 
 // field returns what each of the thread's channels has in a field that starts at an offset.
 func (u *unpacker) field(start, bits int) (values [threadChannels]ir.Int) {
 	if bits == 4 {
-		word := u.load(start, u.g.Mod(4).Times(4), 1)[0].Shr(u.g.Over(4).Times(4))
+		word := u.load(place{start, 4, 4, 0}, 1)[0].Shr(u.g.Over(4).Times(4))
 		for c := range values {
 			values[c] = word.Field(8*c, 4)
 		}
 		return values
 	}
-	words := u.load(start, u.g.Times(bits/2), bits/8)
+	words := u.load(place{start, 8, bits / 2, 0}, bits/8)
 	for c := range values {
 		values[c] = words[c*bits/32]
 		if bits < 32 {
@@ -70,16 +87,25 @@ func (u *unpacker) field(start, bits int) (values [threadChannels]ir.Int) {
 
 // halves returns a field of float16.
 func (u *unpacker) halves(start int) (values [threadChannels]ir.Float) {
-	words := u.load(start, u.g.Times(8), 2)
+	words := u.load(place{start, 8, 8, 0}, 2)
 	for c := range values {
 		values[c] = words[c/2].Widen(c % 2)
 	}
 	return values
 }
 
-// smallFloat converts a byte, less a constant, without the slow instruction.
-func smallFloat(x ir.Int, less float32) ir.Float {
-	return x.Plus(0x4B000000).AsFloat().Plus(-(1<<23 + less))
+// byteFloat converts byte i of a word without the slow instruction.
+func (b *builder) byteFloat(word ir.Int, i int) ir.Float {
+	return word.Permute(b.Int(0x4B000000), b.Int(0x7440+i)).AsFloat().Plus(-(1 << 23))
+}
+
+// signedFloats does the same for a word's first few bytes, which have a sign.
+func (b *builder) signedFloats(word ir.Int, n int) (floats []ir.Float) {
+	word = word.Xor(b.Int(0x80 * eachByte))
+	for i := range n {
+		floats = append(floats, word.Permute(b.Int(0x4B000000), b.Int(0x7440+i)).AsFloat().Plus(-(1<<23 + 0x80)))
+	}
+	return floats
 }
 
 // unpack returns the terms of the quad's nth block: one, or for eight-bit floats one for each digit.
@@ -90,23 +116,22 @@ func (u *unpacker) unpack(n int) []block {
 	if q.Blocks > quadBlocks { // the group's header is staged after the blocks
 		u.header, u.start = quadBlocks*q.BlockBytes(), n*q.BlockBytes()
 	}
-	var b block
-	unit := cmp.Or(q.Unit, 1)
+	b := block{unit: cmp.Or(q.Unit, 1)}
 	switch {
 	case q.Grid != nil:
 		b.levels = u.points()
 	case q.Levels != nil:
 		b.levels = u.lookUp()
 	case q.Bits == 8 || q.Min:
-		b.levels = u.codes(0)
+		b.levels = u.codes(0, false)
 	case q.Offset == 1<<(q.Bits-1+q.Lift):
 		// At the top of a byte and with its first bit flipped, such a code is its level times a power of two.
-		b.levels = u.codes(8 - q.Bits).each(func(w ir.Int) ir.Int { return w.Xor(u.Int(0x80 * eachByte)) })
-		unit /= float32(int(1) << (8 - q.Bits - q.Lift))
+		b.levels = u.codes(8-q.Bits, true)
+		b.unit /= float32(int(1) << (8 - q.Bits - q.Lift))
 	default:
-		b.levels = u.codes(q.Lift).each(func(w ir.Int) ir.Int { return w.Plus((0x80 - q.Offset) * eachByte).Xor(u.Int(0x80 * eachByte)) })
+		b.levels = u.codes(q.Lift, false).each(func(w ir.Int) ir.Int { return w.Plus((0x80 - q.Offset) * eachByte).Xor(u.Int(0x80 * eachByte)) })
 	}
-	u.scales(&b, unit)
+	u.scales(&b)
 	if q.Floats {
 		return u.digits(&b)
 	}
@@ -120,20 +145,22 @@ func (l levels) each(f func(ir.Int) ir.Int) levels {
 	return l
 }
 
-// codes joins the slices of each code, so many bits up in its byte. See layout.Slice.Place.
-func (u *unpacker) codes(lift int) (codes levels) {
+// codes joins the slices of each code, so many bits up in its byte, and may flip its first bit. See layout.Slice.Place.
+func (u *unpacker) codes(lift int, flip bool) (codes levels) {
 	first, rest := u.q.Slices()
 	for _, s := range []layout.Slice{first, rest} {
 		var words []ir.Int
 		for half := 0; half < 2 && s.Bits > 0; half++ {
 			plane, bit := s.Place(4 * half)
-			switch {
-			case s.Bits == 8 || s.Bits == 4 && half == 0:
-				words = u.plane(plane, u.t)
-			case s.Bits == 2 || s.Bits == 1 && half == 0:
-				words = u.plane(plane, u.Int(0))
+			if earlier, _ := s.Place(0); half == 0 || plane != earlier {
+				words = u.plane(plane, min(s.Bits/4, 1))
 				for c := range words {
-					words[c] = words[c].Shr(u.t.Times(s.Bits))
+					if flip && s.Low+s.Bits == u.q.Bits {
+						words[c] = words[c].Xor(u.Int(math.MaxUint32 / (1<<s.Bits - 1) << (s.Bits - 1)))
+					}
+					if s.Bits < 4 {
+						words[c] = words[c].Shr(u.t.Times(s.Bits))
+					}
 				}
 			}
 			for c, word := range words {
@@ -157,7 +184,7 @@ func (u *unpacker) lookUp() (l levels) {
 		bytes[i] = byte(level)
 	}
 	table := func(n int) ir.Int { return u.Int(int(binary.LittleEndian.Uint32(bytes[4*n:]))) }
-	for c, word := range u.plane(0, u.t) {
+	for c, word := range u.plane(0, 1) {
 		var found [2]ir.Int // the levels of four nibbles each, which belong to the halves in turn
 		for i := range found {
 			nibbles := word.Shift(-16 * i)
@@ -177,10 +204,10 @@ func (u *unpacker) points() (l levels) {
 	if grid.HighBits > 0 {
 		high = u.field(u.start+q.HighField().Start, q.HighField().Bits)
 	}
-	signs := u.plane(q.Bits-1, u.Int(0))
+	signs := u.plane(q.Bits-1, 0)
 	for half := range 2 {
 		point := u.t.Plus(4 * half).Over(steps)
-		for c, word := range u.plane(half/steps, u.Int(0)) {
+		for c, word := range u.plane(half/steps, 0) {
 			index := word.Shr(point.Mod(4).Times(8)).Mask(0xff)
 			if grid.HighBits > 0 {
 				index = index.Or(high[c].Shr(point.Times(grid.HighBits)).Mask(1<<grid.HighBits - 1).Shift(8))
@@ -208,19 +235,16 @@ func (u *unpacker) digits(b *block) []block {
 			parts[0].levels[c][half], parts[1].levels[c][half] = first.Permute(second, u.Int(0x5410)), first.Permute(second, u.Int(0x7632))
 		}
 		for n, digit := range layout.FloatDigits {
-			parts[n].scales[0][c] = b.scales[0][c].Times(digit.Unit)
+			parts[n].unit, parts[n].scales[0][c] = 1, b.scales[0][c].Times(digit.Unit)
 		}
 	}
 	return parts
 }
 
 // scales fills in a block's scales and minima. Every product in it is exact.
-func (u *unpacker) scales(b *block, unit float32) {
+func (u *unpacker) scales(b *block) {
 	q := u.q
 	scales := u.groupScales()
-	for c := 0; unit != 1 && c < threadChannels; c++ {
-		scales[c] = scales[c].Times(unit)
-	}
 	b.scales = [2][threadChannels]ir.Float{scales, scales}
 	if q.Min {
 		minima := u.halves(u.header + 2*Panel)
@@ -231,23 +255,25 @@ func (u *unpacker) scales(b *block, unit float32) {
 		if q.Min && n == 1 {
 			target = &b.minima[0]
 		}
-		var factors [threadChannels]ir.Int
-		if q.Factors == layout.FactorOdd {
-			factors = u.field(u.start, q.FactorField().Bits)
-		} else {
-			factors = u.field(u.start+n*Panel, 8)
+		if q.Factors == layout.FactorInt8 {
+			for c, factor := range u.signedFloats(u.load(place{u.start + n*Panel, 8, 4, 0}, 1)[0], threadChannels) {
+				target[c] = target[c].Mul(factor)
+			}
+			continue
 		}
-		for c, factor := range factors {
+		start, bits := u.start+n*Panel, 8
+		if q.Factors == layout.FactorOdd {
+			start, bits = u.start, q.FactorField().Bits
+		}
+		for c, factor := range u.field(start, bits) {
 			switch q.Factors {
 			case layout.FactorOdd:
-				target[c] = target[c].Mul(smallFloat(factor.Field(4*n, 4), 0).Plus(0.5))
+				target[c] = target[c].Mul(u.byteFloat(factor.Field(4*n, 4), 0).Plus(0.5))
 			case layout.FactorE4M3:
 				target[c] = target[c].Mul(factor.Shift(7).Widen(0))
-			case layout.FactorPairs:
+			default: // pairs
 				b.levels[c][n] = b.levels[c][n].Mul(factor.Mask(15))
-				b.minima[n][c] = b.minima[n][c].Mul(smallFloat(factor.Shift(-4), 0))
-			default:
-				target[c] = target[c].Mul(smallFloat(factor.Xor(u.Int(0x80)), 0x80))
+				b.minima[n][c] = b.minima[n][c].Mul(u.byteFloat(factor.Shift(-4), 0))
 			}
 		}
 	}

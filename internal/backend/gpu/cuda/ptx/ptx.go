@@ -43,12 +43,12 @@ var (
 	rawTypes   = [...]string{ir.Boolean: "pred", ir.Int32: "b32", ir.Float32: "b32", ir.Float64: "b64", ir.Address: "b64"}
 	valueTypes = [...]string{ir.Boolean: "pred", ir.Int32: "s32", ir.Float32: "f32", ir.Float64: "f64", ir.Address: "b64"}
 	prefixes   = [...]string{ir.Boolean: "%p", ir.Int32: "%r", ir.Float32: "%r", ir.Float64: "%d", ir.Address: "%d"}
-	elements   = [...]string{ir.Word: "b32", ir.Uint8: "u8", ir.Int8: "s8", ir.Uint16: "u16", ir.Long: "b64"}
+	elements   = [...]string{ir.Word: "b32", ir.Uint8: "u8", ir.Uint16: "u16", ir.Long: "b64"}
 	spaces     = [...]string{ir.Global: "global", ir.ReadOnly: "global.nc", ir.Shared: "shared"}
 
 	// The operations that are one instruction on their operands as they stand.
 	integerOps = map[ir.Op]string{
-		ir.Add: "add.s32", ir.Sub: "sub.s32", ir.Mul: "mul.lo.s32", ir.Div: "div.u32", ir.Rem: "rem.u32", ir.Min: "min.s32",
+		ir.Add: "add.s32", ir.Sub: "sub.s32", ir.Mul: "mul.lo.s32", ir.MulHigh: "mul.hi.u32", ir.Min: "min.s32",
 		ir.Max: "max.s32", ir.And: "and.b32", ir.Or: "or.b32", ir.Xor: "xor.b32", ir.ShiftLeft: "shl.b32",
 		ir.ShiftRight: "shr.u32", ir.Permute: "prmt.b32",
 	}
@@ -166,8 +166,6 @@ func (e *emitter) instruction(i *ir.Instruction) {
 		e.line("ret")
 	case ir.Barrier:
 		e.line("bar.sync", "0")
-	case ir.Shuffle:
-		e.line("shfl.sync.idx.b32", out[0], in[0], in[1], "31", "-1")
 	case ir.ShuffleXor:
 		e.line("shfl.sync.bfly.b32", out[0], in[0], fmt.Sprint(i.N), "31", "-1")
 	case ir.WarpSum:

@@ -4,8 +4,7 @@ import "strings"
 
 // The instructions that a whole warp takes part in. Only full masks and whole warps are known.
 var collectives = map[string]operation{
-	"shfl.sync.idx.b32":  shuffle(func(_, y uint32) uint32 { return y }),
-	"shfl.sync.bfly.b32": shuffle(func(lane, y uint32) uint32 { return lane ^ y }),
+	"shfl.sync.bfly.b32": {"wwwww", butterfly},
 	"redux.sync.add.s32": reduction(func(x, y int32) int32 { return x + y }),
 	"redux.sync.max.s32": reduction(func(x, y int32) int32 { return max(x, y) }),
 
@@ -19,16 +18,14 @@ func (w *warp) requireConstant(in *instruction, operand int, want uint32) {
 	}
 }
 
-func shuffle(source func(lane, y uint32) uint32) operation {
-	return operation{"wwwww", func(w *warp, in *instruction) {
-		w.requireAll()
-		w.requireConstant(in, 3, lanes-1)
-		w.requireConstant(in, 4, allLanes)
-		x := w.words[in.operands[1]]
-		for lane, y := range w.words[in.operands[2]] {
-			w.words[in.operands[0]][lane] = x[source(uint32(lane), y)%lanes]
-		}
-	}}
+func butterfly(w *warp, in *instruction) {
+	w.requireAll()
+	w.requireConstant(in, 3, lanes-1)
+	w.requireConstant(in, 4, allLanes)
+	x := w.words[in.operands[1]]
+	for lane, y := range w.words[in.operands[2]] {
+		w.words[in.operands[0]][lane] = x[(uint32(lane)^y)%lanes]
+	}
 }
 
 func reduction(combine func(x, y int32) int32) operation {

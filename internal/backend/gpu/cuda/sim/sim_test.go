@@ -156,3 +156,21 @@ func TestFragmentsLieWhereCUTLASSHasThem(t *testing.T) {
 		}
 	}
 }
+
+func TestDivisionByAConstant(t *testing.T) {
+	for _, n := range []int{1, 2, 3, 7, 10, 48, 641, 17408, 1<<30 + 1} {
+		start := make([]uint32, 2*lanes)
+		for i := range start { // around multiples of n, up to the largest
+			start[i] = uint32(min(max((1<<31-1)>>(i/2)/n*n-i%2, 0), 1<<31-1))
+		}
+		words, err := play(t, start, func(_ *ir.Builder, thread ir.Int, buffer ir.Ptr) {
+			x := buffer.At(thread, 4).Int()
+			buffer.At(thread, 8).Plus(8*lanes).SetInts(x.Over(n), x.Mod(n))
+		})
+		for i, x := range start {
+			if got := words[2*lanes+2*i:][:2]; err != nil || got[0] != x/uint32(n) || got[1] != x%uint32(n) {
+				t.Fatalf("%d over %d is %v; %v", x, n, got, err)
+			}
+		}
+	}
+}
