@@ -27,6 +27,7 @@ def main() -> None:
     divergence = (np.exp(reference) * (reference - ours)).sum(-1).mean()
     same = (ours.argmax(-1) == reference.argmax(-1)).sum()
     print(f"{len(tokens)} positions: worst error {errors.max():.4f} at {errors.argmax()}, mean {errors.mean():.4f}")
+    print(f"worst error above a probability of 1e-6: {np.abs(ours - reference)[reference > np.log(1e-6)].max():.4f}")
     print(f"mean KL divergence {divergence:.1e}; the same likeliest token at {same}")
     if not errors.max() <= LIMIT:
         raise SystemExit(f"the error is over {LIMIT}")
