@@ -114,8 +114,8 @@ func tuneRuntime(loaded idem.Info) {
 
 // limitHeap makes the collector hold to the plan, which counts live bytes, unless GOMEMLIMIT says otherwise.
 func limitHeap(plan idem.MemoryPlan) (restore func()) {
-	const codeBytes = 22 << 20 // the program's own pages, which the collector does not count
-	limit, before := plan.Runtime-codeBytes, debug.SetMemoryLimit(-1)
+	const uncounted = 32 << 20 // the program's own pages, and what the heap gains before a collection ends
+	limit, before := plan.Runtime-uncounted, debug.SetMemoryLimit(-1)
 	if plan.Device.Budget > 0 {
 		limit += plan.State // what has left the device
 	}

@@ -13,10 +13,12 @@ import (
 const (
 	// What the memory plan sets aside for the process itself, and for each token of the vocabulary (the
 	// tokenizer, the grammar's trie, and the sampler's rows).
-	processBytes  = 32 << 20
+	processBytes  = 44 << 20
 	bytesPerToken = 256
-	// Requests get one part in requestShare of the budget, within these bounds.
-	requestShare, leastRequestBytes, mostRequestBytes = 8, 32 << 20, 1 << 30
+	// Requests get one part in requestShare of the budget, within these bounds, as far as the context leaves it.
+	requestShare, usualRequestBytes, mostRequestBytes = 8, 32 << 20, 1 << 30
+	// This much is theirs even if it cuts the context, which is of no use unless a request can fill it.
+	floorShare, leastFloorBytes, mostFloorBytes = 64, 20 << 20, 256 << 20
 	// The host keeps one part in hostShare of what it shares with an integrated GPU, unless told otherwise.
 	hostShare = 8
 )
@@ -32,14 +34,15 @@ func (m *Model) planMemory(drafts bool) (err error) {
 		others = shared.claimed()
 		budget = max(budget-others, 1)
 	}
-	reserve := processBytes + leastRequestBytes + bytesPerToken*int64(m.files.Vocab)
+	process := processBytes + bytesPerToken*int64(m.files.Vocab)
+	m.requestBytes = min(max(budget/floorShare, leastFloorBytes), mostFloorBytes)
 	m.lent = 0
 	deviceBudget := int64(0)
 	if g := m.gpu; g != nil {
 		deviceBudget = g.budget
 		if g.Integrated {
 			if m.opts.DeviceMemory == 0 {
-				deviceBudget = min(deviceBudget, max(budget-reserve-budget/hostShare, 1))
+				deviceBudget = min(deviceBudget, max(budget-process-m.requestBytes-budget/hostShare, 1))
 			}
 			m.lent, budget = deviceBudget, max(budget-deviceBudget, 1)
 		}
@@ -47,10 +50,15 @@ func (m *Model) planMemory(drafts bool) (err error) {
 	if err := m.openBackend(deviceBudget); err != nil {
 		return err
 	}
-	m.memory, err = engine.PlanMemory(m.executor, m.plan(), engine.Wants{
-		Memory: budget, Reserve: reserve, Context: cmp.Or(m.opts.Context, m.files.Context),
+	wants := engine.Wants{
+		Memory: budget, Reserve: process + m.requestBytes, Context: cmp.Or(m.opts.Context, m.files.Context),
 		Chunk: m.opts.Chunk, Parallel: m.opts.Parallel, Drafts: drafts, CacheDisk: m.opts.CacheDisk,
-	})
+	}
+	m.memory, err = engine.PlanMemory(m.executor, m.plan(), wants)
+	if err != nil && m.requestBytes > leastFloorBytes { // a model that barely fits still runs
+		m.requestBytes, wants.Reserve = leastFloorBytes, process+leastFloorBytes
+		m.memory, err = engine.PlanMemory(m.executor, m.plan(), wants)
+	}
 	switch {
 	case err != nil && others > 0:
 		return fmt.Errorf("%w (other models of this process hold %s)", err, host.Size(others))
@@ -65,7 +73,7 @@ func (m *Model) planMemory(drafts bool) (err error) {
 // setAsideRequests raises the requests' part above its floor, by at most half of what the longest sequence leaves.
 func (m *Model) setAsideRequests() {
 	plan := &m.memory
-	more := max(min(plan.Budget/requestShare, mostRequestBytes)-leastRequestBytes, 0)
+	more := max(min(max(plan.Budget/requestShare, usualRequestBytes), mostRequestBytes)-m.requestBytes, 0)
 	if plan.HostCache > 0 {
 		more = min(more, plan.HostCache/2)
 		plan.HostCache -= more
@@ -74,7 +82,7 @@ func (m *Model) setAsideRequests() {
 		plan.State -= more
 	}
 	plan.Reserve += more
-	m.requestBytes = leastRequestBytes + more
+	m.requestBytes += more
 }
 
 var (
