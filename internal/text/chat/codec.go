@@ -59,10 +59,11 @@ type Turn struct {
 type replyRules struct {
 	format   format
 	thinking thinkingState
-	tools    []offeredTool              // those that may be called
-	readers  map[string]*grammar.Reader // of their parameters by name, where a call does not spell the types
+	tools    []offeredTool // those that may be called
 	// jsonAnswer is set when text must be JSON, in which a call's tag is only part of a string.
 	jsonAnswer bool
+	// lastCalls matches the calls with which a reply may end inside its reasoning. It is nil if there are none.
+	lastCalls grammar.Rule
 }
 
 // Prepare renders and tokenises a request and checks that its constraints can be enforced. The tokens

@@ -72,7 +72,7 @@ func (c *Codec) constrain(turn *Turn, req *Request) error {
 	}
 	turn.start = constraint{matcher: g.Matcher(), tokenizer: c.tokenizer, words: c.words, format: turn.reply.format}
 	turn.grammarBytes += g.Bytes()
-	if turn.reply.readers != nil { // they compile the tools that are called once more
+	if turn.reply.format.calls.untyped && len(turn.reply.tools) > 0 { // readers compile the tools that are called once more
 		turn.grammarBytes += g.RuleBytes()
 	}
 	if budgeted {

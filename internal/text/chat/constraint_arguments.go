@@ -13,16 +13,10 @@ import (
 func (t *Turn) argumentsRule(tool offeredTool, total *grammar.Total) (grammar.Rule, error) {
 	// The schemas that stand in for a custom tool's text, or for no parameters, are meant to the letter.
 	closed := tool.Custom || tool.Parameters.Kind() != jsonv.Object
-	calls := t.reply.format.calls
-	rule, warnings, err := calls.arguments(tool.schema, grammar.Options{Strict: tool.Strict, Arguments: true, Closed: closed, Total: total})
+	opts := grammar.Options{Strict: tool.Strict, Arguments: true, Closed: closed, Total: total}
+	rule, warnings, err := t.reply.format.calls.arguments(tool.schema, opts)
 	if err != nil {
 		return nil, refuse("tools", "the strict tool %q is refused: %v", tool.name, err)
-	}
-	if calls == xmlParameters {
-		if t.reply.readers == nil {
-			t.reply.readers = map[string]*grammar.Reader{}
-		}
-		t.reply.readers[tool.name] = grammar.NewReader(tool.schema)
 	}
 	if len(warnings) == 0 {
 		return rule, nil

@@ -3,6 +3,7 @@ package chat
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"unicode/utf8"
 
@@ -82,7 +83,9 @@ func (t *Turn) responseRule(format ResponseFormat) (grammar.Rule, error) {
 		reserved = append(reserved, `^[\r\n]`, startsWith(t.reply.format.think.open))
 	}
 	if len(t.reply.tools) > 0 {
-		reserved = append(reserved, startsWith(t.reply.format.calls.opening))
+		for _, form := range t.reply.format.calls.forms {
+			reserved = append(reserved, startsWith(strings.TrimPrefix(form.opening, "\n")))
+		}
 	}
 	rule, notes, err := format.rule(t.prefix != "", reserved...)
 	for _, note := range notes {

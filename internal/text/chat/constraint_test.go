@@ -202,8 +202,9 @@ func accept(t *testing.T, c Constraint, token int32) int32 {
 }
 
 func allowedTokens(c Constraint) (tokens []int32) {
+	mask := c.Mask()
 	for token := range int32(testTokenizer.Len()) {
-		if allows(c, token) {
+		if mask == nil || mask[token/64]>>(token%64)&1 != 0 {
 			tokens = append(tokens, token)
 		}
 	}
@@ -219,7 +220,7 @@ func babble(t *testing.T, c Constraint, random *rand.Rand) (pieces []string, fin
 			allowed = allowed[words:]
 		}
 		token := allowed[random.IntN(len(allowed))]
-		if token == stopToken {
+		if token == stopToken || len(pieces) > 200 && slices.Contains(allowed, stopToken) {
 			return append(pieces, decoder.Flush()), true
 		}
 		pieces = append(pieces, decoder.Next(accept(t, c, token)))

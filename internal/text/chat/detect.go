@@ -7,7 +7,7 @@ import (
 
 // The pieces of the small conversations from which a format is learnt.
 var (
-	probeTools    = []offeredTool{{&Tool{Description: "probe description"}, "probe", customParameters}}
+	probeTools    = []offeredTool{{Tool: &Tool{Description: "probe description"}, name: "probe", schema: customParameters}}
 	probeQuestion = message{role: User, text: "probe question"}
 	probeCall     = ToolCall{ID: "probe0001", Name: "probe", Arguments: "probe argument", Custom: true}
 	probeCalling  = message{role: Assistant, calls: []ToolCall{probeCall}}
@@ -35,7 +35,7 @@ func (t *Template) detectFormat() {
 	}
 	spaced := message{role: Assistant, text: "\nprobe answer\n", reasoning: "\nprobe reasoning\n", calls: probeCalling.calls}
 	f.verbatim = strings.Contains(t.probe(probeTools, false, probeQuestion, spaced),
-		strings.Join([]string{f.think.open, spaced.reasoning, f.think.close, spaced.text, f.calls.opening}, "\n"))
+		strings.Join([]string{f.think.open, spaced.reasoning, f.think.close, spaced.text, f.calls.forms[0].opening}, "\n"))
 	t.detectReasoning()
 	f.userHeader, f.assistantHeader = t.detectHeaders()
 	if f.think.open != "" { // whether old turns keep their reasoning can depend on the request

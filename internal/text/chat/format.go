@@ -14,19 +14,26 @@ var syntaxes = []*syntax{xmlParameters, bareJSON, jsonInTags}
 type syntax struct {
 	detect  func(sample) bool
 	think   []thinkTags // of its own, which are tried before knownThinkTags
-	tags    []string    // those that a vocabulary may hold as control tokens
-	opening string      // the text after which a call must follow
+	tags    []string    // its markup, which a vocabulary may hold as control tokens
+	untyped bool        // only the schema says which values are strings, so calls go through a grammar.Reader
+	forms   []callForm  // the template's own first
 
 	// readAnswer is the parser's state where text or a call may start.
 	readAnswer func(*Parser) bool
-	// readCall matches a call up to its arguments, and returns the state that reads those.
-	readCall func(*Parser, *cursor) (name string, arguments state)
-
 	// answer is the grammar of free text with the calls that it may hold.
 	answer func(callRules) grammar.Rule
-	// call is the grammar of a call to any of the tools, from after the opening.
-	call      func([]toolRule) grammar.Rule
+	// arguments is the grammar of one tool's arguments.
 	arguments func(schema jsonv.Value, opts grammar.Options) (rule grammar.Rule, warnings []string, err error)
+}
+
+// callForm is one spelling of a call.
+type callForm struct {
+	// opening is the text after which a call must follow. With a line break first, it is any line's start.
+	opening string
+	// read matches from the opening up to the arguments, and returns the state that goes on from there.
+	read func(*Parser, *cursor) state
+	// rule is the grammar of what follows the opening: a call to any of the tools, or up to most in a list.
+	rule func(tools []toolRule, most int) grammar.Rule
 }
 
 // sample is what a template makes of a tool named probe, whose one parameter is customKey.

@@ -9,14 +9,16 @@ import (
 // bareJSON is the syntax of Llama 3, whose call is the whole reply:
 //
 //	{"name": NAME, "parameters": {…}}
+//
+// The models often start it with "type": "function", as the tools' definitions do.
 var bareJSON = &syntax{
 	detect:     func(s sample) bool { return strings.Contains(s.call, `{"name":"probe","parameters":{"`+customKey) },
-	opening:    nameKey,
+	forms:      []callForm{bareForm(nameKey), bareForm(`{"type": "function", "name":`), bareForm(`{"type":"function","name":`)},
 	readAnswer: (*Parser).callOrText,
-	readCall:   readBareCall,
-	answer:     func(c callRules) grammar.Rule { return grammar.Choice(grammar.TextNotStarting(nameKey), c.only()) },
-	call:       func(tools []toolRule) grammar.Rule { return namedArguments(tools, `"parameters":`) },
-	arguments:  grammar.Schema,
+	answer: func(c callRules) grammar.Rule {
+		return grammar.Choice(grammar.TextNotStarting(c.openings...), c.only())
+	},
+	arguments: grammar.Schema,
 }
 
 const (
@@ -24,11 +26,17 @@ const (
 	pythonTag = "<|python_tag|>" // may precede a call
 )
 
-func readBareCall(p *Parser, c *cursor) (name string, arguments state) {
-	if p.skipBlank {
-		c.words("")
+func bareForm(opening string) callForm {
+	return callForm{
+		opening: opening,
+		read: func(p *Parser, c *cursor) state {
+			if p.skipBlank {
+				c.words("")
+			}
+			c.optional(pythonTag)
+			c.literal(opening) // exactly what starts the constraint
+			return p.readNameAndArguments(c, p.skipping())
+		},
+		rule: func(tools []toolRule, _ int) grammar.Rule { return nameAndArguments(tools) },
 	}
-	c.optional(pythonTag)
-	c.literal(nameKey) // exactly what starts the constraint
-	return jsonCallName(c, `"parameters"`), p.jsonArguments("}")
 }

@@ -10,14 +10,20 @@ import (
 // xmlParameters is the syntax of Qwen3.5 and later, with each tag on its own line:
 //
 //	<tool_call><function=NAME><parameter=KEY>VALUE</parameter>…</function></tool_call>
+//
+// The models sometimes leave out the first tag.
 var xmlParameters = &syntax{
-	detect:     func(s sample) bool { return strings.Contains(s.call, callOpen+functionOpen+"probe>") },
-	tags:       []string{callOpen, callClose},
-	opening:    callOpen,
+	detect:  func(s sample) bool { return strings.Contains(s.call, callOpen+functionOpen+"probe>") },
+	tags:    []string{callOpen, callClose, functionOpen, functionClose, parameterOpen, strings.TrimSpace(parameterClose)},
+	untyped: true,
+	forms: []callForm{
+		{callOpen, xmlCallAfter(callOpen, functionOpen), func(tools []toolRule, _ int) grammar.Rule {
+			return grammar.Sequence(besideTag, grammar.Literal(functionOpen), xmlFunctionRule(tools, 1))
+		}},
+		{"\n" + functionOpen, xmlCallAfter(functionOpen), xmlFunctionRule},
+	},
 	readAnswer: (*Parser).textAndCalls,
-	readCall:   readXMLCall,
 	answer:     textAndCallsRule,
-	call:       xmlCallRule,
 	arguments: func(schema jsonv.Value, opts grammar.Options) (grammar.Rule, []string, error) {
 		return grammar.Parameters(schema, parameterTags, opts)
 	},
@@ -37,15 +43,18 @@ const (
 
 var parameterTags = grammar.Tags{Open: parameterOpen, AfterKey: afterName, Close: parameterClose, End: functionClose}
 
-func xmlCallRule(tools []toolRule) grammar.Rule {
+// xmlFunctionRule is a call from its name on. Its last tag is owed in both forms, since a value ends only there.
+func xmlFunctionRule(tools []toolRule, _ int) grammar.Rule {
 	lit := grammar.Literal
 	named := anyTool(tools, func(t toolRule) grammar.Rule { return grammar.Sequence(lit(t.name+afterName), t.arguments) })
-	return grammar.Sequence(besideTag, lit(functionOpen), named, lit("\n"+callClose))
+	return grammar.Sequence(named, lit("\n"+callClose))
 }
 
-func readXMLCall(p *Parser, c *cursor) (name string, arguments state) {
-	c.words(callOpen, functionOpen)
-	return c.name(">"), (&xmlReader{Parser: p}).firstParameter
+func xmlCallAfter(words ...string) func(*Parser, *cursor) state {
+	return func(p *Parser, c *cursor) state {
+		c.words(words...)
+		return p.calling(p.toolNamed(c, c.name(">")), (&xmlReader{Parser: p}).firstParameter)
+	}
 }
 
 // xmlReader reads the parameters of one call.
@@ -63,7 +72,7 @@ func (p *xmlReader) firstParameter() bool {
 	case end.starved || parameter.starved:
 		return false
 	case !parameter.failed:
-		p.json = p.rules.readers[p.call.tool.name].Start()
+		p.json = p.call.tool.reader.Start()
 		return p.afterTag(parameter.rest, p.parameterName)
 	}
 	p.arguments("{}")
@@ -92,10 +101,11 @@ func (p *xmlReader) parameterValue() bool {
 	case nextFound && at == next:
 		p.arguments(p.json.Write(text) + p.json.EndValue())
 		return p.afterTag(p.pending[at+len(beforeNextParameter):], p.parameterName)
-	case lastFound && at == last:
+	case lastFound && at == last || p.closed && !p.cut && strings.HasPrefix(p.pending[at:], parameterClose+functionClose):
+		// A stop string may have taken the last tag.
 		p.arguments(p.json.Write(text) + p.json.EndValue() + p.json.End())
 		p.endCall()
-		return p.afterTag(p.pending[at+len(afterLastParameter):], p.beforeAnswer)
+		return p.afterTag(p.pending[min(at+len(afterLastParameter), len(p.pending)):], p.beforeAnswer)
 	}
 	p.arguments(p.json.Write(p.take(at)))
 	return false

@@ -1,6 +1,10 @@
 package chat
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/idem-llm/idem/internal/text/grammar"
+)
 
 // Parser turns a reply's text into events as it arrives. Where the text is split changes only where
 // deltas are split: the parser holds back whatever the text to come could still give another meaning.
@@ -14,12 +18,15 @@ type Parser struct {
 
 	blank     []byte // white space held back, which is dropped if a tag follows
 	skipBlank bool   // nothing but white space has followed the last tag
+	midLine   bool   // the last byte taken is neither a line break nor part of a tag
 	calls     int    // finished calls
 	call      *openCall
 
 	written                  int // bytes in all
 	closingStart, closingEnd int // of the tag that ended the reasoning
 	answering                bool
+	tentative                []byte // calls inside the reasoning, which may yet prove to be drafts
+	recogniser               *grammar.Recogniser
 }
 
 // state consumes from the pending text, and reports whether to go on.
@@ -64,24 +71,6 @@ func (p *Parser) Close(cut bool) ([]Event, Finish) {
 	return events, FinishStop
 }
 
-// ReasoningEnd says where the reasoning ends, in bytes given to Write. Once it is over, as it is after Close,
-// the tag that closed it lies from start to end; they are equal if there was none. Until then both count the
-// bytes that are known not to be part of the answer.
-func (p *Parser) ReasoningEnd() (start, end int, over bool) {
-	if !p.answering {
-		return p.consumed(), p.consumed(), p.closed
-	}
-	return p.closingStart, p.closingEnd, true
-}
-
-func (p *Parser) consumed() int { return p.written - len(p.pending) }
-
-// endReasoning moves on to the answer, which follows tag at the start of the pending text.
-func (p *Parser) endReasoning(tag string) bool {
-	p.closingStart, p.closingEnd, p.answering = p.consumed(), p.consumed()+len(tag), true
-	return p.afterTag(p.pending[len(tag):], p.beforeAnswer)
-}
-
 func (p *Parser) emit(kind EventKind, text string) {
 	if text == "" {
 		return
@@ -100,6 +89,9 @@ func (p *Parser) emit(kind EventKind, text string) {
 func (p *Parser) take(n int) string {
 	taken := p.pending[:n]
 	p.pending = p.pending[n:]
+	if n > 0 {
+		p.midLine = taken[n-1] != '\n'
+	}
 	return taken
 }
 
@@ -137,29 +129,8 @@ func (p *Parser) verbatim(kind EventKind, text string, tagMayFollow bool) {
 
 // afterTag moves on to the next state and drops the white space on both sides of the tag just read.
 func (p *Parser) afterTag(rest string, next state) bool {
-	p.pending, p.state, p.blank, p.skipBlank = rest, next, nil, true
+	p.pending, p.state, p.blank, p.skipBlank, p.midLine = rest, next, nil, true, false
 	return true
-}
-
-func (p *Parser) beforeReasoning() bool {
-	switch c := p.rules.format.openReasoning(p.pending); {
-	case p.waits(c):
-		return false
-	case !c.failed:
-		return p.afterTag(c.rest, p.reasoning)
-	}
-	p.state, p.answering = p.beforeAnswer, true
-	return true
-}
-
-func (p *Parser) reasoning() bool {
-	tag := p.rules.format.think.close
-	at, found := findTag(p.pending, tag)
-	if p.closed && !found {
-		at = len(p.pending)
-	}
-	p.prose(ReasoningDelta, p.take(at), "\n")
-	return found && p.endReasoning(tag)
 }
 
 // beforeAnswer is where a call may start in every format: at the start, and after another call.
@@ -177,7 +148,7 @@ func (p *Parser) beforeAnswer() bool {
 
 // callOrText reads an answer in which a call cannot follow text.
 func (p *Parser) callOrText() bool {
-	if started, waits := p.startCall(); started || waits {
+	if started, waits := p.startCall(p.rules.format.calls.forms...); started || waits {
 		return started
 	}
 	p.state = p.textOnly
@@ -206,8 +177,7 @@ func (p *Parser) textOnly() bool {
 
 // textAndCalls reads an answer in which a call may open anywhere.
 func (p *Parser) textAndCalls() bool {
-	opening := p.rules.format.calls.opening
-	at, found := findTag(p.pending, opening)
+	at, found := p.findOpening(p.pending)
 	if p.closed && !found {
 		p.answer(p.take(len(p.pending)), whitespace)
 		if p.calls == 0 {
@@ -220,9 +190,9 @@ func (p *Parser) textAndCalls() bool {
 	if !found {
 		return false
 	}
-	if started, waits := p.startCall(); started || waits {
+	if started, waits := p.startCall(p.rules.format.calls.forms...); started || waits {
 		return started
 	}
-	p.answer(p.take(len(opening)), whitespace)
+	p.answer(p.take(1), whitespace)
 	return true
 }

@@ -34,7 +34,9 @@ var parserCases = []struct {
 	{"the longest gap before a tag", "tags", longestGap + "<think>a", false, Reply{Reasoning: "a"}, FinishStop},
 	{"a longer gap is text", "tags", longestGap + " <think>a", false, Reply{Text: longestGap + " <think>a"}, FinishStop},
 	{"cut reasoning stays reasoning", "xml", "so the answer</thi", true, Reply{Reasoning: "so the answer</thi"}, FinishLength},
-	{"a call inside reasoning is reasoning", "xml", xmlCall("edit_all"), false, Reply{Reasoning: xmlCall("edit_all")}, FinishStop},
+	{"a cut call inside reasoning is reasoning", "xml", xmlCall("edit_all"), true, Reply{Reasoning: xmlCall("edit_all")}, FinishLength},
+	{"an invalid call inside reasoning is reasoning", "xml", xmlCall("edit"), false, Reply{Reasoning: xmlCall("edit")}, FinishStop},
+	{"arguments for no tool are text", "tags", `<tool_call>{"arguments": {}, "name": "rm"}`, false, Reply{Text: `<tool_call>{"arguments": {}, "name": "rm"}`}, FinishStop},
 	{
 		"strings keep their white space", "xml", thought + xmlCall("edit", "text", "\n\t a \n"), false,
 		Reply{Calls: edits(`{"text": "\n\t a \n"}`)}, FinishToolCalls,
@@ -187,6 +189,9 @@ func TestAnySplitParsesAlike(t *testing.T) {
 		"\n", " ", "<", "{", "}", "[", `"`, `\`, "é", strings.Repeat("7", 64),
 	}
 	for _, c := range parserCases {
+		fragments = append(fragments, c.output, c.output[:len(c.output)*2/3])
+	}
+	for _, c := range callForms {
 		fragments = append(fragments, c.output, c.output[:len(c.output)*2/3])
 	}
 	turns := parserTurns(t)

@@ -27,7 +27,8 @@ func (c *cursor) literal(s string) {
 // optional skips s if it is next.
 func (c *cursor) optional(s string) {
 	try := *c
-	if try.literal(s); !try.failed || try.starved {
+	try.literal(s)
+	if !try.failed || try.starved {
 		*c = try
 	}
 }
@@ -44,13 +45,35 @@ func (c *cursor) words(words ...string) {
 	}
 }
 
+// anyWord matches the first of the words that is next after white space, and returns it.
+func (c *cursor) anyWord(words ...string) string {
+	start := *c
+	for _, word := range words {
+		*c = start
+		c.words(word)
+		if !c.failed || c.starved {
+			return word
+		}
+	}
+	return ""
+}
+
+// before skips the white space before word, which must be next.
+func (c *cursor) before(word string) {
+	c.words("")
+	rest := c.rest
+	c.literal(word)
+	c.rest = rest
+}
+
 // name returns the text before the next end, and skips both.
 func (c *cursor) name(end string) string {
 	if c.failed {
 		return ""
 	}
 	name, rest, found := strings.Cut(c.rest, end)
-	if c.rest = rest; !found || !isSpellable(name) {
+	c.rest = rest
+	if !found || !isSpellable(name) {
 		c.failed, c.starved = true, isSpellable(name)
 	}
 	return name

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/base/jsonv"
+	"github.com/idem-llm/idem/internal/text/grammar"
 )
 
 // customKey is the one parameter through which a custom tool's free text passes, since templates know
@@ -30,6 +31,7 @@ type offeredTool struct {
 	*Tool
 	name   string
 	schema jsonv.Value
+	reader *grammar.Reader // for a syntax that does not spell the types
 }
 
 func offeredName(namespace, name string) string {
@@ -44,7 +46,7 @@ func (p *Prompt) offer(req *Request, f format) error {
 	seen := make(map[string]bool, len(req.Tools))
 	for i := range req.Tools {
 		tool := &req.Tools[i]
-		offered := offeredTool{tool, offeredName(tool.Namespace, tool.Name), tool.Parameters}
+		offered := offeredTool{Tool: tool, name: offeredName(tool.Namespace, tool.Name), schema: tool.Parameters}
 		switch kind := tool.Parameters.Kind(); {
 		case tool.Name == "" || !isSpellable(offered.name):
 			return refuse("tools", "tool %d has the name %q, which a call cannot spell", i, offered.name)
@@ -58,7 +60,7 @@ func (p *Prompt) offer(req *Request, f format) error {
 		case kind != jsonv.Object:
 			return refuse("tools", "the parameters of tool %q must be a JSON Schema object, found %s", offered.name, kind)
 		}
-		seen[offered.name] = true
+		seen[offered.name], offered.reader = true, grammar.NewReader(offered.schema)
 		p.tools = append(p.tools, offered)
 	}
 	switch choice := req.ToolChoice; {
@@ -70,6 +72,14 @@ func (p *Prompt) offer(req *Request, f format) error {
 		p.notef("%s", f.toolNote)
 	}
 	return nil
+}
+
+// needsNothing reports whether a tool's schema plainly allows a call with no arguments.
+func (t offeredTool) needsNothing() bool {
+	return !slices.ContainsFunc(t.schema.Members(), func(m jsonv.Member) bool {
+		harmless := []string{"type", "properties", "additionalProperties", "title", "description", "$schema", "$defs"}
+		return !slices.Contains(harmless, m.Key) && (m.Key != "required" || len(m.Value.Items()) > 0)
+	})
 }
 
 // isSpellable reports whether a name can stand unescaped in a JSON string and in a tag.
