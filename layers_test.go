@@ -48,11 +48,6 @@ var (
 	allButExecutors = []string{"backend", "files/", "text/", "model/", "engine/", "assemble/", ".", "api/", "server"}
 )
 
-// pending are the imports that still break the rules.
-var pending = []string{
-	"backend/shard", "engine/draft",
-}
-
 func covers(name, folder string) bool {
 	return name == folder || strings.HasSuffix(name, "/") && strings.HasPrefix(folder+"/", name)
 }
@@ -96,7 +91,7 @@ func TestPackagesKeepToTheImportRules(t *testing.T) {
 		for _, spec := range file.Imports {
 			imported, _ := strconv.Unquote(spec.Path.Value)
 			rest, own := strings.CutPrefix(imported, module)
-			if own && !allowed(from, strings.TrimPrefix(path.Clean("."+rest), "internal/")) && !slices.Contains(pending, from) {
+			if own && !allowed(from, strings.TrimPrefix(path.Clean("."+rest), "internal/")) {
 				t.Errorf("%s may not import %s", name, imported)
 			}
 		}
