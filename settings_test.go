@@ -39,6 +39,7 @@ func TestStopStringsApplyToWhatFollowsTheReasoning(t *testing.T) {
 		finish                        idem.Finish
 		missed                        bool
 	}{
+		{"<think>\n" + reasoning + "\n" + call, "</tool_call>", "", `{"a": "x END y"}`, idem.FinishToolCalls, false},
 		{thought + "Yes END no", " END", "Yes", "", idem.FinishStop, false},
 		{thought + "Yes\nno", "\n", "Yes", "", idem.FinishStop, false},
 		{thought + "a < b", "<", "a ", "", idem.FinishStop, false},

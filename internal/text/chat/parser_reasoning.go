@@ -69,6 +69,9 @@ func (p *Parser) tentativeCalls() bool {
 		return false
 	}
 	p.pending, p.tentative = string(p.tentative)+p.pending, nil
+	if possible && !p.recogniser.Matches() {
+		p.recogniser.Write(callClose) // a stop string may have taken it
+	}
 	if !p.recogniser.Matches() || p.cut {
 		p.prose(ReasoningDelta, p.take(1), "\n")
 		p.state = p.reasoning

@@ -41,7 +41,8 @@ func (u *unthinking) Mask() []uint64 {
 
 func (u *unthinking) Accept(token int32) error {
 	if u.guard != nil {
-		if u.text = strings.TrimLeft(u.text+string(u.tokenizer.Bytes(token)), whitespace); u.text != "" {
+		u.text = strings.TrimLeft(u.text+string(u.tokenizer.Bytes(token)), whitespace)
+		if u.text != "" {
 			if err := u.guard.Accept(token); err != nil {
 				return err
 			}

@@ -136,7 +136,8 @@ type render struct {
 func (r *render) errorf(format string, args ...any) failure { return failAt(r.line, format, args...) }
 
 func (r *render) step(n int) {
-	if r.used.steps += n; r.used.steps > r.limits.steps {
+	r.used.steps += n
+	if r.used.steps > r.limits.steps {
 		panic(r.errorf("%w: more than %d steps", ErrLimit, r.limits.steps))
 	}
 }
@@ -160,7 +161,8 @@ func (r *render) checkLength(n int) {
 
 func (r *render) enter() {
 	r.step(1)
-	if r.used.depth++; r.used.depth > r.limits.depth {
+	r.used.depth++
+	if r.used.depth > r.limits.depth {
 		panic(r.errorf("%w: nested more than %d deep", ErrLimit, r.limits.depth))
 	}
 }

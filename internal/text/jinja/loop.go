@@ -10,7 +10,7 @@ func (f *forStmt) exec(r *render, s *scope, out *builder) flow {
 	l := &loop{items: r.elements(r.eval(f.items, s))}
 	if f.filter != nil {
 		l.waiting, l.items = l.items, nil
-		l.keep = func(item value) bool {
+		l.filter = func(item value) bool {
 			local := &scope{parent: s}
 			r.assign(f.target, item, local)
 			r.alloc(1, itemSize)
@@ -37,14 +37,14 @@ type loop struct {
 	items   []value
 	index   int
 	waiting []value // not yet filtered
-	keep    func(value) bool
+	filter  func(value) bool
 }
 
 func (l *loop) has(index int) bool {
 	for index >= len(l.items) && len(l.waiting) > 0 {
 		item := l.waiting[0]
 		l.waiting = l.waiting[1:]
-		if l.keep(item) {
+		if l.filter(item) {
 			l.items = append(l.items, item)
 		}
 	}

@@ -67,7 +67,8 @@ func (p *parser) endTag() {
 }
 
 func (p *parser) enter() {
-	if p.nesting++; p.nesting > maxNesting {
+	p.nesting++
+	if p.nesting > maxNesting {
 		panic(failAt(p.peek().line, "%w: nested more than %d deep", ErrLimit, maxNesting))
 	}
 }

@@ -72,7 +72,8 @@ func (b *builder) repr(v value) {
 func (b *builder) reprList(l *list) {
 	opener, closer := "[", "]"
 	if l.kind == kindTuple {
-		if opener, closer = "(", ")"; len(l.items) == 1 {
+		opener, closer = "(", ")"
+		if len(l.items) == 1 {
 			closer = ",)"
 		}
 	}

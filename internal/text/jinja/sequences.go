@@ -143,7 +143,8 @@ func filterMap(r *render, v value, a args) value {
 	}
 	p := a.bind(r, "attribute", "default")
 	for i, item := range out.items {
-		if out.items[i] = r.follow(item, p[0]); is[undefined](out.items[i]) && given(p[1]) {
+		out.items[i] = r.follow(item, p[0])
+		if is[undefined](out.items[i]) && given(p[1]) {
 			out.items[i] = p[1]
 		}
 	}

@@ -94,7 +94,8 @@ type ifStmt struct {
 
 func (i *ifStmt) exec(r *render, s *scope, out *builder) flow {
 	for _, b := range i.branches {
-		if r.line = b.line; truth(r.eval(b.test, s)) {
+		r.line = b.line
+		if truth(r.eval(b.test, s)) {
 			return r.run(b.body, s, out)
 		}
 	}

@@ -46,7 +46,8 @@ func newAddedTokens(v *vocabulary) addedTokens {
 func (a *addedTokens) longest(text string, trusted int) (token int32, length int) {
 	at := int32(0)
 	for i := range len(text) {
-		if at = a.edges[addedEdge{at, text[i]}]; at == 0 {
+		at = a.edges[addedEdge{at, text[i]}]
+		if at == 0 {
 			break
 		}
 		if node := a.nodes[at]; node.token != None && (!node.control || i < trusted) {

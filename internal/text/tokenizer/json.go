@@ -229,7 +229,8 @@ func (s *Spec) nameEnds(config []byte) error {
 		if name == "" || *id != None {
 			return nil
 		}
-		if *id = int32(slices.Index(s.Tokens, string(name))); *id == None {
+		*id = int32(slices.Index(s.Tokens, string(name)))
+		if *id == None {
 			return fmt.Errorf("token %.60q is not in the vocabulary", name)
 		}
 		return nil

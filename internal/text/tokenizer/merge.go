@@ -42,7 +42,8 @@ func listedMerges(v *vocabulary, list []string, decode unspell) (mergeTable, err
 	workers.Wait()
 	added := newAddedTokens(v)
 	for rank := range found {
-		if found[rank].rank = uint32(rank); found[rank].pair != 0 {
+		found[rank].rank = uint32(rank)
+		if found[rank].pair != 0 {
 			continue
 		}
 		// Plain text must not merge into a control token.
@@ -115,7 +116,8 @@ func (m *merger) run(dst []int32, table mergeTable, stride int) []int32 {
 		done = min(done+stride, len(m.unmerged))
 		kept, from := len(m.starts), int32(0)
 		for back := 2; ; back *= 2 {
-			if kept = max(kept-back, 0); len(m.starts) > 0 {
+			kept = max(kept-back, 0)
+			if len(m.starts) > 0 {
 				from = m.starts[kept]
 			}
 			if m.merge(m.unmerged[from:done], table); kept == 0 || m.symbols[0].token == dst[base+kept] {

@@ -66,12 +66,14 @@ func unboundedNFC(text string) string {
 		r, class := rune(c&(1<<placeShift-1)), c>>classShift
 		if starter >= 0 && (starter == len(kept)-1 || lastClass < class) {
 			pair = utf8.AppendRune(utf8.AppendRune(pair[:0], kept[starter]), r)
-			if scratch = norm.NFC.Append(scratch[:0], pair...); utf8.RuneCount(scratch) == 1 {
+			scratch = norm.NFC.Append(scratch[:0], pair...)
+			if utf8.RuneCount(scratch) == 1 {
 				kept[starter], _ = utf8.DecodeRune(scratch)
 				continue
 			}
 		}
-		if lastClass = class; class == 0 {
+		lastClass = class
+		if class == 0 {
 			starter = len(kept)
 		}
 		kept = append(kept, r)

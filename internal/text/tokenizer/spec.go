@@ -101,7 +101,8 @@ func (s *Spec) check() error {
 		switch t := s.tokenType(id); t {
 		case TypeNormal, TypeUnused, TypeByte:
 		case TypeUnknown, TypeControl, TypeUserDefined:
-			if added += len(token); added > maxAddedBytes {
+			added += len(token)
+			if added > maxAddedBytes {
 				return fmt.Errorf("the added tokens have more than %d bytes", maxAddedBytes)
 			}
 		default:
@@ -110,7 +111,8 @@ func (s *Spec) check() error {
 		if len(token) > maxTokenLength {
 			return fmt.Errorf("token %d is %d bytes long, over the limit of %d", id, len(token), maxTokenLength)
 		}
-		if total += len(token); total > 1<<30 {
+		total += len(token)
+		if total > 1<<30 {
 			return errors.New("the vocabulary is larger than 1 GiB")
 		}
 	}

@@ -100,7 +100,8 @@ func (t *Tokenizer) HasByte(b byte) bool {
 
 // Lookup returns the token that stands for exactly this text.
 func (t *Tokenizer) Lookup(text string) (id int32, ok bool) {
-	if id = t.added.find(text); id == None {
+	id = t.added.find(text)
+	if id == None {
 		id = t.vocab.find([]byte(text))
 	}
 	return id, id != None

@@ -95,7 +95,8 @@ func TestStreamingEqualsDecoding(t *testing.T) {
 		d := tok.NewDecoder()
 		for _, id := range ids {
 			part := d.Next(id)
-			if text += part; !utf8.ValidString(part) {
+			text += part
+			if !utf8.ValidString(part) {
 				t.Fatalf("token %d gave %q", id, part)
 			}
 		}
