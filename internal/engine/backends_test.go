@@ -6,6 +6,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
+	"github.com/idem-llm/idem/internal/backend/reference"
 	"github.com/idem-llm/idem/internal/model/modeltest"
 )
 
@@ -19,6 +20,7 @@ type otherBackend struct {
 
 // otherBackends may be added to by the init of a file with a build tag.
 var otherBackends = []otherBackend{
+	{name: "reference", slow: true, seeds: 1, open: func(testing.TB) backend.Backend { return &card{Backend: reference.Backend{}} }},
 	{name: "card", slow: true, open: func(testing.TB) backend.Backend {
 		return &card{Backend: must(cpu.New(cpu.Options{Threads: 1})), offload: true}
 	}},
