@@ -98,6 +98,7 @@ func (c *call) answer(request *api.Request) error {
 		}
 		return err
 	}
+	c.account.Begin()
 	// end waits for the answer, which it first stops if its events could not be taken.
 	end := func(failure error) (*idem.Reply, error) {
 		if failure != nil {

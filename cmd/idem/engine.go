@@ -114,7 +114,7 @@ func tuneRuntime(loaded idem.Info) {
 
 // limitHeap makes the collector hold to the plan, which counts live bytes, unless GOMEMLIMIT says otherwise.
 func limitHeap(plan idem.MemoryPlan) (restore func()) {
-	const uncounted = 32 << 20 // the program's own pages, and what the heap gains before a collection ends
+	const uncounted = 36 << 20 // the program's own pages, and what the heap gains before a collection ends
 	limit, before := plan.Runtime-uncounted, debug.SetMemoryLimit(-1)
 	if plan.Device.Budget > 0 {
 		limit += plan.State // what has left the device

@@ -13,12 +13,12 @@ import (
 const (
 	// What the memory plan sets aside for the process itself, and for each token of the vocabulary (the
 	// tokenizer, the grammar's trie, and the sampler's rows).
-	processBytes  = 44 << 20
+	processBytes  = 48 << 20
 	bytesPerToken = 256
 	// Requests get one part in requestShare of the budget, within these bounds, as far as the context leaves it.
 	requestShare, usualRequestBytes, mostRequestBytes = 8, 32 << 20, 1 << 30
 	// This much is theirs even if it cuts the context, which is of no use unless a request can fill it.
-	floorShare, leastFloorBytes, mostFloorBytes = 64, 20 << 20, 256 << 20
+	floorShare, leastFloorBytes, mostFloorBytes = 64, 16 << 20, 256 << 20
 	// The host keeps one part in hostShare of what it shares with an integrated GPU, unless told otherwise.
 	hostShare = 8
 )

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// Large accounts leave one part in smallShare to small ones, so that a large request that is slow, or
-	// several, cannot shut out the others.
-	smallShare = 8
+	// One part in reserveShare is left to small accounts, so that large requests that are slow cannot shut out
+	// the others. Another is left to accounts that have begun, which lose their work if they are refused.
+	reserveShare = 16
 	// An account is small while it holds at most one part in smallSize.
 	smallSize = 64
 	// patience bounds a wait, well below the time after which clients give up.
@@ -55,7 +55,7 @@ type claim struct {
 func New(size int64) *Pool { return &Pool{size: size, patience: patience} }
 
 // Limit is the most that one account may hold.
-func (p *Pool) Limit() int64 { return p.size - p.size/smallShare }
+func (p *Pool) Limit() int64 { return p.size - 2*(p.size/reserveShare) }
 
 // Usage returns the bytes that accounts hold, and how many wait for more.
 func (p *Pool) Usage() (bytes int64, waiting int) {
@@ -69,9 +69,9 @@ func (p *Pool) Open() *Account { return &Account{pool: p} }
 
 // Account is what one request holds. A nil or closed one takes any amount, and counts nothing.
 type Account struct {
-	pool   *Pool
-	held   int64
-	closed bool
+	pool          *Pool
+	held          int64
+	begun, closed bool
 }
 
 // Take adds bytes to the account, and waits if others hold them. It fails with a *TooLargeError, with ErrBusy
@@ -108,6 +108,13 @@ func (a *Account) TryTake(bytes int64) error {
 	a.pool.mu.Lock()
 	defer a.pool.mu.Unlock()
 	return a.pool.take(a, bytes)
+}
+
+// Begin marks an account whose answer is under way. It may then take what new requests must leave.
+func (a *Account) Begin() {
+	a.pool.mu.Lock()
+	defer a.pool.mu.Unlock()
+	a.begun = true
 }
 
 // Give returns bytes that were taken.
@@ -163,13 +170,17 @@ func (p *Pool) canEnd(claims []*claim) bool {
 }
 
 func (p *Pool) take(a *Account, bytes int64) error {
-	next := a.held + bytes
+	next, reserve := a.held+bytes, p.size/reserveShare
+	all, large := p.size-reserve, p.Limit()
+	if a.begun {
+		all, large = p.size, large+reserve
+	}
 	switch {
 	case a.closed:
 		return nil
 	case next > p.Limit():
 		return &TooLargeError{Need: next, Limit: p.Limit()}
-	case p.used+bytes > p.size || p.large-p.ifLarge(a.held)+p.ifLarge(next) > p.Limit():
+	case p.used+bytes > all || p.ifLarge(next) > 0 && p.large-p.ifLarge(a.held)+next > large:
 		return ErrBusy
 	}
 	p.set(a, next)

@@ -42,10 +42,10 @@ func TestSmallAccountsPassLargeOnesThatHoldOrWait(t *testing.T) {
 		p := New(size)
 		slow := holding(t, p, 5600)
 		large := taking(t.Context(), p.Open(), 101)
-		for range 8 {
+		for range 4 {
 			holding(t, p, 100)
 		}
-		if bytes, waiting := p.Usage(); bytes != size || waiting != 1 {
+		if bytes, waiting := p.Usage(); bytes != 6000 || waiting != 1 {
 			t.Errorf("%d bytes are held, and %d wait", bytes, waiting)
 		}
 		slow.Give(101)
@@ -53,6 +53,19 @@ func TestSmallAccountsPassLargeOnesThatHoldOrWait(t *testing.T) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestAnAnswerUnderWayGrowsWhereNewRequestsCannot(t *testing.T) {
+	p := New(size)
+	answer := holding(t, p, 200)
+	answer.Begin()
+	holding(t, p, 5400)
+	for range 4 {
+		holding(t, p, 100)
+	}
+	if a, b := p.Open().TryTake(1), answer.TryTake(400); !errors.Is(a, ErrBusy) || b != nil {
+		t.Errorf("a new request got %v, and the answer %v", a, b)
+	}
 }
 
 func TestAccountsNeverWaitForEachOther(t *testing.T) {
