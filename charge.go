@@ -13,9 +13,8 @@ import (
 
 // What a request holds, in bytes.
 const (
-	renderingBytes = 16       // at the peak of rendering and tokenising, for each byte: one long word takes that, and code 4
+	renderingBytes = 16       // at the peak of tokenising, for each byte: one long word takes that, and code 4
 	schemaBytes    = 32       // the same, for each byte of a tool or format that becomes a grammar
-	messageBytes   = 1 << 10  // the same, for each message, call and tool
 	choiceBytes    = 16 << 10 // the goroutine, sampler and parsers of a choice
 	tokenBytes     = 48       // a Token
 	deltaBytes     = 208      // a Delta in a growing list
@@ -51,28 +50,26 @@ func (c *charges) add(ctx context.Context, bytes int64) error {
 // release gives everything back, once nothing more is added.
 func (c *charges) release() { c.account.Give(c.taken) }
 
-// texts returns what any rendering of the conversation shows, and the bytes that making one may take.
-func (c *Conversation) texts() (shown []string, peak int64) {
-	size, items := len(c.TemplateArgs.String()), len(c.Messages)+len(c.Tools)
+// texts returns what any rendering of the conversation shows.
+func (c *Conversation) texts() (shown []string) {
 	for _, m := range c.Messages {
-		size, items = size+len(m.Reasoning)+len(m.Name), items+len(m.ToolCalls)
 		for _, part := range m.Content {
-			size += len(part.Text)
 			// An answer that starts with a tag may start with reasoning, which templates drop.
 			if text := strings.TrimSpace(part.Text); part.Media == "" && (m.Role != Assistant || !strings.HasPrefix(text, "<")) {
 				shown = append(shown, text)
 			}
 		}
-		for _, call := range m.ToolCalls {
-			size += len(call.Name) + len(call.Arguments)
-		}
 	}
-	schemas := 0
+	return shown
+}
+
+// grammarPeak is the bytes that making the conversation's grammar may take.
+func (c *Conversation) grammarPeak() int64 {
+	peak := c.Response.peak()
 	for _, t := range c.Tools {
-		schema := len(t.Parameters.String())
-		size, schemas = size+len(t.Name)+max(len(t.Description), len(t.Definition.String())-schema), schemas+schema
+		peak += int64(len(t.Parameters.String())) * schemaBytes
 	}
-	return shown, int64(size)*renderingBytes + int64(schemas)*schemaBytes + int64(items)*messageBytes + c.Response.peak()
+	return peak
 }
 
 // peak is the bytes that making the format's grammar may take.

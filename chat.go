@@ -16,11 +16,10 @@ func (m *Model) Chat(ctx context.Context, conversation *Conversation, settings S
 	if settings.Format.Kind != ResponseText {
 		return nil, refuse("response_format", "Chat takes its format from Conversation.Response, and not from Settings.Format")
 	}
-	shown, peak := conversation.texts()
-	if err := m.refuseFarTooLong(false, shown...); err != nil {
+	if err := m.refuseFarTooLong(false, conversation.texts()...); err != nil {
 		return nil, err
 	}
-	turn, err := m.prepareTurn(ctx, conversation, peak)
+	turn, err := m.prepareTurn(ctx, conversation)
 	if err != nil {
 		return nil, err
 	}
@@ -43,8 +42,7 @@ func (m *Model) Render(conversation *Conversation) (text string, tokens []int32,
 
 // RenderContext is Render for a request that may have to wait for memory, until ctx ends.
 func (m *Model) RenderContext(ctx context.Context, conversation *Conversation) (text string, tokens []int32, err error) {
-	_, peak := conversation.texts()
-	turn, err := m.prepareTurn(ctx, conversation, peak)
+	turn, err := m.prepareTurn(ctx, conversation)
 	if err != nil {
 		return "", nil, err
 	}
@@ -65,11 +63,13 @@ func (m *Model) warn(notes []string) {
 	}
 }
 
-func (m *Model) prepareTurn(ctx context.Context, c *Conversation, peak int64) (*chat.Turn, error) {
+func (m *Model) prepareTurn(ctx context.Context, c *Conversation) (*chat.Turn, error) {
 	if m.running.Codec == nil {
 		return nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.running.NoChat)
 	}
+	req := c.request()
+	peak := m.running.Codec.PeakBytes(req) + c.grammarPeak()
 	return prepare(ctx, peak, len(c.Tools) > 0 || c.Response.Kind != ResponseText, func() (*chat.Turn, error) {
-		return m.running.Codec.Prepare(c.request())
+		return m.running.Codec.Prepare(req)
 	})
 }

@@ -2,9 +2,12 @@ package chat
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // BenchmarkGrowth runs each kind of input at a usual size and at ten times that.
@@ -58,5 +61,41 @@ func BenchmarkGrowth(b *testing.B) {
 				c.run(b, n)
 			})
 		}
+	}
+}
+
+func TestPeakBytesBoundsWhatPrepareAllocates(t *testing.T) {
+	const size, fixed = 1 << 16, 1 << 17
+	check := func(name, source string) {
+		spec, nfc := testSpec(), true
+		spec.NFC = &nfc
+		codec := codecOf(source, must(tokenizer.New(spec)))
+		prepare(t, codec, Request{})
+		values := `{"a": [` + strings.Repeat("0,", size/8) + `0]}`
+		requests := []Request{
+			{Messages: []Message{say(User, "a"), calling(edits(values)...)}},
+			{Messages: slices.Repeat([]Message{say(User, "a"), callsTo("a"), result("a", "b")}, 100)},
+		}
+		for _, piece := range []string{"the quick ", "a", " ", "\x01", "\u0301", "<think>", "\" "} {
+			text := strings.Repeat(piece, size/len(piece))
+			requests = append(requests,
+				Request{Messages: []Message{say(User, "a"+text+"a")}},
+				Request{Messages: []Message{say(User, "a"), callsTo("a"), result("a", text)}},
+				Request{Messages: []Message{say(User, "a"), calling(ToolCall{Name: "f", Custom: true, Arguments: text})}},
+			)
+		}
+		for i, req := range requests {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			prepare(t, codec, req)
+			runtime.ReadMemStats(&after)
+			if used, bound := int64(after.TotalAlloc-before.TotalAlloc), codec.PeakBytes(&req); used > bound+fixed {
+				t.Errorf("%s, request %d: %d bytes were allocated, and the bound is %d", name, i, used, bound)
+			}
+		}
+	}
+	check("plain", testTemplate("plain"))
+	for _, name := range []string{"Qwen3.5-4B", "Qwen-Qwen3-0.6B", "meta-llama-Llama-3.2-3B-Instruct", "HuggingFaceTB-SmolLM2"} {
+		check(name, readPublic(t, "templates", name+".jinja"))
 	}
 }

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"iter"
 	"slices"
 	"strings"
 	"unicode"
@@ -77,28 +78,47 @@ func breakIn(tag string, tok *tokenizer.Tokenizer) int {
 	return best
 }
 
-// mark puts a break into each tag in text.
-func (l *literalTags) mark(text string) string {
-	var marked strings.Builder
-	copied := 0
-	for at := 0; ; at++ {
-		i := strings.IndexAny(text[at:], l.starts)
-		if i < 0 {
-			break
-		}
-		at += i
-		for _, tag := range l.tags {
-			if n := l.match(text[at:], tag); n > 0 && at+n > copied {
-				marked.WriteString(text[copied : at+n])
-				marked.WriteString(breakMark)
-				copied = at + n
+// breaks yields, in order, the offset of the break in each tag in text.
+func (l *literalTags) breaks(text string) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for at := 0; ; at++ {
+			i := strings.IndexAny(text[at:], l.starts)
+			if i < 0 {
+				return
+			}
+			at += i
+			for _, tag := range l.tags {
+				if n := l.match(text[at:], tag); n > 0 {
+					if !yield(at + n) {
+						return
+					}
+					at += n - 1
+					break
+				}
 			}
 		}
 	}
-	if copied == 0 {
+}
+
+// insert puts a mark into text at each offset.
+func insert(text, mark string, offsets []int) string {
+	if len(offsets) == 0 {
 		return text
 	}
-	return marked.String() + text[copied:]
+	var marked strings.Builder
+	marked.Grow(len(text) + len(offsets)*len(mark))
+	copied := 0
+	for _, at := range offsets {
+		marked.WriteString(text[copied:at])
+		marked.WriteString(mark)
+		copied = at
+	}
+	marked.WriteString(text[copied:])
+	return marked.String()
+}
+
+func (l *literalTags) mark(text string) string {
+	return insert(text, breakMark, slices.Collect(l.breaks(text)))
 }
 
 // match returns where the break goes if text starts with the tag, or else 0.
@@ -147,8 +167,7 @@ func hide(messages []message, word string, think thinkTags) (found bool) {
 	}
 	_, first := utf8.DecodeRuneInString(word)
 	inText := func(text string, from int) string {
-		var marked strings.Builder
-		copied := 0
+		var offsets []int
 		for at := from; ; at += first {
 			i := strings.Index(text[at:], word)
 			if i < 0 {
@@ -156,15 +175,10 @@ func hide(messages []message, word string, think thinkTags) (found bool) {
 			}
 			at += i
 			if !isSwitch(text, at, at+len(word)) {
-				marked.WriteString(text[copied : at+first])
-				marked.WriteString(hiddenMark)
-				copied, found = at+first, true
+				offsets, found = append(offsets, at+first), true
 			}
 		}
-		if copied == 0 {
-			return text
-		}
-		return marked.String() + text[copied:]
+		return insert(text, hiddenMark, offsets)
 	}
 	for i := range messages {
 		m := &messages[i]

@@ -116,6 +116,9 @@ func (t *Tokenizer) encodeStretch(ids []int32, w *workspace, text string, at pla
 	}
 	for text != "" {
 		n := t.pieceLength(text)
+		if cap(ids)-len(ids) < min(n, cachedBytes) {
+			ids = slices.Grow(ids, len(ids)) // doubles, where append would copy many more times
+		}
 		ids = t.encodePiece(ids, w, text[:n])
 		text = text[n:]
 	}
