@@ -87,7 +87,7 @@ func (loaded engineCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("sequences_running", "Sequences being computed.", int64(s.Running))
 	gauge("sequences_waiting", "Sequences in the queue.", int64(s.Waiting))
 	counter("sequences", "Sequences that have ended.", s.Requests)
-	counter("sequences_rejected", "Sequences refused by a full queue.", s.Rejected)
+	counter("sequences_rejected", "Sequences refused by a full queue, or ended because others held the memory for requests.", s.Rejected)
 	counter("sequences_cancelled", "Sequences cancelled.", s.Cancelled)
 	counter("sequences_failed", "Sequences that failed.", s.Failed)
 	counter("preemptions", "Times that a sequence was set aside for lack of memory.", s.Preemptions)

@@ -253,6 +253,6 @@ func (e *Engine) end(s *sequence, finish Finish, err error) {
 	if s.digest != nil {
 		r.Digest = hex.EncodeToString(s.digest.Sum(nil))
 	}
-	e.stats.count(r)
+	e.stats.count(r, err)
 	e.ended = append(e.ended, s)
 }

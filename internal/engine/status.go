@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/base/quota"
 	"github.com/idem-llm/idem/internal/engine/prefix"
 	"github.com/idem-llm/idem/internal/engine/state"
 	"github.com/idem-llm/idem/internal/engine/tier"
@@ -36,7 +38,7 @@ func (e *Engine) Stats() Stats {
 	e.mu.Lock()
 	stats := e.reported
 	e.mu.Unlock()
-	stats.Rejected = e.rejected.Load()
+	stats.Rejected += e.rejected.Load()
 	stats.Waiting = max(0, int(e.active.Load())-stats.Running)
 	stats.Stats = e.tierStats()
 	return stats
@@ -81,15 +83,17 @@ func (e *Engine) report() {
 	})
 }
 
-func (s *Stats) count(r *Result) {
+func (s *Stats) count(r *Result, err error) {
 	s.Requests++
 	s.CachedTokens += int64(r.Cached)
 	s.ComputedTokens += int64(r.Computed)
 	s.RestoredTokens += int64(r.Restored)
-	switch r.Finish {
-	case FinishCancelled:
+	switch {
+	case r.Finish == FinishCancelled:
 		s.Cancelled++
-	case FinishError:
+	case errors.Is(err, quota.ErrBusy): // no fault: the request may succeed later
+		s.Rejected++
+	case r.Finish == FinishError:
 		s.Failed++
 	}
 	switch r.Miss.Reason {

@@ -71,3 +71,14 @@ func TestWarmingCachesThePromptAndDrawsNothing(t *testing.T) {
 func TestLengthWinsOverAFullContext(t *testing.T) {
 	expect(t, "finish", newRig(t, fakeDense, setup{context: 20}).askAll(request(text(1, 10), 10))[0].Finish, FinishLength)
 }
+
+func TestASequenceThatOthersLeaveNoMemoryCountsAsRejected(t *testing.T) {
+	r, accounts := newRig(t, fakeHybrid, setup{noAudit: true}), quota.New(1<<20)
+	expect(t, "another request", accounts.Open().TryTake(accounts.Limit()), nil)
+	ask := request(text(1, 10), 2000)
+	ask.TopLogprobs = 20
+	_, err := must(r.Submit(quota.With(t.Context(), accounts.Open()), ask)).Result()
+	if stats := r.Stats(); !errors.Is(err, quota.ErrBusy) || stats.Rejected != 1 || stats.Failed != 0 {
+		t.Errorf("got %v and %+v", err, stats)
+	}
+}
