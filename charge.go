@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/idem-llm/idem/internal/base/quota"
-	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
 
 // What a request holds, in bytes.
@@ -81,27 +80,13 @@ func (f *ResponseFormat) peak() int64 {
 	return int64(size) * schemaBytes
 }
 
-// refuseFarTooLong fails if the texts have twice the tokens that the context holds, and tokenises no more
-// than it takes to tell. The margin covers the tokens that cutting a text into pieces adds.
+// farTooLong is the tokens past which a prompt is refused without an exact count.
+func (m *Model) farTooLong() int { return 2 * m.info.Context }
+
+// refuseFarTooLong tokenises no more of the texts than it takes to tell.
 func (m *Model) refuseFarTooLong(special bool, texts ...string) error {
-	const pieceBytes, usualBytesPerToken = 16 << 10, 4
-	total, most := 0, 2*m.info.Context
-	for _, text := range texts {
-		total += len(text)
-	}
-	if total <= max(most*usualBytesPerToken, pieceBytes) {
-		return nil
-	}
-	seen, tokens, pieces := 0, 0, 0
-	for _, text := range texts {
-		for text != "" {
-			piece := text[:min(len(text), pieceBytes)]
-			text, seen, pieces = text[len(piece):], seen+len(piece), pieces+1
-			tokens += len(m.running.Tokenizer.Encode(piece, tokenizer.Options{Special: special}))
-			if tokens-pieces > most {
-				return &ContextError{Prompt: int(float64(tokens) * float64(total) / float64(seen)), Context: m.info.Context, Estimated: true}
-			}
-		}
+	if tokens, exceeds := m.running.Tokenizer.Exceeds(m.farTooLong(), special, texts...); exceeds {
+		return &ContextError{Prompt: tokens, Context: m.info.Context, Estimated: true}
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package idem
 
 import (
 	"context"
+	"errors"
 
 	"github.com/idem-llm/idem/internal/engine"
 	"github.com/idem-llm/idem/internal/text/chat"
@@ -19,7 +20,7 @@ func (m *Model) Chat(ctx context.Context, conversation *Conversation, settings S
 	if err := m.refuseFarTooLong(false, conversation.texts()...); err != nil {
 		return nil, err
 	}
-	turn, err := m.prepareTurn(ctx, conversation)
+	turn, err := m.prepareTurn(ctx, conversation, m.farTooLong())
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +43,7 @@ func (m *Model) Render(conversation *Conversation) (text string, tokens []int32,
 
 // RenderContext is Render for a request that may have to wait for memory, until ctx ends.
 func (m *Model) RenderContext(ctx context.Context, conversation *Conversation) (text string, tokens []int32, err error) {
-	turn, err := m.prepareTurn(ctx, conversation)
+	turn, err := m.prepareTurn(ctx, conversation, 0)
 	if err != nil {
 		return "", nil, err
 	}
@@ -63,13 +64,18 @@ func (m *Model) warn(notes []string) {
 	}
 }
 
-func (m *Model) prepareTurn(ctx context.Context, c *Conversation) (*chat.Turn, error) {
+func (m *Model) prepareTurn(ctx context.Context, c *Conversation, maxTokens int) (*chat.Turn, error) {
 	if m.running.Codec == nil {
 		return nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.running.NoChat)
 	}
 	req := c.request()
+	req.MaxTokens = maxTokens
 	peak := m.running.Codec.PeakBytes(req) + c.grammarPeak()
 	return prepare(ctx, peak, len(c.Tools) > 0 || c.Response.Kind != ResponseText, func() (*chat.Turn, error) {
-		return m.running.Codec.Prepare(req)
+		turn, err := m.running.Codec.Prepare(req)
+		if long, ok := errors.AsType[*chat.TooLongError](err); ok {
+			return nil, &ContextError{Prompt: long.Tokens, Context: m.info.Context, Estimated: true}
+		}
+		return turn, err
 	})
 }

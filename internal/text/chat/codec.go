@@ -68,11 +68,16 @@ type replyRules struct {
 
 // Prepare renders and tokenises a request and checks that its constraints can be enforced. The tokens
 // depend on nothing but the request and, for templates that print it, the date. Its error is always
-// a *RequestError.
+// a *RequestError or a *TooLongError.
 func (c *Codec) Prepare(req *Request) (*Turn, error) {
 	prompt, err := c.template.render(req, c.literals())
 	if err != nil {
 		return nil, err
+	}
+	if req.MaxTokens > 0 {
+		if tokens, exceeds := c.tokenizer.Exceeds(req.MaxTokens, true, prompt.Text); exceeds {
+			return nil, &TooLongError{tokens}
+		}
 	}
 	turn := &Turn{
 		Prompt: prompt,

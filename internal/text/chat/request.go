@@ -112,7 +112,15 @@ type Request struct {
 	NoGenerationPrompt bool
 	// TemplateArgs is an object of further template variables (chat_template_kwargs).
 	TemplateArgs jsonv.Value
+	// MaxTokens, if positive, makes a prompt that is clearly longer a *TooLongError before it is tokenised whole.
+	MaxTokens int
 }
+
+// TooLongError says that a prompt is past its request's MaxTokens.
+type TooLongError struct{ Tokens int } // an estimate
+
+// Error gives the estimate.
+func (e *TooLongError) Error() string { return fmt.Sprintf("the prompt has about %d tokens", e.Tokens) }
 
 // RequestError is a fault of the request and not of the server: a dialect answers it with status 400.
 type RequestError struct {

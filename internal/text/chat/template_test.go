@@ -247,3 +247,14 @@ func TestNamedTemplatesAreChosenByTheRequest(t *testing.T) {
 		t.Error("templates that serve no request were accepted")
 	}
 }
+
+func TestAPromptFarPastItsLimitIsNotTokenised(t *testing.T) {
+	call := ToolCall{Name: "f", Custom: true, Arguments: strings.Repeat("a ", 1<<16)}
+	req := Request{Messages: []Message{calling(call)}, MaxTokens: 1000}
+	_, err := testCodec("tags").Prepare(&req)
+	if long, ok := errors.AsType[*TooLongError](err); !ok || long.Tokens < len(call.Arguments)*9/10 {
+		t.Errorf("got %v", err)
+	}
+	req.MaxTokens = 2 * len(call.Arguments)
+	prepare(t, testCodec("tags"), req)
+}

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -46,6 +47,36 @@ func TestPlainRanges(t *testing.T) {
 		if c.ends == 2 && !slices.Equal(ids, tok.Encode(text, Options{Special: true})) {
 			t.Errorf("%v changed the tokens of harmless text", c.plain)
 		}
+	}
+}
+
+func TestNoTokenSpansABreak(t *testing.T) {
+	const text = "the world<think>the"
+	for _, name := range []string{"qwen2", "llama-bpe", "sentencepiece", "metaspace"} {
+		tok := fixture(name)
+		usual := tok.Decode(tok.Encode(text, Options{}))
+		for at := 1; at < len(text); at++ {
+			ids := tok.Encode(text, Options{Breaks: []int{at}})
+			before := tok.Encode(text[:at], Options{})
+			if !slices.Equal(ids[:len(before)], before) || strings.ReplaceAll(tok.Decode(ids), "> ", ">") != strings.ReplaceAll(usual, "> ", ">") {
+				t.Errorf("%s, at %d: got %v, which is %q", name, at, ids, tok.Decode(ids))
+			}
+		}
+	}
+}
+
+func TestALongTextIsCountedInLittleMemory(t *testing.T) {
+	tok, text := fixture("qwen2"), strings.Repeat("x", 8<<20)
+	want := len(tok.Encode(text[:1<<20], Options{})) * 8
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	tokens, exceeds := tok.Exceeds(1000, false, text)
+	runtime.ReadMemStats(&after)
+	if used := after.TotalAlloc - before.TotalAlloc; !exceeds || tokens != want || used > 1<<20 {
+		t.Errorf("got %d of %d tokens and %t, in %d bytes", tokens, want, exceeds, used)
+	}
+	if _, exceeds := tok.Exceeds(want/8, false, text[:1<<20]); exceeds {
+		t.Error("a text that fits exceeds")
 	}
 }
 
