@@ -35,7 +35,7 @@ func (m *Model) planMemory(drafts bool) (err error) {
 		budget = max(budget-others, 1)
 	}
 	process := processBytes + bytesPerToken*int64(m.files.Vocab)
-	m.requestBytes = min(max(budget/floorShare, leastFloorBytes), mostFloorBytes)
+	m.requestBytes = min(max(budget/floorShare, min(budget/4, usualRequestBytes), leastFloorBytes), mostFloorBytes)
 	m.lent = 0
 	deviceBudget := int64(0)
 	if g := m.gpu; g != nil {

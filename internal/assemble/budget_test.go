@@ -37,6 +37,15 @@ func TestModelsShareTheDefaultBudget(t *testing.T) {
 	}
 }
 
+func TestRequestsKeepTheirFloorWhereTheContextIsCut(t *testing.T) {
+	opts := options("cpu")
+	opts.Memory, opts.Context = 128<<20, 0
+	info, err := assemble.Inspect(t.Context(), modeltest.Qwen35.GGUF(), opts)
+	if plan := info.Memory; err != nil || plan.Limits.Context == plan.WantedContext || info.Requests != 32<<20 {
+		t.Errorf("%d for requests in %s, %v", info.Requests, plan, err)
+	}
+}
+
 func TestRequestsHaveAPartOfTheBudget(t *testing.T) {
 	for budget, want := range map[int64]int64{128 << 20: 32 << 20, 512 << 20: 64 << 20, 64 * gib: gib} {
 		opts := options("cpu")
