@@ -97,10 +97,14 @@ func (t *Template) detectReasoning() {
 	}
 	f.dropsReasoning = !shows(answer, probeQuestion)
 	instruction := message{role: User, text: "probe instruction", instruction: true}
+	shapes := []shape{instructionsDisguised, instructionsAsSystem, instructionsInResults}
 	if !inTurn || shows(calling, probeResult, instruction) {
-		return
+		shapes = shapes[:1] // a variable may yet make it drop reasoning, and the disguise does not show
 	}
-	for _, s := range []shape{instructionsDisguised, instructionsAsSystem, instructionsInResults} {
+	if !strings.Contains(t.source, "startswith") {
+		shapes = shapes[1:]
+	}
+	for _, s := range shapes {
 		f.shape |= s
 		text := t.probe(probeTools, true, probeQuestion, calling, probeResult, instruction)
 		if _, after, _ := strings.Cut(text, probeResult.text); strings.Contains(text, probeReasoning) && strings.Contains(after, instruction.text) {

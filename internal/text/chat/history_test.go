@@ -125,6 +125,14 @@ func TestALateInstructionKeepsTheRunningReasoning(t *testing.T) {
 	}
 }
 
+func TestALateInstructionIsNoQuestionWhateverTheVariables(t *testing.T) {
+	step := callsTo("a")
+	step.Reasoning = "my plan"
+	wantInOrder(t, prepare(t, publicCodec(t, "Qwen3.8"), Request{
+		Messages: []Message{say(User, "hi"), step, result("a", "A"), say(System, "hurry")}, TemplateArgs: parseJSON(`{"preserve_thinking": false}`),
+	}).Text, "my plan", "user\nhurry<|im_end|>")
+}
+
 func TestAHistoryNeedsNoUserMessage(t *testing.T) {
 	step := callsTo("a")
 	step.Reasoning = "my plan"
