@@ -23,7 +23,8 @@ func TestMisshapenPlansAreRefused(t *testing.T) {
 			plan.Widths[v] -= 2
 		}
 		for i, op := range plan.Ops {
-			if plan.Ops[i] = spoilt(op); plan.Ops[i] != nil && plan.Check() == nil {
+			plan.Ops[i] = spoilt(op)
+			if plan.Ops[i] != nil && plan.Check() == nil {
 				t.Errorf("%s: the spoilt op %d (%T) was accepted", name, i, op)
 			}
 			plan.Ops[i] = op

@@ -44,7 +44,8 @@ func (c *Cells) bytes(n int) []byte { return c.region.Bytes[n*c.size:][:c.size:c
 func (c *Cells) Release(n int) {
 	page, cell := os.Getpagesize(), c.bytes(n)
 	cell = cell[min(padding(cell, page), len(cell)):]
-	if cell = cell[:len(cell)/page*page]; len(cell) > 0 {
+	cell = cell[:len(cell)/page*page]
+	if len(cell) > 0 {
 		release(c.region.whole, cell)
 		if mustCommit {
 			c.committed[n].Store(false)

@@ -16,7 +16,8 @@ func (p *panelProduct) plane(n, channel int) addr {
 
 func (p *panelProduct) unpack(channel int, digit layout.Digit) {
 	x, permutes := p.machine.(*x86)
-	if permutes = permutes && x.wide && p.NeedsVBMI(); permutes && p.Floats {
+	permutes = permutes && x.wide && p.NeedsVBMI()
+	if permutes && p.Floats {
 		p.permuteDigits(x, digit)
 	} else if permutes {
 		newPermuter(p, x).write()
