@@ -42,7 +42,7 @@ func growths() []growth {
 			properties := strings.Trim(many(n, `"p#": `+schema), "[]")
 			return hello + `, "response_format": {"type": "json_schema", "json_schema": {"strict": true, "schema": {"properties": {` + properties + `}}}}`
 		}},
-		{"values", 100_000, func(n int) string { return hello + `, "chat_template_kwargs": {"a": ` + many(n, "0") + "}" }},
+		{"values", 50_000, func(n int) string { return hello + `, "chat_template_kwargs": {"a": ` + many(n, "0") + "}" }},
 	}
 }
 

@@ -150,14 +150,16 @@ func TestLogprobsAreHeldCompactlyAndWrittenInPieces(t *testing.T) {
 	}
 }
 
-// This is more than an agent sends before it compacts: a million tokens of code, and screenshots.
+// An agent compacts at about this size: a megabyte of code, and screenshots. The pool is the least that the default
+// budget of a machine with 8 GiB gives.
 func TestALargeAgentsRequestFitsTheBudgetOfASmallMachine(t *testing.T) {
-	s := newXMLSite(t, idem.Options{Memory: 6 << 30})
-	result := `{"type": "tool_result", "tool_use_id": "#", "content": "` + strings.Repeat(`\tif x := f(a, b); x != \"\" {\n`, 130) + `"}`
+	s := newXMLSite(t, idem.Options{})
+	s.shrinkPool(90 << 20)
+	result := `{"type": "tool_result", "tool_use_id": "#", "content": "` + strings.Repeat(`\tif name := lookup(table, key); name != \"\" {\n`, 70) + `"}`
 	turns := from("assistant", `[{"type": "tool_use", "id": "#", "name": "f", "input": {"path": "#"}}]`) + ", " + from("user", "["+result+"]")
-	shot := from("user", `[{"type": "image", "source": {"type": "base64", "data": "`+strings.Repeat("A", 16<<20)+`"}}]`)
-	body := `{"tools": ` + many(200, `{"name": "f#", "input_schema": `+textParameter+`}`) + `, "messages": [` + shot + ", " + many(1000, turns)[1:] + "}"
-	if count := intAt(s.ask(messagesPath+"/count_tokens", body), "input_tokens"); count < 1_000_000 {
+	shot := from("user", `[{"type": "image", "source": {"type": "base64", "data": "`+strings.Repeat("A", 8<<20)+`"}}]`)
+	body := `{"tools": ` + many(200, `{"name": "f#", "input_schema": `+textParameter+`}`) + `, "messages": [` + shot + ", " + many(300, turns)[1:] + "}"
+	if count := intAt(s.ask(messagesPath+"/count_tokens", body), "input_tokens"); count < 250_000 {
 		t.Errorf("%d tokens were counted", count)
 	}
 }

@@ -94,10 +94,10 @@ func TestBudgetHolds(t *testing.T) {
 	}
 }
 
-// references stores an item of nearly 4 KB, and returns a body that names it 17,000 times.
+// references stores an item, and returns a body that names it 17,000 times, just within the limit on references.
 func references(p *process) string {
 	_, reply, err := exchange(p.t.Context(), unshared, p.url+"/v1/responses",
-		`{"input": "a", "guided_regex": "`+strings.Repeat("[a-z]{900}", 4)+`", "think": false}`)
+		`{"input": "a", "guided_regex": "`+strings.Repeat("[a-z]{800}", 4)+`", "think": false}`)
 	check(p.t, err)
 	var stored struct{ Output []struct{ ID string } }
 	if json.Unmarshal([]byte(reply), &stored) != nil || len(stored.Output) == 0 {
