@@ -3,6 +3,7 @@ package backend
 import "github.com/idem-llm/idem/internal/base/quant"
 
 // Attention is causal softmax attention scaled by 1/√HeadDim. Query head i reads key head i/(Heads/KVHeads).
+// In an entry, K and V may both be None if there is no Window or Index: it then reads what has been stored.
 type Attention struct {
 	Q, K, V, Out            Value
 	Heads, KVHeads, HeadDim int
@@ -39,15 +40,16 @@ type Index struct {
 	Block, Top int   // Block divides PageTokens
 	KeyGain    []float32
 	Eps        float32
-	Freqs      []float64 // and Scale, as in Rotary
+	Freqs      []float64 // and Scale and Axes, as in Rotary
 	Scale      float64
+	Axes       []Axis
 }
 
 // Mask changes which positions a row attends to.
 type Mask struct {
 	First  int  // those before this one are hidden
 	Window int  // if positive, those this far away or further are hidden
-	Ahead  bool // the later rows of its run are seen
+	Ahead  bool // the later positions are seen, up to Run.End
 }
 
 // Store writes keys and values to an Attention's plane without attending to them. It writes no Value.
@@ -60,6 +62,11 @@ type Store struct {
 	Index            *Index // its Q is not read
 }
 
+// OnlyReads reports whether the op brings no keys and values of its own.
+func (o Attention) OnlyReads() bool {
+	return o.K == None && o.V == None && o.Window == 0 && o.Index == nil
+}
+
 // Store returns the op that keeps the same state as o.
 func (o Attention) Store() Store {
 	return Store{o.K, o.V, o.KVHeads, o.HeadDim, o.Storage, o.Plane, o.Window, o.Index}
@@ -67,6 +74,9 @@ func (o Attention) Store() Store {
 
 // Operands implements Op.
 func (o Attention) Operands() ([]Value, Value) {
+	if o.OnlyReads() {
+		return []Value{o.Q}, o.Out
+	}
 	if o.Index != nil {
 		return []Value{o.Q, o.K, o.V, o.Index.Q, o.Index.K}, o.Out
 	}
@@ -83,17 +93,18 @@ func (o Store) Operands() ([]Value, Value) {
 
 func (o Attention) fits(p *Plan) bool {
 	own := o.Heads * o.HeadDim
-	return o.Store().fits(p) && divides(o.KVHeads, o.Heads) && p.Widths[o.Q] == own && p.Widths[o.Out] == own &&
+	return (o.OnlyReads() || o.Store().fits(p)) && divides(o.KVHeads, o.Heads) && p.Widths[o.Q] == own && p.Widths[o.Out] == own &&
 		(o.Index == nil || divides(p.Widths[o.Index.K], p.Widths[o.Index.Q]))
 }
 
 func (o Store) fits(p *Plan) bool {
 	if x := o.Index; x != nil &&
-		(o.Window != 0 || x.Block < 1 || x.Top < 1 || len(x.KeyGain) != p.Widths[x.K] || 2*len(x.Freqs) > len(x.KeyGain)) {
+		(o.Window != 0 || x.Block < 1 || x.Top < 1 || len(x.KeyGain) != p.Widths[x.K] || 2*len(x.Freqs) > len(x.KeyGain) ||
+			!axesFit(x.Axes, len(x.Freqs))) {
 		return false
 	}
 	shared := o.KVHeads * o.HeadDim
 	return o.HeadDim > 0 && o.Window >= 0 && p.Widths[o.K] == shared && p.Widths[o.V] == shared
 }
 
-func (o Attention) dependsOnCuts() bool { return o.Mask != Mask{} }
+func (o Attention) dependsOnCuts() bool { return o.Mask != Mask{} || o.OnlyReads() }

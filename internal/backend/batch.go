@@ -11,7 +11,7 @@ type Batch struct {
 	PageCopies, SlotCopies []Copy
 	Runs                   []Run
 	// Entry names the entry to run instead of the main plan. Its runs have no Drafts or Snapshots and,
-	// if it reads state, start past position 0.
+	// if it reads a slot, start past position 0.
 	Entry string
 	// Inputs has the rows of each of the plan's inputs, end to end: one for each token of each run in turn
 	// or, for a row-wise plan without runs, any number. They must not be rows of the program's Outputs.
@@ -39,7 +39,19 @@ type Run struct {
 	Drafts int
 	// Hidden is the input of a Recall. It must not be a row of Outputs.
 	Hidden []float32
+
+	// Ready is nil, or has an element for each token. One that is not empty takes the place of the row that the
+	// main plan's first op looks up for that token. Ops that look the token up later still see its number.
+	Ready [][]float32
+	// Grids are the sequence's images, rising: at least all that start before the run ends. They give the Coordinates.
+	Grids []Grid
+	// Length is 0, or in an entry the length of a sequence whose keys and values have all been stored.
+	// Mask.Ahead then sees to its end, and Pages reach that far.
+	Length int
 }
+
+// End returns the position after the last that the run may see.
+func (r *Run) End() int { return max(r.Start+len(r.Tokens), r.Length) }
 
 // Snapshot asks for a copy of the whole planes from inside a run.
 type Snapshot struct {

@@ -16,10 +16,11 @@ type Checker struct {
 }
 
 type entryFacts struct {
-	name              string
-	inputs            []int // their widths
-	vocab, recall     int
-	rowWise, stateful bool
+	name               string
+	inputs             []int // their widths
+	vocab, recall      int
+	ready              int // the width of a ready row, or 0
+	rowWise, readsSlot bool
 }
 
 // Pass is what a Checker has found out about a batch.
@@ -51,9 +52,18 @@ func factsOf(name string, p *Plan) entryFacts {
 	for _, v := range p.Inputs {
 		e.inputs = append(e.inputs, p.Widths[v])
 	}
+	if name == "" && len(p.Ops) > 0 {
+		switch p.Ops[0].(type) {
+		case Embed, SharedEmbed:
+			_, out := p.Ops[0].Operands()
+			e.ready = p.Widths[out]
+		}
+	}
 	for _, op := range p.Ops {
-		_, stateful := op.(Stateful)
-		e.stateful = e.stateful || stateful
+		if op, ok := op.(Stateful); ok {
+			_, _, slot := op.Planes(p)
+			e.readsSlot = e.readsSlot || slot > 0
+		}
 		switch op := op.(type) {
 		case Embed:
 			e.vocab = min(e.vocab, op.Table.Rows)
@@ -123,12 +133,12 @@ func (c *Checker) checkCopies(b *Batch) error {
 }
 
 func (c *Checker) checkRun(e *entryFacts, r *Run) error {
-	end := r.Start + len(r.Tokens)
+	end := r.End()
 	pages := ceilDiv(end, PageTokens)
 	switch {
 	case len(r.Tokens) == 0:
 		return errors.New("no tokens")
-	case r.Start < 0 || r.Start > c.limits.Context-len(r.Tokens):
+	case r.Start < 0 || r.Start > c.limits.Context-len(r.Tokens) || end > c.limits.Context:
 		return fmt.Errorf("positions %d to %d lie outside the context of %d", r.Start, end-1, c.limits.Context)
 	case r.Logits < 0 || r.Logits > len(r.Tokens):
 		return fmt.Errorf("%d rows of logits from %d tokens", r.Logits, len(r.Tokens))
@@ -136,8 +146,14 @@ func (c *Checker) checkRun(e *entryFacts, r *Run) error {
 		return fmt.Errorf("%d draft rows among %d tokens", r.Drafts, len(r.Tokens))
 	case e.name != "" && (r.Drafts > 0 || len(r.Snapshots) > 0):
 		return errors.New("an entry's run cannot have draft rows or snapshots")
-	case e.name != "" && e.stateful && r.Start == 0:
-		return errors.New("an entry that reads state cannot start a sequence")
+	case e.name != "" && e.readsSlot && r.Start == 0:
+		return errors.New("an entry that reads a slot cannot start a sequence")
+	case e.name == "" && r.Length != 0:
+		return errors.New("only an entry's run can have a length")
+	case len(r.Ready) > 0 && len(r.Ready) != len(r.Tokens):
+		return fmt.Errorf("%d ready rows for %d tokens", len(r.Ready), len(r.Tokens))
+	case !inOrder(r.Grids, c.limits.Context):
+		return errors.New("its grids are empty, overlap or exceed the context")
 	case r.Hidden != nil && len(r.Hidden) != e.recall:
 		return fmt.Errorf("a hidden row of %d values, where the plan takes %d", len(r.Hidden), e.recall)
 	case !c.isSlot(r.Slot):
@@ -153,6 +169,11 @@ func (c *Checker) checkRun(e *entryFacts, r *Run) error {
 	for _, token := range r.Tokens {
 		if token < 0 || int(token) >= e.vocab {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, e.vocab)
+		}
+	}
+	for _, row := range r.Ready {
+		if len(row) > 0 && len(row) != e.ready {
+			return fmt.Errorf("a ready row of %d values, where the plan takes %d", len(row), e.ready)
 		}
 	}
 	after := 1

@@ -13,6 +13,9 @@ const DraftEntry = "Draft"
 // caches the main plan's state caches the entry's too. It writes keys and values only at its runs'
 // positions, which the main plan later overwrites, and leaves every slot as it was.
 //
+// An encoder, whose rows all see each other, is made of entries too. Its main plan only lays out one plane,
+// which each layer in turn fills and reads.
+//
 // An entry that is RowWise runs from its inputs alone, with no runs. Such a pass may come between any
 // other and its Keep, and leaves that pass's outputs intact.
 type Entry struct {

@@ -29,7 +29,7 @@ var opNames = []names{
 	named[Embed]("Embed", "Out Table"),
 	named[Norm]("Norm", "In Out Gain Streams Eps"),
 	named[Linear]("Linear", "In Out Weight Bias"),
-	named[Rotary]("Rotary", "In Out HeadDim Freqs Scale"),
+	named[Rotary]("Rotary", "In Out HeadDim Freqs Scale -"),
 	named[Conv]("Conv", "In Out Taps Skip Kernel Plane"),
 	named[Delta]("Delta", "QKV Alpha Beta Out KeyHeads ValueHeads KeyDim ValueDim Decay AlphaBias Tiled Plane"),
 	named[Gate]("Gate", "Gate In Out Activation Clamp"),
@@ -54,13 +54,15 @@ var opNames = []names{
 	named[Gather]("Gather", "In Out Columns Quantised ToFirst -"),
 	named[GatherExperts]("GatherExperts", "In Routes Out Owned -"),
 	named[SharedEmbed]("SharedEmbed", "Out Table Owned -"),
+	named[LayerNorm]("LayerNorm", "In Out Gain Bias Eps"),
+	named[GELU]("GELU", "In Out Tanh"),
 }
 
 // partNames are those of the structs inside ops. A dash leaves a field out: the weights' content is hashed apart.
 var partNames = []names{
 	named[Matrix]("Matrix", "Name Rows Cols Stored Type - - Scale RowIndex -"),
 	named[Expert]("Expert", "Gate Up Down"),
-	named[Index]("Index", "Q K Block Top KeyGain Eps Freqs Scale"),
+	named[Index]("Index", "Q K Block Top KeyGain Eps Freqs Scale -"),
 	named[Mask]("Mask", "First Window Ahead"),
 	named[Span]("Span", "From To"),
 }

@@ -60,6 +60,8 @@ type Rotary struct {
 	HeadDim int
 	Freqs   []float64
 	Scale   float64 // multiplies the cosine and the sine
+	// Axes, unless nil, has what each pair turns by. It changes nothing in text, so no fingerprint covers it.
+	Axes []Axis
 }
 
 // Conv is a causal depthwise convolution followed by SiLU. The inputs that it reaches back to are a whole plane.
@@ -162,7 +164,8 @@ func (o Linear) fits(p *Plan) bool {
 }
 
 func (o Rotary) fits(p *Plan) bool {
-	return p.sameWidth(o.In, o.Out) && divides(o.HeadDim, p.Widths[o.Out]) && len(o.Freqs) > 0 && 2*len(o.Freqs) <= o.HeadDim
+	return p.sameWidth(o.In, o.Out) && divides(o.HeadDim, p.Widths[o.Out]) && len(o.Freqs) > 0 && 2*len(o.Freqs) <= o.HeadDim &&
+		axesFit(o.Axes, len(o.Freqs))
 }
 
 func (o Conv) fits(p *Plan) bool {

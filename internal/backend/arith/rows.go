@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/layout"
 	"github.com/idem-llm/idem/internal/base/fmath"
 )
@@ -78,9 +79,13 @@ func (s *Segment) Merge(later Segment) (keep, take float32) {
 	return keep, take
 }
 
-// Angles writes a position's cosines and then its sines, each times scale.
-func Angles(dst []float32, position int, freqs []float64, scale float64) {
+// Angles writes a token's cosines and then its sines, each times scale.
+func Angles(dst []float32, at backend.Coordinates, axes []backend.Axis, freqs []float64, scale float64) {
 	for i, freq := range freqs {
+		position := at[backend.Position]
+		if axes != nil {
+			position = at[axes[i]]
+		}
 		sin, cos := fmath.SinCos(float64(float64(position) * freq))
 		dst[i], dst[len(freqs)+i] = float32(cos*scale), float32(sin*scale)
 	}

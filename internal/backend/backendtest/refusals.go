@@ -24,6 +24,10 @@ func (s *suite) badBatches(t *testing.T) {
 		"has no entry":           func(b *backend.Batch, _ *backend.Run) { b.Entry = backend.DraftEntry },
 		"a hidden row of 1":      func(_ *backend.Batch, r *backend.Run) { r.Hidden = []float32{1} },
 		"with 1 inputs":          func(b *backend.Batch, _ *backend.Run) { b.Inputs = [][]float32{{1}} },
+		"2 ready rows":           func(_ *backend.Batch, r *backend.Run) { r.Ready = make([][]float32, 2) },
+		"a ready row of 1":       func(_ *backend.Batch, r *backend.Run) { r.Ready = [][]float32{{1}} },
+		"its grids":              func(_ *backend.Batch, r *backend.Run) { r.Grids = []backend.Grid{{Rows: 1}} },
+		"can have a length":      func(_ *backend.Batch, r *backend.Run) { r.Length = 1 },
 		"draft rows exceeds": func(_ *backend.Batch, r *backend.Run) {
 			r.Tokens, r.Drafts = make([]int32, Limits.Drafts+2), Limits.Drafts+1
 		},

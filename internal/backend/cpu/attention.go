@@ -44,7 +44,9 @@ type attentionTask struct {
 
 func (c *compiler) attention(op backend.Attention) {
 	plane := c.addKVPlane(op.Store())
-	c.addStoreStage(plane)
+	if !op.OnlyReads() {
+		c.addStoreStage(plane)
+	}
 	group := op.Heads / op.KVHeads
 	s := &attentionStage{
 		kvPlane: plane, q: c.values[op.Q], out: c.values[op.Out], mask: op.Mask,
@@ -83,7 +85,7 @@ func (s *attentionStage) sight(t *attentionTask, token int) (from, to int) {
 	}
 	from, to = min(s.mask.First, position), position+1
 	if s.mask.Ahead {
-		to = r.Start + len(r.Tokens)
+		to = r.End()
 	}
 	if s.mask.Window > 0 {
 		from, to = max(from, position-s.mask.Window+1), min(to, position+s.mask.Window)

@@ -48,7 +48,7 @@ func (b *blockKeys) store(w *worker, r *run) {
 		if first := position + 1 - b.Block; (position+1)%b.Block == 0 {
 			k.Scale(key, sum, 1/float32(b.Block))
 			k.Norm(key, key, b.KeyGain, b.Eps)
-			arith.Angles(angles, first, b.Freqs, b.Scale)
+			arith.Angles(angles, r.Coordinates(first), b.Axes, b.Freqs, b.Scale)
 			k.Rotate(key, angles[:len(b.Freqs)], angles[len(b.Freqs):])
 			writeColumn(k, w, mem.As[uint16](b.keys(r.Pages[first/pageTokens]))[first%pageTokens/b.Block:], b.inPage(), key)
 		}

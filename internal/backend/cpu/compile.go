@@ -117,6 +117,10 @@ func (c *compiler) compile(op backend.Op) {
 		c.embed(op)
 	case backend.Norm:
 		c.norm(op)
+	case backend.LayerNorm:
+		c.layerNorm(op)
+	case backend.GELU:
+		c.gelu(op)
 	case backend.Rotary:
 		c.rotary(op)
 	case backend.Gate:

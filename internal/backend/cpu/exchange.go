@@ -234,4 +234,5 @@ func (c *compiler) sharedEmbed(op backend.SharedEmbed) {
 		s.produce = func(w *worker, dst []float32, row, _ int) { read(w, dst, int(p.tokens[row])-first) }
 	}
 	c.gatherPieces(s, op.Peers)
+	c.takeReady(s.out)
 }

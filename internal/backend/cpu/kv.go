@@ -25,7 +25,10 @@ func (c *compiler) store(op backend.Store) {
 
 func (c *compiler) addKVPlane(op backend.Store) *kvPlane {
 	place := c.places[c.op]
-	p := &kvPlane{program: c.program, tileFormat: tileFormat{op.Format()}, offset: place.Page.Offset, k: c.values[op.K], v: c.values[op.V]}
+	p := &kvPlane{program: c.program, tileFormat: tileFormat{op.Format()}, offset: place.Page.Offset}
+	if op.K != backend.None {
+		p.k, p.v = c.values[op.K], c.values[op.V]
+	}
 	c.encodedBytes = max(c.encodedBytes, p.writeBytes())
 	if op.Window > 0 {
 		p.ring, p.offset = &ring{plane: p, window: op.Window}, place.Slot.Offset

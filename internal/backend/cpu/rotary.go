@@ -11,18 +11,21 @@ import (
 type angleTable struct {
 	freqs []float64
 	scale float64
+	axes  []backend.Axis
 	*value
 }
 
 func (c *compiler) anglesFor(op backend.Rotary) *value {
 	for _, t := range c.angles {
-		if t.scale == op.Scale && slices.Equal(t.freqs, op.Freqs) {
+		if t.scale == op.Scale && slices.Equal(t.freqs, op.Freqs) && slices.Equal(t.axes, op.Axes) {
 			return t.value
 		}
 	}
 	p, table := c.program, newValue(2*len(op.Freqs))
-	c.angles = append(c.angles, angleTable{op.Freqs, op.Scale, table})
-	c.eachRow(func(_ *worker, row int) { arith.Angles(table.row(row), p.positions[row], op.Freqs, op.Scale) }, table)
+	c.angles = append(c.angles, angleTable{op.Freqs, op.Scale, op.Axes, table})
+	c.eachRow(func(_ *worker, row int) {
+		arith.Angles(table.row(row), p.runs[p.runOf[row]].Coordinates(p.positions[row]), op.Axes, op.Freqs, op.Scale)
+	}, table)
 	return table
 }
 

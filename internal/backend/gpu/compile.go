@@ -184,8 +184,12 @@ func (c *compiler) stepsOf(op backend.Op) (steps []kernel.Step) {
 	case backend.Norm:
 		gains := len(op.Gain)
 		return one(kernel.Norm{In: v(op.In), Out: v(op.Out), Gain: c.weights.floats(op.Gain), Size: gains / max(op.Streams, 1), Gains: gains, Eps: op.Eps})
+	case backend.LayerNorm:
+		return one(kernel.LayerNorm{In: v(op.In), Out: v(op.Out), Gain: c.weights.floats(op.Gain), Bias: c.weights.floats(op.Bias), Size: len(op.Gain), Eps: op.Eps})
+	case backend.GELU:
+		return one(kernel.GELU{In: v(op.In), Out: v(op.Out), Tanh: op.Tanh})
 	case backend.Rotary:
-		return one(kernel.Rotary{In: v(op.In), Angles: c.anglesOf(op.Freqs, op.Scale, 0), Out: v(op.Out), HeadDim: op.HeadDim})
+		return one(kernel.Rotary{In: v(op.In), Angles: c.anglesOf(op.Freqs, op.Scale, op.Axes, 0), Out: v(op.Out), HeadDim: op.HeadDim})
 	case backend.Gate:
 		return one(kernel.Gate{Gate: v(op.Gate), In: v(op.In), Out: v(op.Out), Activation: op.Activation, Clamp: op.Clamp})
 	case backend.Add:

@@ -107,7 +107,7 @@ func (p *program) send(e *entry, batch *backend.Batch, rows int) {
 	for i := range e.angles {
 		t := &e.angles[i]
 		for n, row := range p.tables.rows {
-			arith.Angles(t.row(p.staging, n), int(row.Position)-t.lag, t.freqs, t.scale)
+			arith.Angles(t.row(p.staging, n), batch.Runs[row.Run].Coordinates(int(row.Position)-t.lag), t.axes, t.freqs, t.scale)
 		}
 		p.upload(&t.transfer, rows)
 	}

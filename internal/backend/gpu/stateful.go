@@ -15,16 +15,19 @@ type angleTable struct {
 	transfer
 	freqs []float64
 	scale float64
+	axes  []backend.Axis
 	lag   int // they are those of the position so far before the row's
 }
 
-func (c *compiler) anglesOf(freqs []float64, scale float64, lag int) kernel.Value {
+func (c *compiler) anglesOf(freqs []float64, scale float64, axes []backend.Axis, lag int) kernel.Value {
 	if len(freqs) == 0 {
 		return kernel.Value{}
 	}
-	i := slices.IndexFunc(c.angles, func(t angleTable) bool { return t.scale == scale && t.lag == lag && slices.Equal(t.freqs, freqs) })
+	i := slices.IndexFunc(c.angles, func(t angleTable) bool {
+		return t.scale == scale && t.lag == lag && slices.Equal(t.freqs, freqs) && slices.Equal(t.axes, axes)
+	})
 	if i < 0 {
-		i, c.angles = len(c.angles), append(c.angles, angleTable{c.arriving(c.newValue(2*len(freqs), kernel.Extent{})), freqs, scale, lag})
+		i, c.angles = len(c.angles), append(c.angles, angleTable{c.arriving(c.newValue(2*len(freqs), kernel.Extent{})), freqs, scale, axes, lag})
 	}
 	return c.angles[i].Value
 }
@@ -74,13 +77,16 @@ func (c *compiler) delta(op backend.Delta) {
 // store writes the pass's keys and values to where attention reads them.
 func (c *compiler) store(op backend.Store) kernel.Cache {
 	cache := kernel.Cache{Format: op.Format(), Page: c.planeOffset(backend.Page), Slot: c.planeOffset(backend.Slot), Window: op.Window}
+	if op.K == backend.None {
+		return cache
+	}
 	if op.Window > 0 {
 		cache.Fresh = c.scratch.temporary(kernel.FreshBytes(&cache.Format, c.limits.Rows))
 	}
 	c.add(0, kernel.Store{Pass: c.tables.Pass, Cache: cache, K: c.value(op.K), V: c.value(op.V)})
 	if x := op.Index; x != nil {
 		c.add(0, kernel.BlockKeys{
-			Pass: c.tables.Pass, Cache: cache, Raw: c.value(x.K), Angles: c.anglesOf(x.Freqs, x.Scale, x.Block-1), Gain: c.weights.floats(x.KeyGain), Eps: x.Eps,
+			Pass: c.tables.Pass, Cache: cache, Raw: c.value(x.K), Angles: c.anglesOf(x.Freqs, x.Scale, x.Axes, x.Block-1), Gain: c.weights.floats(x.KeyGain), Eps: x.Eps,
 		})
 	}
 	return cache
@@ -116,5 +122,7 @@ func (c *compiler) attention(op backend.Attention) {
 	k.Partials = c.scratch.temporary(c.tables.partials * kernel.PartialBytes(op.Heads, op.HeadDim))
 	c.add(splitRows, k)
 	c.add(splitRows, kernel.Merge(k))
-	c.advanceCache(op.Store(), k.Cache)
+	if !op.OnlyReads() {
+		c.advanceCache(op.Store(), k.Cache)
+	}
 }

@@ -83,11 +83,12 @@ func (t *tables) fill(batch *backend.Batch, state *slab, advance bool) error {
 	for i := range batch.Runs {
 		r := &batch.Runs[i]
 		n, committed := len(r.Tokens), len(r.Tokens)-r.Drafts
-		pages := r.Pages[:ceilDiv(r.Start+n, backend.PageTokens)]
+		pages := r.Pages[:ceilDiv(r.End(), backend.PageTokens)]
 		if len(t.lists)+len(pages)+2*len(r.Snapshots)+4 > cap(t.lists) {
 			return fmt.Errorf("run %d of the batch has too many snapshots", i)
 		}
 		run := kernel.Run{FirstRow: int32(len(t.rows)), Rows: int32(n), Start: int32(r.Start), Slot: state.unit(backend.Slot, r.Slot), Pages: int32(len(t.lists))}
+		run.End = int32(r.End())
 		if r.Hidden != nil {
 			run.Hidden = 1
 		}
@@ -126,7 +127,7 @@ func (t *tables) giveOutPartials() {
 	used := int32(0)
 	for _, most := range [...]int{8, kernel.MaxSplitRows} {
 		for _, r := range t.runs {
-			segments := int32(ceilDiv(int(r.Start+r.Rows), kernel.Segment))
+			segments := int32(ceilDiv(int(r.End), kernel.Segment))
 			if int(r.Rows) > min(most, t.mostRows, kernel.MaxSplitRows-len(t.split)) || t.rows[r.FirstRow].Partial >= 0 || int(used+r.Rows*segments) > t.partials {
 				continue
 			}

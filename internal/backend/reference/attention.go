@@ -38,7 +38,7 @@ func (s *span) seen(op backend.Attention, row int) sight {
 	}
 	from, to := min(op.Mask.First, position), position+1
 	if op.Mask.Ahead {
-		to = s.run.Start + len(s.run.Tokens)
+		to = s.run.End()
 	}
 	if op.Mask.Window > 0 {
 		from, to = max(from, position-op.Mask.Window+1), min(to, position+op.Mask.Window)

@@ -26,10 +26,18 @@ func (s *span) computeRow(y []float32, op backend.Op, row int) error {
 		for at := 0; at < len(y); at += size {
 			arith.Norm(y[at:], read(op.In)[at:][:size], op.Gain[at%len(op.Gain):], op.Eps)
 		}
+	case backend.LayerNorm:
+		for at := 0; at < len(y); at += len(op.Gain) {
+			arith.LayerNorm(y[at:], read(op.In)[at:][:len(op.Gain)], op.Gain, op.Bias, op.Eps)
+		}
+	case backend.GELU:
+		for i, x := range read(op.In) {
+			y[i] = arith.GELU(x, arith.GELUTerms(op.Tanh))
+		}
 	case backend.Rotary:
 		copy(y, read(op.In))
 		for head := range slices.Chunk(y, op.HeadDim) {
-			rotate(head, s.position(row), op.Freqs, op.Scale)
+			rotate(head, s.run.Coordinates(s.position(row)), op.Axes, op.Freqs, op.Scale)
 		}
 	case backend.Gate:
 		gates := read(op.Gate)
@@ -111,10 +119,10 @@ func scale(y, x []float32, factor float32) {
 	}
 }
 
-func rotate(head []float32, position int, freqs []float64, factor float64) {
+func rotate(head []float32, at backend.Coordinates, axes []backend.Axis, freqs []float64, factor float64) {
 	n := len(freqs)
 	angles := make([]float32, 2*n)
-	arith.Angles(angles, position, freqs, factor)
+	arith.Angles(angles, at, axes, freqs, factor)
 	for i := range n {
 		head[i], head[n+i] = arith.Turn(head[i], head[n+i], angles[i], angles[n+i])
 	}

@@ -41,6 +41,9 @@ func (s *span) compute(r *backend.Run, from, to int) error {
 		if err := s.apply(op); err != nil {
 			return err
 		}
+		if _, out := op.Operands(); i == 0 && s.entry == 0 && r != nil && len(r.Ready) > 0 && len(r.Ready[from]) > 0 {
+			copy(s.values[out][0], r.Ready[from])
+		}
 	}
 	if s.plan.Logits != backend.None {
 		s.outputs.Logits = append(s.outputs.Logits, s.values[s.plan.Logits]...)

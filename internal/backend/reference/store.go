@@ -19,7 +19,7 @@ type keysAndValues struct {
 // store keeps the span's keys and values. Every row reads them from there, its own too.
 func (s *span) store(op backend.Store) *keysAndValues {
 	kv := &keysAndValues{KVFormat: op.Format()}
-	for first := 0; first < s.run.Start+s.to; first += backend.PageTokens {
+	for first := 0; first < s.run.End(); first += backend.PageTokens {
 		switch {
 		case op.Window == 0:
 			kv.regions = append(kv.regions, s.page(first))
@@ -28,6 +28,9 @@ func (s *span) store(op backend.Store) *keysAndValues {
 		default:
 			kv.regions = append(kv.regions, s.slot)
 		}
+	}
+	if op.K == backend.None {
+		return kv
 	}
 	for row := range s.to - s.from {
 		for head := range op.KVHeads {
@@ -108,7 +111,7 @@ func (s *span) storeBlockKey(x *backend.Index, format *backend.KVFormat, row int
 	key := make([]float32, len(sum))
 	scale(key, sum, 1/float32(x.Block))
 	arith.Norm(key, key, x.KeyGain, x.Eps)
-	rotate(key, position+1-x.Block, x.Freqs, x.Scale)
+	rotate(key, s.run.Coordinates(position+1-x.Block), x.Axes, x.Freqs, x.Scale)
 	for i, feature := range key {
 		storeF16(s.page(position), format.BlockKey(position, i), feature)
 	}

@@ -50,6 +50,13 @@ func (a *analysis) ruleFor(op backend.Op) (rule, error) {
 			op.In, op.Out = at.in[0], at.out
 			return op
 		}), nil
+	case backend.LayerNorm:
+		return a.columnwise(op, len(op.Gain), func(at site) backend.Op {
+			op.In, op.Out = at.in[0], at.out
+			return op
+		}), nil
+	case backend.GELU:
+		return a.columnwise(op, 1, func(at site) backend.Op { return backend.GELU{In: at.in[0], Out: at.out, Tanh: op.Tanh} }), nil
 	case backend.Rotary:
 		return a.columnwise(op, op.HeadDim, func(at site) backend.Op {
 			op.In, op.Out = at.in[0], at.out
@@ -114,7 +121,10 @@ func (a *analysis) attention(op backend.Attention) rule {
 	a.values[op.Out].byHeads = true
 	return rule{natural: q, reads: fixed(q, kv, kv), share: func(at site) backend.Op {
 		own := op
-		own.Q, own.K, own.V, own.Out = at.in[0], at.in[1], at.in[2], at.out
+		own.Q, own.Out = at.in[0], at.out
+		if !op.OnlyReads() {
+			own.K, own.V = at.in[1], at.in[2]
+		}
 		own.Heads, own.KVHeads = heads[at.rank].Len(), keys[at.rank].Len()
 		return own
 	}}

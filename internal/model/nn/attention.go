@@ -80,7 +80,7 @@ func (i *Index) apply(b Builder, rope Rope, x backend.Value) *backend.Index {
 	q, k := b.Linear("indexer.q_proj", i.Heads*i.HeadDim, x), b.Linear("indexer.k_proj", i.HeadDim, x)
 	return &backend.Index{
 		Q: b.Rotary(rope, i.HeadDim, b.Norm("indexer.q_norm", i.HeadDim, q)), K: k, Block: i.Block, Top: i.Top,
-		KeyGain: b.Floats("indexer.k_norm.weight", i.HeadDim), Eps: b.eps, Freqs: rope.frequencies(), Scale: rope.scale(),
+		KeyGain: b.Floats("indexer.k_norm.weight", i.HeadDim), Eps: b.eps, Freqs: rope.frequencies(), Scale: rope.scale(), Axes: rope.Axes,
 	}
 }
 
@@ -98,7 +98,7 @@ func (b Builder) Rotary(rope Rope, headDim int, x backend.Value) backend.Value {
 	if rope.Dim == 0 {
 		return x
 	}
-	return b.Emit(backend.Rotary{In: x, Out: b.NewValue(b.Width(x)), HeadDim: headDim, Freqs: rope.frequencies(), Scale: rope.scale()})
+	return b.Emit(backend.Rotary{In: x, Out: b.NewValue(b.Width(x)), HeadDim: headDim, Freqs: rope.frequencies(), Scale: rope.scale(), Axes: rope.Axes})
 }
 
 // blendWithOrigin is s·x + (1−s)·origin, where s is the sigmoid of the layer's one parameter.

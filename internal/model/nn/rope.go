@@ -3,6 +3,7 @@ package nn
 import (
 	"math"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/base/fmath"
 )
 
@@ -13,6 +14,7 @@ type Rope struct {
 	Theta    float32
 	Divisors []float32 // of each frequency, or nil
 	Yarn     *Yarn
+	Axes     []backend.Axis // of each pair, or nil
 }
 
 // Yarn stretches the slow frequencies to a longer context and keeps the fast ones.

@@ -72,7 +72,7 @@ func (k *Attention) sight(b *builder, r runRecord, position ir.Int) (from, to ir
 		return b.Int(0), to.Over(block).Min(b.Int(k.Top)).Times(block).Add(to.Mod(block))
 	}
 	if k.Mask.Ahead {
-		to = r.start.Add(r.rows)
+		to = r.end
 	}
 	if k.Mask.Window > 0 {
 		from, to = from.Max(position.Plus(1-k.Mask.Window)), to.Min(position.Plus(k.Mask.Window))

@@ -39,6 +39,8 @@ type Run struct {
 	// planes after so many, or -1.
 	Stops, StopsEnd int32
 	Hidden          int32 // 1 if it has a hidden row
+	End             int32
+	_               [3]int32 // keeps the next run aligned for loads of four words
 }
 
 // Extent says which rows a value has.
@@ -88,12 +90,12 @@ func (b *builder) rowRecord(p Pass, row ir.Int) rowRecord {
 	return rowRecord{w[0], w[1], w[2], w[3]}
 }
 
-type runRecord struct{ firstRow, rows, start, slot, pages, stops, stopsEnd, hidden ir.Int }
+type runRecord struct{ firstRow, rows, start, slot, pages, stops, stopsEnd, hidden, end ir.Int }
 
 func (b *builder) runRecord(p Pass, run ir.Int) runRecord {
 	at := b.constant(p.Runs).At(run, int(unsafe.Sizeof(Run{})))
 	v, w := at.Ints(4), at.Plus(16).Ints(4)
-	return runRecord{v[0], v[1], v[2], v[3], w[0], w[1], w[2], w[3]}
+	return runRecord{v[0], v[1], v[2], v[3], w[0], w[1], w[2], w[3], at.Plus(32).Int()}
 }
 
 // plane returns the address of a plane, given its offset, in a page or slot.

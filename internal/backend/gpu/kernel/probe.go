@@ -1,6 +1,5 @@
 package kernel
 
-
 // Read reads a buffer once and does nothing else, which measures the device's memory.
 type Read struct {
 	Data  *Buffer
@@ -25,4 +24,3 @@ func (k Read) describe(b *builder) {
 	}
 	b.If(sum.Is(0x1de31de3), func() { own.SetInts(sum) }) // so that the loads are not dropped
 }
-
