@@ -3,7 +3,8 @@
 //
 // It is stricter than a device. Unwritten memory reads as all ones, which is NaN. Work runs only when its stream
 // is awaited, and groups and warps run in a shuffled order. An access that is out of bounds or misaligned, a race
-// in shared memory, and a barrier or warp instruction that some threads miss, all lose the device, with the reason.
+// in shared or global memory, a read-only load of what the launch has written, and a barrier or warp instruction that
+// some threads miss, all lose the device, with the reason.
 package sim
 
 import (

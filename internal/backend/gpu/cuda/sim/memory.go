@@ -15,6 +15,7 @@ type memory struct {
 	regions     []*mem.Region // keep them off the Go heap, whose size is the host's business
 	used        int64
 	count       int
+	writes      writes
 }
 
 const rangeBits = 40

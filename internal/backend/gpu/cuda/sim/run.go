@@ -84,6 +84,7 @@ func (l *launch) run(global *memory) (err error) {
 		l.warps = append(l.warps, l.newWarp(len(l.warps)))
 	}
 	warps, memory := slices.Clone(l.warps[:l.threads/lanes]), &shared{words: make([]word, l.sharedBytes/4)}
+	global.writes.reset()
 	for _, w := range warps {
 		w.global, w.shared = global, memory
 		for i, p := range l.params {

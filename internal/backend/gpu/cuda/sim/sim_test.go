@@ -46,6 +46,13 @@ func TestFaultsAreReported(t *testing.T) {
 			neighbour(shared, thread).Int()
 		}
 	}
+	written := func(then func(b *ir.Builder, own, neighbours ir.Ptr)) kernel {
+		return func(b *ir.Builder, thread ir.Int, buffer ir.Ptr) {
+			group := buffer.At(b.Group(0), 32*lanes)
+			group.At(thread, 16).SetInts(thread)
+			then(b, group.At(thread, 16), neighbour(group, thread))
+		}
+	}
 	for _, c := range []struct {
 		want   string
 		kernel kernel
@@ -67,6 +74,15 @@ func TestFaultsAreReported(t *testing.T) {
 		{"a copy has yet to fill", copied(func(b *ir.Builder) { b.AwaitCopies(1); b.Barrier() })},
 		{"a race", copied(func(b *ir.Builder) { b.AwaitCopies(0) })},
 		{"", copied(func(b *ir.Builder) { b.AwaitCopies(0); b.Barrier() })},
+		{"race in global memory", written(func(_ *ir.Builder, _, neighbours ir.Ptr) { neighbours.Int() })},
+		{"", written(func(b *ir.Builder, own, neighbours ir.Ptr) { own.Int(); b.Barrier(); neighbours.Int() })},
+		{"read-only cache", written(func(b *ir.Builder, own, _ ir.Ptr) { b.Barrier(); own.ReadOnly().Int() })},
+		{"race in global memory", func(b *ir.Builder, thread ir.Int, buffer ir.Ptr) { buffer.At(thread, 1).SetUint8(b.Group(0)) }},
+		{"race in global memory", func(b *ir.Builder, thread ir.Int, buffer ir.Ptr) {
+			buffer.At(thread.Times(2).Add(b.Group(0)), 1).SetUint8(thread)
+			b.Barrier()
+			buffer.At(thread, 2).Uint16()
+		}},
 		{"take part", func(b *ir.Builder, thread ir.Int, _ ir.Ptr) { b.If(thread.Below(5), func() { thread.WarpSum() }) }},
 		{"take part", func(b *ir.Builder, thread ir.Int, _ ir.Ptr) { b.If(thread.Below(5), b.Barrier) }},
 		{"one barrier", func(b *ir.Builder, thread ir.Int, _ ir.Ptr) { b.If(thread.Below(lanes), b.Barrier) }},

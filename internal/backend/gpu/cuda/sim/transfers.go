@@ -10,7 +10,7 @@ var le = binary.LittleEndian
 // The instructions that read or write memory.
 var transfers = func() map[string]operation {
 	ops := map[string]operation{
-		"prefetch.global.L2":        {"l", func(w *warp, in *instruction) { w.eachGlobal(in, 0, 1, func(int, []byte) {}) }},
+		"prefetch.global.L2":        {"l", prefetch},
 		"atom.shared.add.s32":       {"www", atomicAdd},
 		"cp.async.cg.shared.global": {"wlw", copyAsync},
 		"cp.async.commit_group": {"", func(w *warp, _ *instruction) {
@@ -54,7 +54,7 @@ var transfers = func() map[string]operation {
 		}}
 		ops["ld.global.nc."+suffix] = ops["ld.global."+suffix]
 		ops["st.global."+suffix] = operation{"l" + values, func(w *warp, in *instruction) {
-			w.eachGlobal(in, 0, 4*n, func(lane int, b []byte) {
+			w.eachStore(in, 4*n, func(lane int, b []byte) {
 				for i := range n {
 					le.PutUint32(b[4*i:], ^w.words[in.operands[1+i]][lane])
 				}
@@ -79,9 +79,22 @@ var transfers = func() map[string]operation {
 }()
 
 func (w *warp) eachGlobal(in *instruction, operand, bytes int, use func(lane int, b []byte)) {
-	addresses := &w.longs[in.operands[operand]]
+	addresses, readOnly := &w.longs[in.operands[operand]], strings.HasPrefix(in.opcode, "ld.global.nc.")
 	for lane := range w.eachLane {
-		use(lane, w.global.access(addresses[lane]+uint64(in.offsets[0]), bytes))
+		use(lane, w.loadGlobal(lane, addresses[lane]+uint64(in.offsets[0]), bytes, readOnly))
+	}
+}
+
+func (w *warp) eachStore(in *instruction, bytes int, write func(lane int, b []byte)) {
+	addresses := &w.longs[in.operands[0]]
+	for lane := range w.eachLane {
+		w.storeGlobal(lane, addresses[lane]+uint64(in.offsets[0]), bytes, write)
+	}
+}
+
+func prefetch(w *warp, in *instruction) {
+	for lane := range w.eachLane {
+		w.global.access(w.longs[in.operands[0]][lane]+uint64(in.offsets[0]), 1)
 	}
 }
 
@@ -100,7 +113,7 @@ func loadNarrow(bytes int, read func([]byte) uint32) operation {
 
 func storeNarrow(bytes int, write func([]byte, uint32)) operation {
 	return operation{"lw", func(w *warp, in *instruction) {
-		w.eachGlobal(in, 0, bytes, func(lane int, b []byte) { write(b, w.words[in.operands[1]][lane]) })
+		w.eachStore(in, bytes, func(lane int, b []byte) { write(b, w.words[in.operands[1]][lane]) })
 	}}
 }
 
@@ -117,7 +130,7 @@ func copyAsync(w *warp, in *instruction) {
 	w.requireConstant(in, 2, bytes)
 	open := &w.batches[len(w.batches)-1]
 	w.eachShared(in, 0, bytes, func(lane int, thread int16, at []word) {
-		from := w.global.access(w.longs[in.operands[1]][lane]+uint64(in.offsets[1]), bytes)
+		from := w.loadGlobal(lane, w.longs[in.operands[1]][lane]+uint64(in.offsets[1]), bytes, false)
 		for i := range at {
 			w.shared.store(&at[i], thread, ^le.Uint32(from[4*i:]))
 			at[i].written, *open = inFlight, append(*open, &at[i])
