@@ -43,10 +43,11 @@ func chooseGPUs(opts *Options, s seat) (gpus []*gpu, err error) {
 	}
 	for _, g := range gpus {
 		// The headroom is for the driver's own allocations and for a desktop's.
-		g.budget = cmp.Or(opts.DeviceMemory, g.Free-min(g.Free/8, 1<<30))
+		usual := g.Free - min(g.Free/8, 1<<30)
+		g.budget = cmp.Or(opts.DeviceMemory, usual)
 		if g.budget > g.Free {
 			opts.Logger.Warn("--device-memory is cut to what is free", "device", g.id(), "free", host.Size(g.Free))
-			g.budget = g.Free
+			g.budget = usual // with all of it, the kernels would not fit
 		}
 	}
 	return gpus, nil

@@ -92,7 +92,7 @@ func TestChoosingADevice(t *testing.T) {
 
 func TestADriverChecksThePlanThatRuns(t *testing.T) {
 	d := (&drivertest.Driver{List: drivertest.Cards(16 * gib)}).Register(t)
-	for asked, want := range map[int64]int64{0: 15 * gib, gib: gib, 20 * gib: 16 * gib} {
+	for asked, want := range map[int64]int64{0: 15 * gib, gib: gib, 16 * gib: 16 * gib, 20 * gib: 15 * gib} {
 		opts := options("auto")
 		opts.DeviceMemory, opts.CacheDir = asked, t.TempDir()
 		plan := load(t, modeltest.Target.Folder(), opts).Info.Memory
