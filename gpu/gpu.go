@@ -19,6 +19,7 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 	executor "github.com/idem-llm/idem/internal/backend/gpu"
 	"github.com/idem-llm/idem/internal/backend/gpu/cuda"
+	"github.com/idem-llm/idem/internal/base/host"
 )
 
 func init() { assemble.RegisterDriver(cuda.Kind, newNVIDIA(cuda.System)) }
@@ -29,7 +30,7 @@ type nvidia struct {
 
 	mutex sync.Mutex
 	// listed are the devices that Devices has opened. Opening one anew takes a good part of a second, so the one
-	// that is chosen stays open.
+	// that is chosen stays open while plans are considered.
 	listed map[int]*cuda.Device
 }
 
@@ -82,6 +83,10 @@ func (n *nvidia) describe(driver *cuda.Driver, index int) (assemble.Device, erro
 	}
 	p := n.listed[index].Properties()
 	free, err := n.listed[index].FreeMemory()
+	if p.Integrated { // the driver counts cached files as used, though the system gives them up
+		memory, _ := host.ReadMemory() // zero where the system does not tell
+		free = max(free, min(memory.Available, p.Memory))
+	}
 	return assemble.Device{
 		Index: index, Name: p.Name, Total: p.Memory, Free: free, Integrated: p.Integrated, Software: cuda.Simulated, Faster: !cuda.Simulated,
 	}, err
@@ -111,8 +116,8 @@ func (n *nvidia) open(index int, options executor.Options) (*executor.Backend, e
 	return executor.New(d, options), nil
 }
 
-func (n *nvidia) Check(index int, host *assemble.CPU) error {
-	b, err := n.open(index, executor.Options{Budget: 256 << 20, Host: host})
+func (n *nvidia) Check(index int, cpu *assemble.CPU) error {
+	b, err := n.open(index, executor.Options{Budget: 256 << 20, Host: cpu})
 	if err != nil {
 		return err
 	}
@@ -136,7 +141,19 @@ func (n *nvidia) Open(r assemble.DeviceRequest) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return b, nil
+	return opened{b, n}, nil
+}
+
+// opened is a backend whose device is also listed until it compiles.
+type opened struct {
+	*executor.Backend
+	driver *nvidia
+}
+
+// Compile leaves the context to the backend, so that Close ends it. After a fault nothing else frees its memory.
+func (o opened) Compile(plan *backend.Plan, limits backend.Limits) (backend.Program, error) {
+	o.driver.closeListed(-1)
+	return o.Backend.Compile(plan, limits)
 }
 
 func weightBytes(plan *backend.Plan) (bytes int) {

@@ -23,6 +23,8 @@ type Options struct {
 	Processors int
 	Major      int // of the compute capability
 	Integrated bool
+	// Graphs, if positive, is how many instances of graphs there is memory for.
+	Graphs int
 	// LoseAfter, if positive, is how many graphs run before the device is lost.
 	LoseAfter int
 	// Replace, if set, is text in every kernel and what to put in its place, which plants a fault.
@@ -33,15 +35,16 @@ type Options struct {
 type Driver struct {
 	options Options
 
-	mutex   sync.Mutex
-	objects map[uintptr]any
-	handles uintptr
-	memory  memory
-	pinned  map[*byte][]byte
-	message []byte // explains the last error
-	fault   error  // that lost the device
-	graphs  int
-	ran     map[string]bool
+	mutex    sync.Mutex
+	objects  map[uintptr]any
+	handles  uintptr
+	memory   memory
+	pinned   map[*byte][]byte
+	message  []byte // explains the last error
+	fault    error  // that lost the device
+	graphs   int
+	contexts int
+	ran      map[string]bool
 }
 
 // New returns a driver whose devices have nothing on them.
@@ -67,11 +70,11 @@ func (d *Driver) Ran() (texts []string) {
 	return texts
 }
 
-// Held counts what has been made and not given back: memory of both kinds, modules, streams and graphs.
+// Held counts what has been made and not given back: contexts, memory of both kinds, modules, streams and graphs.
 func (d *Driver) Held() int {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	return len(d.objects) + len(d.pinned) + d.memory.count
+	return d.contexts + len(d.objects) + len(d.pinned) + d.memory.count
 }
 
 // failure is an error with its CUresult.
@@ -138,7 +141,9 @@ func givesBack(name string) bool {
 
 func (d *Driver) dispatch(name string, a []uintptr) error {
 	switch name {
-	case "cuInit", "cuCtxSetCurrent", "cuDevicePrimaryCtxRelease_v2":
+	case "cuInit", "cuCtxSetCurrent":
+	case "cuDevicePrimaryCtxRelease_v2":
+		d.contexts--
 	case "cuDriverGetVersion":
 		*at[int32](a[0]) = 11040
 	case "cuDeviceGetCount":
@@ -157,6 +162,7 @@ func (d *Driver) dispatch(name string, a []uintptr) error {
 		*at[int64](a[0]) = d.options.Memory
 	case "cuDevicePrimaryCtxRetain":
 		*at[uintptr](a[0]) = 1
+		d.contexts++
 	case "cuMemGetInfo_v2":
 		*at[int64](a[0]), *at[int64](a[1]) = d.options.Memory-d.memory.used, d.options.Memory
 	case "cuMemAlloc_v2":

@@ -37,6 +37,9 @@ func (d *Driver) dispatchWork(name string, a []uintptr) error {
 		d.create(a[0], &stream{})
 		return nil
 	case "cuGraphInstantiateWithFlags":
+		if limit := d.options.Graphs; limit > 0 && d.instances() >= limit {
+			return errOutOfMemory
+		}
 		g, err := find[graph](d, a[1])
 		if err == nil {
 			d.create(a[0], instance(g))
@@ -73,6 +76,15 @@ func (d *Driver) dispatchWork(name string, a []uintptr) error {
 		}
 	}
 	return nil
+}
+
+func (d *Driver) instances() (n int) {
+	for _, object := range d.objects {
+		if _, ok := object.(instance); ok {
+			n++
+		}
+	}
+	return n
 }
 
 func runAll(list []work) error {
