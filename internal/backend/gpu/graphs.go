@@ -1,9 +1,11 @@
 package gpu
 
 import (
+	"errors"
 	"math/bits"
 	"slices"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/gpu/device"
 	"github.com/idem-llm/idem/internal/backend/gpu/kernel"
 )
@@ -69,6 +71,10 @@ func (p *program) graphsOf(e *entry, s shape) ([]device.Graph, error) {
 		var err error
 		if graphs[i], err = p.record(segment, s); err != nil {
 			closeGraphs(graphs)
+			if errors.Is(err, backend.ErrNoMemory) && len(p.recordings) > 0 { // graphs lie outside the budget
+				p.dropRecordings()
+				return p.graphsOf(e, s)
+			}
 			return nil, err
 		}
 	}

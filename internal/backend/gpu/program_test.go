@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
@@ -63,20 +64,43 @@ func oneToken() *backend.Batch {
 }
 
 func TestALostDeviceFailsEverything(t *testing.T) {
-	b, driver := simulated(t, sim.Options{}, Options{})
-	p := backendtest.Start(t, unchecked{Backend: b}, backendtest.HybridPlan(quant.Q4_0), smallLimits)
-	p.Do(backendtest.Step{Batch: *oneToken()})
-	driver.Lose()
 	read := func([]byte) error {
 		t.Error("state was shown")
 		return nil
 	}
-	for i, err := range []error{
-		p.ReadState(backend.Ref{}, read), p.Run(oneToken(), &backend.Outputs{}), p.Keep([]int{0}), p.Reserve(backend.Ref{N: 1}),
+	for name, first := range map[string]func(backend.Program) error{
+		"a pass as before": func(p backend.Program) error { return p.Run(oneToken(), &backend.Outputs{}) },
+		"a new shape":      func(p backend.Program) error { return p.Run(manyTokens(2), &backend.Outputs{}) },
+		"a transfer":       func(p backend.Program) error { return p.ReadState(backend.Ref{}, read) },
 	} {
-		if !errors.Is(err, backend.ErrLost) {
-			t.Errorf("call %d: %v", i, err)
+		b, driver := simulated(t, sim.Options{}, Options{})
+		p := must(unchecked{Backend: b}.Compile(backendtest.HybridPlan(quant.Q4_0), smallLimits))
+		if err := errors.Join(p.Reserve(backend.Ref{}), p.Reserve(backend.Ref{Kind: backend.Slot}), p.Run(oneToken(), &backend.Outputs{})); err != nil {
+			t.Fatal(err)
 		}
+		driver.Lose()
+		for i, err := range []error{
+			first(p), p.Reserve(backend.Ref{N: 1}), p.ReadState(backend.Ref{}, read), p.Run(oneToken(), &backend.Outputs{}), p.Keep([]int{0}),
+		} {
+			if !errors.Is(err, backend.ErrLost) {
+				t.Errorf("call %d from %s on: %v", i, name, err)
+			}
+		}
+		_ = p.Close()
+	}
+}
+
+func manyTokens(n int) *backend.Batch {
+	batch := oneToken()
+	batch.Runs[0].Tokens = make([]int32, n)
+	return batch
+}
+
+func TestOldGraphsMakeRoomForANewOne(t *testing.T) {
+	b, _ := simulated(t, sim.Options{Graphs: 1}, Options{})
+	p := backendtest.Start(t, unchecked{Backend: b}, backendtest.HybridPlan(quant.Q4_0), smallLimits)
+	for _, rows := range []int{1, 2, 1} {
+		p.Do(backendtest.Step{Batch: *manyTokens(rows)})
 	}
 }
 
@@ -169,5 +193,47 @@ func TestAPassIsOneGraphAndAllocatesNothing(t *testing.T) {
 	})
 	if allocations > 0 || d.replays != 10 || d.waits != 10 {
 		t.Errorf("10 passes made %d replays and %d waits, and %v allocations each", d.replays, d.waits, allocations)
+	}
+}
+
+func TestStateIsReadWhileItsCellMoves(t *testing.T) {
+	plan, limits := backendtest.HybridPlan(quant.Q4_0), smallLimits
+	limits.Pages, limits.Slots = 200, 200
+	b, _ := simulated(t, sim.Options{}, Options{})
+	whole := unchecked{b, func(list []placement) placement { return list[0] }}
+	m := must(whole.Measure(plan, limits)).Device
+	b.options.Budget = m.Weights + m.Scratch + 4*max(m.Page, m.Slot)
+	fill := func(p backend.Program, kind backend.Kind) (n int) {
+		for p.Reserve(backend.Ref{Kind: kind, N: n}) == nil {
+			n++
+		}
+		return n
+	}
+	for range 10 {
+		p := must(whole.Compile(plan, limits))
+		last := backend.Ref{N: fill(p, backend.Page) - 1}
+		want := bytes.Repeat([]byte{7}, int(p.Footprint().Page))
+		if err := p.WriteState(last, func(state []byte) error { copy(state, want); return nil }); err != nil {
+			t.Fatal(err)
+		}
+		var reading sync.WaitGroup
+		reading.Go(func() {
+			for range 10 {
+				if got, err := backend.StateBytes(p, last); err != nil || !bytes.Equal(got, want) {
+					t.Errorf("the page has lost its bytes; %v", err)
+				}
+			}
+		})
+		for n := range last.N {
+			p.Release(backend.Ref{N: n})
+		}
+		for n := range fill(p, backend.Slot) {
+			_ = p.WriteState(backend.Ref{Kind: backend.Slot, N: n}, func(state []byte) error { clear(state); return nil })
+		}
+		reading.Wait()
+		if p.(*program).slab.kinds[backend.Page].cellOf[last.N] == int32(last.N) {
+			t.Error("the page has not moved")
+		}
+		_ = p.Close()
 	}
 }

@@ -89,11 +89,11 @@ func (p *program) withCarrier(kind backend.Kind, use func(carrier) error) (err e
 	p.carriers.mutex.Unlock()
 	if c.queue == nil {
 		if c.bytes, err = p.device.Pin([]int{p.checker.Layout.PageBytes, p.checker.Layout.SlotBytes}[kind]); err != nil {
-			return err
+			return p.note(err)
 		}
 		if c.queue, err = p.device.NewQueue(); err != nil {
 			p.device.Unpin(c.bytes)
-			return err
+			return p.note(err)
 		}
 	}
 	defer func() {

@@ -2,12 +2,15 @@ package cuda
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"unsafe"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/gpu/cuda/ptx"
 	"github.com/idem-llm/idem/internal/backend/gpu/device"
 	"github.com/idem-llm/idem/internal/backend/gpu/ir"
+	"github.com/idem-llm/idem/internal/base/host"
 )
 
 // Kind names these devices.
@@ -89,8 +92,11 @@ func (d *Device) Free(address uint64) { _ = d.call("cuMemFree_v2", uintptr(addre
 // Pin implements device.Device.
 func (d *Device) Pin(bytes int) ([]byte, error) {
 	var start *byte
-	if err := d.call("cuMemHostAlloc", uintptr(unsafe.Pointer(&start)), uintptr(max(bytes, 1)), 0); err != nil {
-		return nil, err
+	err := d.call("cuMemHostAlloc", uintptr(unsafe.Pointer(&start)), uintptr(max(bytes, 1)), 0)
+	if errors.Is(err, backend.ErrNoMemory) {
+		return nil, fmt.Errorf("the driver cannot pin %s of the host's memory", host.Size(int64(bytes))) // which no room on the device would mend
+	} else if err != nil {
+		return nil, lost(err)
 	}
 	return unsafe.Slice(start, max(bytes, 1))[:bytes], nil
 }

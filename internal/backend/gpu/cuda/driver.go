@@ -117,3 +117,11 @@ func lost(err error) error {
 	}
 	return fmt.Errorf("%w: %s", backend.ErrLost, err.Error())
 }
+
+// lostUnlessFull is lost for a call that may also lack memory. The first call after a fault may be such a one.
+func lostUnlessFull(err error) error {
+	if errors.Is(err, backend.ErrNoMemory) {
+		return err
+	}
+	return lost(err)
+}

@@ -19,7 +19,7 @@ type queue struct {
 func (d *Device) NewQueue() (device.Queue, error) {
 	q := &queue{device: d}
 	if err := d.call("cuStreamCreate", uintptr(unsafe.Pointer(&q.stream)), streamNonBlocking); err != nil {
-		return nil, err
+		return nil, lostUnlessFull(err)
 	}
 	return q, nil
 }
@@ -56,7 +56,7 @@ func (q *queue) Record(launches []device.Launch) (device.Graph, error) {
 	d := q.device
 	err := d.call("cuStreamBeginCapture_v2", q.stream, captureRelaxed)
 	if err != nil {
-		return nil, err
+		return nil, lostUnlessFull(err)
 	}
 	for i := 0; err == nil && i < len(launches); i++ {
 		err = q.launch(&launches[i])
@@ -71,7 +71,7 @@ func (q *queue) Record(launches []device.Launch) (device.Graph, error) {
 		_ = d.call("cuGraphDestroy", captured) // the instance does not need it
 	}
 	if err != nil {
-		return nil, err
+		return nil, lostUnlessFull(err)
 	}
 	return g, nil
 }
