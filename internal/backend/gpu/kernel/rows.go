@@ -30,6 +30,8 @@ const (
 	leastPart  = 512 // columns that are worth a group of their own
 	rowThreads = 512
 	rowUnroll  = 8 // loads that a thread has under way
+
+	mostWorkspace = SharedLimit * 3 / 4 / 4 // floats in shared memory
 )
 
 func (k Rows) division() (parts, threads int) {
@@ -109,7 +111,7 @@ func (r *rowBuilder) scratch(n int) ir.Ptr {
 // workspace returns room for the group's part of v: in shared memory if it fits, and otherwise that part itself.
 func (r *rowBuilder) workspace(v Value) ir.Ptr {
 	own, n := r.own(v)
-	if 4*n > SharedLimit*3/4 {
+	if n > mostWorkspace {
 		return own
 	}
 	return r.scratch(n)
@@ -125,6 +127,8 @@ func (r *rowBuilder) spread(n int, load func(i ir.Int) ir.Float, use func(i ir.I
 			if count-at >= r.threads {
 				x := load(i)
 				uses = append(uses, func() { use(i, x) })
+			} else if n > mostWorkspace { // it may be in place, where another thread writes the last
+				uses = append(uses, func() { r.If(i.Below(n), func() { use(i, load(i)) }) })
 			} else {
 				x := load(i.Min(r.Int(n - 1)))
 				uses = append(uses, func() { r.If(i.Below(n), func() { use(i, x) }) })
