@@ -25,9 +25,10 @@ func (d *Driver) Count() (int, error) {
 
 // Device implements device.Device.
 type Device struct {
-	driver          *Driver
-	handle, context uintptr
-	properties      device.Properties
+	driver     *Driver
+	handle     uintptr
+	context    [1]uintptr // a list of arguments, which would otherwise be allocated for each call
+	properties device.Properties
 }
 
 // Open readies a device.

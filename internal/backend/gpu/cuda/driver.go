@@ -104,7 +104,7 @@ func (d *Driver) raw(name string, args ...uintptr) uint32 { return d.library.Cal
 func (d *Device) call(name string, args ...uintptr) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := d.driver.call("cuCtxSetCurrent", d.context); err != nil {
+	if err := d.driver.call("cuCtxSetCurrent", d.context[:]...); err != nil {
 		return err
 	}
 	return d.driver.call(name, args...)

@@ -10,9 +10,10 @@ import (
 
 // queue is a stream.
 type queue struct {
-	device *Device
-	stream uintptr
-	err    error
+	device    *Device
+	stream    uintptr
+	err       error
+	arguments [4]uintptr
 }
 
 // NewQueue implements device.Device.
@@ -24,9 +25,14 @@ func (d *Device) NewQueue() (device.Queue, error) {
 	return q, nil
 }
 
+// call is Device.call without its allocation, for arguments that are not Go's memory.
+func (q *queue) call(name string, args ...uintptr) error {
+	return q.device.call(name, append(q.arguments[:0], args...)...)
+}
+
 func (q *queue) copy(name string, to, from uintptr, bytes int64) {
 	if q.err == nil && bytes > 0 {
-		q.err = q.device.call(name, to, from, uintptr(bytes), q.stream)
+		q.err = q.call(name, to, from, uintptr(bytes), q.stream)
 	}
 }
 
@@ -89,12 +95,12 @@ func (g *graph) Close() { _ = g.device.call("cuGraphExecDestroy", g.exec) }
 
 func (q *queue) Replay(g device.Graph) {
 	if q.err == nil {
-		q.err = q.device.call("cuGraphLaunch", g.(*graph).exec, q.stream)
+		q.err = q.call("cuGraphLaunch", g.(*graph).exec, q.stream)
 	}
 }
 
 func (q *queue) Wait() error {
-	err := cmp.Or(q.err, q.device.call("cuStreamSynchronize", q.stream))
+	err := cmp.Or(q.err, q.call("cuStreamSynchronize", q.stream))
 	q.err = nil
 	return lost(err)
 }
