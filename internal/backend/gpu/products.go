@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 
@@ -37,6 +38,11 @@ func (c *compiler) addProducts(launches []kernel.Products, in kernel.Value, e ke
 	for i := range launches {
 		k := &launches[i]
 		k.Pass, k.In, k.Table = c.tables.Pass, c.operand(in, e, k.Type), c.weights.table(k.Type)
+		for _, p := range k.List { // a product numbers its outputs in 32 bits
+			if c.scratch.lives[p.Out.Data].size/4 > math.MaxInt32 {
+				c.err = fmt.Errorf("on %s a product may have 8 GiB of results, and a pass of %d rows has more", c.name(), c.limits.Rows)
+			}
+		}
 	}
 	before()
 	for _, k := range launches {

@@ -12,7 +12,6 @@ import (
 	"github.com/idem-llm/idem/internal/backend/backendtest"
 	"github.com/idem-llm/idem/internal/backend/gpu/cuda"
 	"github.com/idem-llm/idem/internal/backend/gpu/cuda/sim"
-	"github.com/idem-llm/idem/internal/backend/gpu/device"
 	"github.com/idem-llm/idem/internal/base/quant"
 )
 
@@ -59,15 +58,21 @@ func TestTooLittleDeviceMemoryIsAClearError(t *testing.T) {
 	}
 }
 
+func TestAPassTooLargeToIndexIsRefused(t *testing.T) {
+	b, _ := simulated(t, sim.Options{}, Options{Budget: 1 << 40})
+	for rows, refused := range map[int]bool{1<<31/5120 - 1: false, 1<<31/5120 + 1: true} {
+		if _, err := b.Measure(productPlan(quant.Q4_0), backend.Limits{Rows: rows, Logits: 1, Context: 1}); (err != nil) != refused {
+			t.Errorf("%d rows: %v", rows, err)
+		}
+	}
+}
+
 func oneToken() *backend.Batch {
 	return &backend.Batch{Runs: []backend.Run{{Tokens: []int32{1}, Pages: []int{0}, Logits: 1}}}
 }
 
 func TestALostDeviceFailsEverything(t *testing.T) {
-	read := func([]byte) error {
-		t.Error("state was shown")
-		return nil
-	}
+	read := func([]byte) error { return errors.New("state was shown") }
 	for name, first := range map[string]func(backend.Program) error{
 		"a pass as before": func(p backend.Program) error { return p.Run(oneToken(), &backend.Outputs{}) },
 		"a new shape":      func(p backend.Program) error { return p.Run(manyTokens(2), &backend.Outputs{}) },
@@ -162,27 +167,27 @@ func TestStateFillsItsBudgetInAnyOrder(t *testing.T) {
 	}
 }
 
-// counting is a device whose queues only count their work.
+// counting is a driver that only counts its streams' work.
 type counting struct {
-	device.Device
+	cuda.Library
 	replays, waits int
 }
 
-func (c *counting) NewQueue() (device.Queue, error)                  { return countingQueue{c}, nil }
-func (countingQueue) Upload(uint64, []byte)                          {}
-func (countingQueue) Download([]byte, uint64)                        {}
-func (countingQueue) Copy(_, _ uint64, _ int64)                      {}
-func (countingQueue) Close()                                         {}
-func (q countingQueue) Replay(device.Graph)                          { q.replays++ }
-func (q countingQueue) Wait() error                                  { q.waits++; return nil }
-func (q countingQueue) Record([]device.Launch) (device.Graph, error) { return q, nil }
-
-type countingQueue struct{ *counting }
+func (c *counting) Call(name string, args ...uintptr) uint32 {
+	switch {
+	case name == "cuGraphLaunch":
+		c.replays++
+	case name == "cuStreamSynchronize":
+		c.waits++
+	case !strings.HasPrefix(name, "cuMemcpy"):
+		return c.Library.Call(name, args...)
+	}
+	return 0
+}
 
 func TestAPassIsOneGraphAndAllocatesNothing(t *testing.T) {
-	d := &counting{Device: must(must(cuda.Start(sim.New(sim.Options{}))).Open(0))}
-	b := New(d, Options{Budget: gib, Host: newHost()})
-	t.Cleanup(func() { _ = b.Close() })
+	d := &counting{Library: sim.New(sim.Options{})}
+	b := open(t, d, 0, Options{})
 	p := backendtest.Start(t, unchecked{Backend: b}, backendtest.HybridPlan(quant.Q4_0), smallLimits)
 	batch, outputs := oneToken(), &backend.Outputs{}
 	d.replays, d.waits = 0, 0
