@@ -105,8 +105,8 @@ func modelArgs(extra int) cobra.PositionalArgs {
 func oneLine(message string) string {
 	var lines []string
 	for line := range strings.Lines(message) {
-		if line = strings.TrimSpace(line); line != "" {
-			lines = append(lines, line)
+		if trimmed := strings.TrimSpace(line); trimmed != "" {
+			lines = append(lines, trimmed)
 		}
 	}
 	return strings.Join(lines, " ")
