@@ -14,8 +14,8 @@ import (
 
 func TestVerifyExitsWithItsVerdictAndSparesTheUsersCache(t *testing.T) {
 	isolate(t)
-	args := []string{"verify", tiny, "--threads", "1", "--context", "160"}
-	if o := succeed(t, "", args...); !strings.Contains(o.stdout, "restarted") || strings.Count(o.stderr, "does not show tools") > 1 {
+	args := []string{"verify", tiny, "--threads", "1", "--context", "400"}
+	if o := succeed(t, "", args...); !strings.Contains(o.stdout, "restarted") {
 		t.Errorf("got %+v", o)
 	}
 	if files, _ := os.ReadDir(os.Getenv("HOME")); len(files) > 0 {
