@@ -33,7 +33,7 @@ var capabilities = object{
 		"adaptive": support(true), "between_tools": support(true), "disabled": support(true), "enabled": support(true),
 	}},
 	"batch": support(false), "citations": support(false), "code_execution": support(false), "compaction": support(false, "summarize"),
-	"image_input": support(false), "pdf_input": support(false),
+	"async_tools": support(false), "image_input": support(false), "pdf_input": support(false),
 	"server_tools":       support(false, "code_execution", "web_search"),
 	"context_management": support(false, "clear_thinking_20251015", "clear_tool_uses_20250919", "compact_20260112"),
 }
