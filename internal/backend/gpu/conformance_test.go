@@ -78,7 +78,7 @@ func TestEveryTile(t *testing.T) {
 			b, limits := tested(t), backend.Limits{Rows: 128, Logits: 1, Context: 1}
 			device, host := backendtest.Start(t, unchecked{Backend: b}, &s.Plan, limits), backendtest.Start(t, b.options.Host, &s.Plan, limits)
 			p, tiles := device.Program.(*program), map[kernel.Tile]bool{}
-			for _, p.processors = range []int{1, 1000} {
+			for _, p.processors = range []int{1, 3, 1000} {
 				for _, shape := range p.shapes() {
 					uses := p.launchesIn(shape)
 					if tile := uses[len(uses)-1].spec.(kernel.Products).Tile; !tiles[tile] {
