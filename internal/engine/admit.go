@@ -28,7 +28,7 @@ func (e *Engine) admit() {
 		s.leader = nil
 		var m prefix.Match
 		if !s.NoCache {
-			m = e.tree.Match(s.CacheSalt, s.tokens)
+			m = e.tree.Match(s.CacheSalt, s.keys())
 			if e.follow(s, m.Resume) || e.beingRead(m.Parts) {
 				i++
 				continue
@@ -55,7 +55,7 @@ func (e *Engine) follow(s *sequence, resume int) bool {
 		if other.NoCache || other.CacheSalt != s.CacheSalt {
 			continue
 		}
-		common := min(prefix.Common(s.tokens, other.tokens), whole)
+		common := min(prefix.Common(s.keys(), other.keys()), whole)
 		if common > max(until, other.pos) && (common-resume >= minShared || common == whole) {
 			s.leader, until = other, common
 		}

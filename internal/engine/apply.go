@@ -91,7 +91,7 @@ func (e *Engine) settle(s *sequence, run *backend.Run, kept int, o outcome) {
 func (e *Engine) conclude(s *sequence, o outcome) {
 	if 0 < s.doubtedAt && (s.doubtedAt < len(s.tokens) || o.finish != "") {
 		e.opts.Log.Warn("cached state gave non-finite logits where a cold run does not, and is dropped", "position", s.doubtedAt)
-		e.tree.Forget(s.CacheSalt, s.tokens[:s.doubtedAt])
+		e.tree.Forget(s.CacheSalt, s.keys()[:s.doubtedAt])
 		s.doubtedAt = 0
 	}
 	switch {

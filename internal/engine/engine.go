@@ -3,7 +3,7 @@
 // One goroutine owns the sequences, the pool and the tree. Each turn of its loop takes in what others
 // have posted, ends cancelled requests, admits waiting ones, and plans, drafts, runs and applies one pass.
 // Other goroutines compute the masks of constraints, and move state that no pass is changing to and from
-// the tier.
+// the tier. They also prepare images, whose towers' passes take turns with the model's on the loop.
 package engine
 
 import (
@@ -84,6 +84,7 @@ type Engine struct {
 	speculator       speculator
 	maintenance      maintenance
 	masker           masker
+	interleaver      interleaver
 	stats            Stats
 }
 
@@ -199,7 +200,7 @@ func (e *Engine) loop() {
 			e.admit()
 			e.changed = false
 		}
-		worked := e.step()
+		worked := e.work()
 		if e.failure() != nil {
 			e.endCancelled()
 		}
@@ -209,7 +210,7 @@ func (e *Engine) loop() {
 			e.machine.afterTurn(e)
 		}
 		e.report()
-		if e.closing && len(e.running)+len(e.ended) == 0 {
+		if e.closing && len(e.running)+len(e.ended)+e.interleaver.users == 0 {
 			e.shutDown()
 			return
 		}

@@ -14,8 +14,9 @@ import (
 // must not block. No hook is called once Stream.Result has returned.
 type Request struct {
 	Prompt    []int32
-	MaxTokens int  // 0 runs to a stop or to the end of the context
-	WarmOnly  bool // computes and caches the prompt, and ends with FinishLength and no token
+	Images    []Image // in the order of the prompt
+	MaxTokens int     // 0 runs to a stop or to the end of the context
+	WarmOnly  bool    // computes and caches the prompt, and ends with FinishLength and no token
 	Sampling  sample.Settings
 	Seed      uint64
 	Choice    int
@@ -154,5 +155,5 @@ func (r *Request) validate(vocab, context int) error {
 	if err := r.Sampling.Validate(vocab); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	return nil
+	return r.validateImages()
 }

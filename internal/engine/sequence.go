@@ -36,6 +36,7 @@ type sequence struct {
 	aloneUntil  int // it was in a failed pass, and has no batch mates up to here
 	doubtedAt   int // with so many tokens it got non-finite logits, and it is now repeated without the cache
 	guess       speculation
+	imageState
 
 	arrived, admitted, firstToken time.Time
 	result                        Result
@@ -76,6 +77,7 @@ func newSequence(ctx context.Context, r Request, vocab int) *sequence {
 		Request: r, ctx: ctx, stream: newStream(quota.From(ctx), min(r.TopLogprobs, vocab)), arrived: time.Now(),
 		tokens: slices.Clip(r.Prompt), // those that wait share it, until the first token is appended
 	}
+	s.grids = gridsOf(r.Images)
 	if r.Digest {
 		s.digest = sha256.New()
 	}
@@ -126,6 +128,9 @@ func (e *Engine) cancellation(s *sequence) (Finish, error) {
 	if e.closing {
 		return FinishCancelled, ErrClosed
 	}
+	if s.ctx.Err() == nil && s.next != nil && s.next.err != nil {
+		return FinishError, s.next.err
+	}
 	return FinishCancelled, s.ctx.Err()
 }
 
@@ -152,7 +157,7 @@ func (e *Engine) endCancelledRunning() {
 
 // publish shares what a sequence has computed, and the snapshots of its last pass.
 func (e *Engine) publish(s *sequence) {
-	s.cursor.Publish(s.tokens[:s.pos], s.pages, time.Now())
+	s.cursor.Publish(s.keys()[:s.pos], s.pages, time.Now())
 	for _, snapshot := range s.taken {
 		s.cursor.AddSnapshot(snapshot)
 	}
@@ -240,6 +245,7 @@ func (e *Engine) end(s *sequence, finish Finish, err error) {
 	}
 	s.stopWaking()
 	s.mask.abandon()
+	s.dropEncoding()
 	r, now := &s.result, time.Now()
 	r.Finish, s.err = finish, err
 	switch {

@@ -152,7 +152,7 @@ func (e *Engine) propose() {
 				s.guess.choose = e.chooser(s)
 			}
 			x.wants = append(x.wants, draft.Want{
-				Tokens: s.tokens, Pages: s.pages, Slot: s.slot, Depth: offer.Depth, Choose: s.guess.choose, Draft: s.guess.proposed,
+				Tokens: s.tokens, Grids: s.grids, Pages: s.pages, Slot: s.slot, Depth: offer.Depth, Choose: s.guess.choose, Draft: s.guess.proposed,
 			})
 			deepest = max(deepest, offer.Depth)
 		}

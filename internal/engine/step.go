@@ -21,6 +21,7 @@ type pass struct {
 	members       []*sequence // of each run
 	wants, grants []int       // of each running sequence
 	snapshots     []backend.Snapshot
+	readyRows     [][]float32
 	kept          []int // draft rows of each run
 	outcomes      []outcome
 }
@@ -33,8 +34,10 @@ func (e *Engine) step() bool {
 	}
 	e.drawHeld()
 	e.grow()
+	e.encodeImages()
 	e.plan()
 	defer clear(e.pass.members)
+	defer clear(e.pass.readyRows)
 	if len(e.pass.members) == 0 {
 		return false
 	}
@@ -93,7 +96,7 @@ func (e *Engine) grow() {
 
 // want returns the rows that a sequence could run now.
 func (s *sequence) want() int {
-	end := min(len(s.tokens), len(s.pages)*backend.PageTokens)
+	end := min(s.computable(), len(s.pages)*backend.PageTokens)
 	if s.awaited > s.pos {
 		end = min(end, s.awaited) // it is then as urgent as the requests that wait for it
 	}
@@ -105,7 +108,7 @@ func (s *sequence) want() int {
 
 func (e *Engine) plan() {
 	p := &e.pass
-	p.wants, p.members, p.snapshots = p.wants[:0], p.members[:0], p.snapshots[:0]
+	p.wants, p.members, p.snapshots, p.readyRows = p.wants[:0], p.members[:0], p.snapshots[:0], p.readyRows[:0]
 	p.batch = backend.Batch{PageCopies: p.batch.PageCopies[:0], SlotCopies: p.batch.SlotCopies[:0], Runs: p.batch.Runs[:0]}
 	suspect := slices.IndexFunc(e.running, func(s *sequence) bool { return s.pos < s.aloneUntil && s.want() > 0 })
 	for i, s := range e.running {
@@ -177,6 +180,7 @@ func (p *pass) add(s *sequence, rows int) {
 	end := s.pos + rows
 	run := backend.Run{
 		Tokens: s.tokens[s.pos:end], Start: s.pos, Pages: s.pages[:pagesFor(end)], Slot: s.slot, Snapshots: p.snapshots[first:],
+		Ready: p.ready(s, s.pos, end), Grids: s.grids,
 	}
 	if end == len(s.tokens) {
 		run.Logits = 1

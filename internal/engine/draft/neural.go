@@ -11,6 +11,7 @@ type Want struct {
 	// Tokens is the whole sequence, at least two long. The target has run all but the last, and its
 	// Pages and Slot hold that state, with no copy still to be made.
 	Tokens []int32
+	Grids  []backend.Grid // of its images
 	// Pages must reach as far as those of the run that will verify the draft: len(Tokens)+Depth positions.
 	// The drafter writes from position len(Tokens)-1 on.
 	Pages []int
@@ -81,7 +82,7 @@ func (n *Neural) beginBatch() {
 func (n *Neural) addRun(w *Want, first, ahead, logits int) *backend.Run {
 	n.members = append(n.members, w)
 	n.batch.Runs = append(n.batch.Runs, backend.Run{
-		Tokens: n.tokens[first:], Start: len(w.Tokens) - 1 + ahead, Pages: w.Pages, Slot: w.Slot, Logits: logits,
+		Tokens: n.tokens[first:], Start: len(w.Tokens) - 1 + ahead, Pages: w.Pages, Slot: w.Slot, Logits: logits, Grids: w.Grids,
 	})
 	return &n.batch.Runs[len(n.batch.Runs)-1]
 }
