@@ -67,8 +67,8 @@ func (b *Backend) ISA() string { return b.kernels.String() }
 func (b *Backend) Threads() int { return b.options.Threads }
 
 // Capabilities implements backend.Backend. The figures fit 8-bit weights on a desktop CPU.
-func (b *Backend) Capabilities(*backend.Plan) backend.Capabilities {
-	return backend.Capabilities{Device: "cpu", Knee: 8, Saturation: 64, Chunk: 256}
+func (b *Backend) Capabilities(plan *backend.Plan) backend.Capabilities {
+	return backend.Capabilities{Device: "cpu", Knee: 8, Saturation: 64, Chunk: chunkFor(plan, b.Threads())}
 }
 
 // Measure implements backend.Backend.

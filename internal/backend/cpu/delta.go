@@ -14,12 +14,12 @@ const (
 	_, _ = uint(backend.DeltaColumns - layout.DeltaColumns), uint(layout.DeltaColumns - backend.DeltaColumns)
 )
 
-// deltaStage has a task for each value head of each run.
+// deltaStage has a task for each value head of each run or, where that leaves threads idle, for each piece of its strips.
 type deltaStage struct {
 	wholePlane
 	op                    backend.Delta
 	qkv, alpha, beta, out *value
-	strips                int
+	strips, pieces        int      // of a head
 	log                   draftLog // for each head, a row's step and then its values
 }
 
@@ -50,58 +50,74 @@ func (s *deltaStage) carve(scratch *carver) deltaScratch {
 	}
 }
 
-func (s *deltaStage) parts() int   { return s.op.ValueHeads }
-func (s *deltaStage) prepare() int { return len(s.runs) * s.parts() }
+func (s *deltaStage) parts() int { return s.op.ValueHeads }
+
+func (s *deltaStage) prepare() int {
+	s.pieces = pieces(len(s.runs)*s.parts(), s.strips, s.Threads)
+	return len(s.runs) * s.parts() * s.pieces
+}
+
+// deltaPiece is whole strips of one head.
+type deltaPiece struct{ head, from, to int } // in columns
+
+func (s *deltaStage) pieceState(slot int, p deltaPiece) []float32 {
+	return s.headState(slot, p.head)[p.from*s.op.KeyDim : p.to*s.op.KeyDim]
+}
 
 func (s *deltaStage) headState(slot, head int) []float32 {
 	return s.state(slot)[head*s.headSize():][:s.headSize()]
 }
 
 func (s *deltaStage) task(w *worker, i int) {
-	r, head := &s.runs[i/s.parts()], i%s.parts()
-	state, scratch := s.headState(r.Slot, head), s.carve(&carver{memory: w.scratch})
+	r, p := &s.runs[i/s.pieces/s.parts()], deltaPiece{head: i / s.pieces % s.parts()}
+	p.from, p.to = part(s.paddedDim(), s.pieces, i%s.pieces)
+	state, scratch := s.pieceState(r.Slot, p), s.carve(&carver{memory: w.scratch})
 	if r.Start == 0 {
 		clear(state)
 	}
 	done := 0
 	for _, snapshot := range r.Snapshots {
-		s.advance(&scratch, state, r, head, done, snapshot.After)
-		copy(s.headState(snapshot.Slot, head), state)
+		s.advance(&scratch, state, r, p, done, snapshot.After)
+		copy(s.pieceState(snapshot.Slot, p), state)
 		done = snapshot.After
 	}
-	s.advance(&scratch, state, r, head, done, r.committed)
+	s.advance(&scratch, state, r, p, done, r.committed)
 	if r.committed < len(r.Tokens) {
 		copy(scratch.trial, state)
-		s.advance(&scratch, scratch.trial, r, head, r.committed, len(r.Tokens))
+		s.advance(&scratch, scratch.trial[:len(state)], r, p, r.committed, len(r.Tokens))
 	}
 }
 
-// advance applies a range of a run's tokens to one head's state.
-func (s *deltaStage) advance(scratch *deltaScratch, state []float32, r *run, head, from, to int) {
-	op := &s.op
+// advance applies a range of a run's tokens to one piece's state.
+func (s *deltaStage) advance(scratch *deltaScratch, state []float32, r *run, p deltaPiece, from, to int) {
+	op, head := &s.op, p.head
+	column, width := head*op.ValueDim+p.from, min(p.to, op.ValueDim)-p.from
 	for ; from < to; from += deltaTokens {
 		tokens, row := min(deltaTokens, to-from), r.firstRow+from
 		for t := range tokens {
-			step, values := scratch.steps.Row(t, scratch.steps.Stride), scratch.values.Row(t, s.paddedDim())
+			step, values := scratch.steps.Row(t, scratch.steps.Stride), scratch.values.Row(t, p.to-p.from)
 			s.setStep(step, head, row+t)
-			copied := copy(values, s.qkv.row(row + t)[2*op.KeyHeads*op.KeyDim+head*op.ValueDim:][:op.ValueDim])
+			copied := copy(values, s.qkv.row(row + t)[2*op.KeyHeads*op.KeyDim+column:][:width])
 			clear(values[copied:])
 			if draft := from + t - r.committed; draft >= 0 && s.log.buffer != nil {
 				logged := s.log.from(r.firstDraft+draft, head*s.loggedSize()).Data
-				copy(logged[copy(logged, step):], values)
+				if p.from == 0 {
+					copy(logged, step)
+				}
+				copy(logged[len(step)+p.from:], values)
 			}
 		}
 		s.recur(scratch, state, tokens)
 		for t := range tokens {
-			copy(s.out.row(row + t)[head*op.ValueDim:], scratch.values.Row(t, op.ValueDim))
+			copy(s.out.row(row + t)[column:], scratch.values.Row(t, width))
 		}
 	}
 }
 
-// recur applies the tokens in scratch to one head's state.
+// recur applies the tokens in scratch to whole strips of one head's state.
 func (s *deltaStage) recur(scratch *deltaScratch, state []float32, tokens int) {
-	size := len(state) / s.strips
-	for strip := range s.strips {
+	size := s.op.KeyDim * layout.DeltaColumns
+	for strip := range len(state) / size {
 		columns := scratch.values.From(0, strip*layout.DeltaColumns)
 		s.kernels.Delta(state[strip*size:][:size], scratch.steps.Data, columns, columns, tokens)
 	}

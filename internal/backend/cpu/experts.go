@@ -11,12 +11,15 @@ import (
 // grouping sorts a pass's choices by expert, so that each expert's weights are read once. A choice is
 // one place in one row's route: row·top + place.
 type grouping struct {
-	choices  []int32
-	counts   []int32 // of each expert
-	groups   []expertGroup
-	wave     []expertGroup // those that are running, whose weights are in memory
-	gathered []int         // for each worker, the first choice of the group whose inputs its scratch holds
+	choices []int32
+	counts  []int32 // of each expert
+	groups  []expertGroup
+	wave    []expertGroup // those that are running, whose weights are in memory
+	waves   int           // so far
 }
+
+// gathering names a group among those of all waves.
+type gathering struct{ wave, first int }
 
 // expertGroup is some choices of one expert, no more than blockRows.
 type expertGroup struct {
@@ -65,7 +68,6 @@ func (c *compiler) compileExperts(op backend.Experts) {
 	g := &c.grouping
 	g.choices, g.counts = slices.Grow(g.choices, choices), slices.Grow(g.counts, len(op.Experts))
 	g.groups = slices.Grow(g.groups, len(op.Experts)+choices/blockRows)
-	g.gathered = make([]int, c.Threads)
 }
 
 // drive runs the groups in as few waves as memory allows: one, unless experts are cached.
@@ -137,17 +139,15 @@ func (s *expertsStage) carve(scratch *carver, rows int) (in operand, gate, up ke
 func (s *expertsStage) strips() int { return ceilDiv(s.hidden.width, s.strip) }
 
 func (s *expertsStage) prepare() int {
-	for i := range s.grouping.gathered {
-		s.grouping.gathered[i] = -1
-	}
+	s.grouping.waves++
 	return len(s.grouping.wave) * s.strips()
 }
 
 func (s *expertsStage) task(w *worker, i int) {
 	g, column := &s.grouping.wave[i/s.strips()], i%s.strips()*s.strip
 	in, gate, up := s.carve(&carver{memory: w.scratch}, g.rows)
-	if held := &s.grouping.gathered[w.index]; *held != g.first {
-		*held = g.first
+	if wanted := (gathering{s.grouping.waves, g.first}); w.gathered != wanted {
+		w.gathered = wanted
 		s.gather(in, g)
 	}
 	s.multiplyStrip(gate, in, g, g.gate, column)

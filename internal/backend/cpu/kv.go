@@ -50,11 +50,14 @@ func (p *kvPlane) writeRow(w *worker, tile []byte, at, head, row int) {
 }
 
 // storeStage writes the pass's keys and values to where attention reads them. It has a task for each
-// head of each run, and one for each run's block keys.
-type storeStage struct{ *kvPlane }
+// head of each run, or for each of its pages where that leaves threads idle, and one for each run's block keys.
+type storeStage struct {
+	*kvPlane
+	pieces int // of each head of each run
+}
 
 func (c *compiler) addStoreStage(p *kvPlane) {
-	c.stages = append(c.stages, storeStage{p})
+	c.stages = append(c.stages, &storeStage{kvPlane: p})
 	c.use(p.k, p.v)
 	if p.ring != nil {
 		c.useFresh(p.ring)
@@ -65,20 +68,27 @@ func (c *compiler) addStoreStage(p *kvPlane) {
 	}
 }
 
-func (s storeStage) prepare() int {
+func (s *storeStage) prepare() int {
+	tasks := len(s.runs) * s.Heads
+	s.pieces = max(min(ceilDiv(s.rows, pageTokens), s.Threads/max(tasks, 1)), 1)
 	if s.index != nil {
-		return len(s.runs) * (s.Heads + 1)
+		return tasks*s.pieces + len(s.runs)
 	}
-	return len(s.runs) * s.Heads
+	return tasks * s.pieces
 }
 
-func (s storeStage) task(w *worker, i int) {
-	r, head := &s.runs[i%len(s.runs)], i/len(s.runs)
+func (s *storeStage) task(w *worker, i int) {
+	r, head, piece := &s.runs[i%len(s.runs)], i/len(s.runs)/s.pieces, i/len(s.runs)%s.pieces
 	if head == s.Heads {
 		s.index.store(w, r)
 		return
 	}
-	for t := range r.Tokens {
+	lead := r.Start % pageTokens // pieces meet between two tiles
+	if s.ring != nil {
+		lead = r.firstRow % pageTokens
+	}
+	first, end := part(ceilDiv(lead+len(r.Tokens), pageTokens), s.pieces, piece)
+	for t := max(first*pageTokens-lead, 0); t < min(end*pageTokens-lead, len(r.Tokens)); t++ {
 		if row := r.firstRow + t; s.ring != nil {
 			s.writeRow(w, s.ring.freshTile(head, row), row%pageTokens, head, row)
 		} else {

@@ -6,23 +6,6 @@ import (
 	"github.com/idem-llm/idem/internal/backend/layout"
 )
 
-// blockRows is the most rows that pass over a panel at once: their sums stay in the first-level cache
-// and their activations in the second.
-const blockRows = 64
-
-// tiling divides a product into tasks of one panel by one block of rows.
-type tiling struct{ rows, blocks, panels int }
-
-func (t *tiling) divide(rows int) int {
-	t.rows, t.blocks = rows, ceilDiv(rows, blockRows)
-	return t.blocks * t.panels
-}
-
-func (t *tiling) tile(i int) (row, rows, panel int) {
-	row, end := part(t.rows, t.blocks, i/t.panels)
-	return row, end - row, i % t.panels
-}
-
 // linearStage is consecutive products of one input.
 type linearStage struct {
 	*program
@@ -57,7 +40,7 @@ func (c *compiler) linear(op backend.Linear) {
 	}
 }
 
-func (s *linearStage) prepare() int { return s.divide(s.rowCount(s.in)) }
+func (s *linearStage) prepare() int { return s.divide(s.rowCount(s.in), s.Threads) }
 
 func (s *linearStage) task(_ *worker, i int) {
 	row, rows, panel := s.tile(i)
@@ -123,7 +106,7 @@ func (*gatedStage) carve(scratch *carver, rows int) (gate, up kernel.Rows) {
 	return scratch.rows(rows, layout.QuantPanel), scratch.rows(rows, layout.QuantPanel)
 }
 
-func (s *gatedStage) prepare() int { return s.divide(s.rowCount(s.in)) }
+func (s *gatedStage) prepare() int { return s.divide(s.rowCount(s.in), s.Threads) }
 
 func (s *gatedStage) task(w *worker, i int) {
 	row, rows, panel := s.tile(i)

@@ -97,7 +97,6 @@ func (p *program) allocate() error {
 	p.workers = &workers{pool: p.pool, all: make([]worker, p.Threads)}
 	for i := range p.workers.all {
 		w := &p.workers.all[i]
-		w.index = i
 		w.scratch = mem.As[float32](p.scratch.Bytes[p.bufferBytes+p.asideBytes+i*p.workerBytes:][:p.workerBytes])
 		w.encoded = make([]byte, p.encodedBytes)
 	}

@@ -9,11 +9,11 @@ type job interface {
 
 // worker is one program's memory for one of the pool's threads.
 type worker struct {
-	index   int
-	scratch []float32
-	encoded []byte
-	inputs  [][]float32
-	_       [2 * cacheLine]byte // inputs is written often
+	scratch  []float32
+	encoded  []byte
+	inputs   [][]float32
+	gathered gathering           // the group of choices whose inputs scratch holds
+	_        [2 * cacheLine]byte // inputs and gathered are written often
 }
 
 // workers run a program's jobs on a pool, which other programs may use too.

@@ -19,27 +19,34 @@ type Job interface {
 //
 // Each worker gets a contiguous share of the tasks, so that it reads one long stream of weights, and
 // takes from the end of the others' when it is done. A job ends when its tasks have, so nobody waits
-// for a helper that the system has not scheduled.
+// for a helper that the system has not scheduled. Starting a job writes one cache line, whatever the threads.
 type Pool struct {
 	shares []share
-	job    Job // read only by whoever holds one of its tasks
 	closed atomic.Bool
 
-	_       [128]byte // keeps what is written often away from what every task reads
+	_       linePair
+	job     Job           // read only by whoever holds one of its tasks
+	first   atomic.Uint64 // the number of its first task
+	started signal        // the number after its last
+
+	_        linePair
+	done     atomic.Uint64 // the tasks that have ended
+	_        linePair
+	finished signal // the same, once they are all of a job
+
+	_       linePair
 	turn    sync.Mutex
 	users   int
 	helpers sync.WaitGroup
 	failure atomic.Pointer[error]
-
-	unfinished        atomic.Int64
-	started, finished signal
 }
 
-// share is the tasks that one worker has left.
-type share struct {
-	tasks atomic.Uint64 // next<<32 | end
-	_     [120]byte
-}
+const (
+	// neighbours is how many shares a worker visits as soon as its own is done.
+	neighbours = 2
+	// patience is the spins, of a few microseconds together, for which it then waits before it visits the rest.
+	patience = 128
+)
 
 // New returns a pool of so many threads, the caller's included.
 func New(threads int) *Pool {
@@ -64,7 +71,9 @@ func (p *Pool) Join() {
 	for worker := 1; worker < len(p.shares); worker++ {
 		p.helpers.Go(func() {
 			for seen := p.started.await(first); !p.closed.Load(); seen = p.started.await(seen) {
-				p.work(worker)
+				if first := p.first.Load(); first < seen { // else a later job has begun
+					p.work(worker, span{first, seen})
+				}
 			}
 		})
 	}
@@ -77,8 +86,9 @@ func (p *Pool) Leave() {
 	p.users--
 	if p.users == 0 {
 		p.closed.Store(true)
-		p.started.raise()
+		p.started.raise(p.begin(1).to) // a job that the helpers leave undone
 		p.helpers.Wait()
+		p.done.Add(1)
 	}
 }
 
@@ -90,16 +100,12 @@ func (p *Pool) Run(j Job, tasks int) error {
 	p.turn.Lock()
 	defer p.turn.Unlock()
 	p.job = j
-	if threads := len(p.shares); tasks == 1 || threads == 1 {
-		p.perform(0, 0, tasks)
+	if tasks == 1 || len(p.shares) == 1 {
+		p.perform(0, 0, span{0, uint64(tasks)})
 	} else {
-		seen := p.finished.count.Load()
-		p.unfinished.Store(int64(tasks))
-		for i := range p.shares {
-			p.shares[i].tasks.Store(uint64(i*tasks/threads)<<32 | uint64((i+1)*tasks/threads))
-		}
-		p.started.raise()
-		p.work(0)
+		seen, job := p.finished.count.Load(), p.begin(tasks)
+		p.started.raise(job.to)
+		p.work(0, job)
 		p.finished.await(seen)
 	}
 	if p.failure.Load() != nil {
@@ -108,50 +114,59 @@ func (p *Pool) Run(j Job, tasks int) error {
 	return nil
 }
 
-func (p *Pool) work(worker int) {
-	done := 0
-	for i := range p.shares {
-		owner := &p.shares[(worker+i)%len(p.shares)]
-		for {
-			from, to := owner.take(i > 0)
-			if from == to {
-				break
-			}
-			p.perform(worker, from, to)
-			done += to - from
-		}
+func (p *Pool) begin(tasks int) span {
+	first := p.started.count.Load()
+	p.first.Store(first)
+	return span{first, first + uint64(tasks)}
+}
+
+// work does a worker's part of a job, and returns how many shares of others it has visited.
+func (p *Pool) work(worker int, job span) (visits int) {
+	workers := min(len(p.shares), int(job.size()))
+	if worker >= workers {
+		return 0
 	}
-	if done > 0 && p.unfinished.Add(-int64(done)) == 0 {
-		p.finished.raise()
+	part, done := job.part(worker, workers), uint64(0)
+	for ; p.shares[worker].claim(part, false) > 0; done++ {
+		p.perform(worker, job.from, span{part.from + done, part.from + done + 1})
+	}
+	p.report(job, done)
+	for ; visits < workers-1 && !p.hasEnded(job, visits == neighbours); visits++ {
+		owner := (worker + 1 + visits) % workers
+		share, part := &p.shares[owner], job.part(owner, workers)
+		done = 0
+		for tasks := share.steal(part); tasks.size() > 0; tasks = share.steal(part) {
+			p.perform(worker, job.from, tasks)
+			done += tasks.size()
+		}
+		p.report(job, done)
+	}
+	return visits
+}
+
+func (p *Pool) hasEnded(job span, wait bool) bool {
+	for spins := 0; p.finished.count.Load() < job.to; spins++ {
+		if !wait || spins == patience {
+			return false
+		}
+		pause()
+	}
+	return true
+}
+
+func (p *Pool) report(job span, done uint64) {
+	if done > 0 && p.done.Add(done) == job.to {
+		p.finished.raise(job.to)
 	}
 }
 
-func (p *Pool) perform(worker, from, to int) {
+func (p *Pool) perform(worker int, first uint64, tasks span) {
 	err := mem.Guard(func() {
-		for i := from; i < to; i++ {
-			p.job.Task(worker, i)
+		for i := tasks.from; i < tasks.to; i++ {
+			p.job.Task(worker, int(i-first))
 		}
 	})
 	if err != nil {
 		p.failure.Store(new(err))
-	}
-}
-
-// take claims the next task of a worker's share, or, for another worker, the last quarter of it.
-func (s *share) take(stealing bool) (from, to int) {
-	for {
-		both := s.tasks.Load()
-		next, end := int(both>>32), int(uint32(both))
-		if next == end {
-			return 0, 0
-		}
-		from, to, rest := next, next+1, both+1<<32
-		if stealing {
-			count := (end - next + 3) / 4
-			from, to, rest = end-count, end, both-uint64(count)
-		}
-		if s.tasks.CompareAndSwap(both, rest) {
-			return from, to
-		}
 	}
 }

@@ -9,8 +9,7 @@ import (
 
 // signal is a counter that can be waited for.
 type signal struct {
-	_        [64]byte
-	count    atomic.Uint32
+	count    atomic.Uint64
 	sleepers atomic.Int32
 	wake     sync.Cond
 }
@@ -21,8 +20,8 @@ const (
 	spinTime = time.Millisecond
 )
 
-func (s *signal) raise() {
-	s.count.Add(1)
+func (s *signal) raise(count uint64) {
+	s.count.Store(count)
 	if s.sleepers.Load() > 0 {
 		s.wake.L.Lock()
 		s.wake.Broadcast()
@@ -31,7 +30,7 @@ func (s *signal) raise() {
 }
 
 // await returns the count once it differs from seen.
-func (s *signal) await(seen uint32) uint32 {
+func (s *signal) await(seen uint64) uint64 {
 	var start time.Time
 	for {
 		for range spinsPerCheck {
