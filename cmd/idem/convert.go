@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -44,12 +47,35 @@ func convert(cmd *cobra.Command, name, output string, opts model.Options) error 
 	if err != nil {
 		return err
 	}
-	progress := newProgress(cmd.ErrOrStderr())
-	err = m.Convert(cmd.Context(), output, func(done, total int64) { progress.report(filepath.Base(output), done, total) })
-	progress.stop()
-	if err := errors.Join(err, m.Close()); err != nil {
+	if err := errors.Join(writeModel(cmd, m, output), m.Close()); err != nil {
 		return err
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), output)
 	return err
+}
+
+// writeModel writes a model's GGUF and, if it has a vision tower, the mmproj file beside that.
+func writeModel(cmd *cobra.Command, m *model.Model, output string) (err error) {
+	write := func(path string, convert func(context.Context, string, func(done, total int64)) error) error {
+		progress := newProgress(cmd.ErrOrStderr())
+		defer progress.stop()
+		return convert(cmd.Context(), path, func(done, total int64) { progress.report(filepath.Base(path), done, total) })
+	}
+	if !m.HasTower() {
+		return write(output, m.Convert)
+	}
+	tower, err := m.OpenTower()
+	if err != nil {
+		cmd.PrintErrln("the vision tower is left out:", err)
+		return write(output, m.Convert)
+	}
+	defer func() { err = errors.Join(err, tower.Close()) }()
+	projector := hub.ProjectorPath(output)
+	if err := cmp.Or(model.CheckOutput(output, tower.Files()), model.CheckOutput(projector, slices.Concat(m.Files(), tower.Files()))); err != nil {
+		return err
+	}
+	if err := write(output, m.Convert); err != nil {
+		return err
+	}
+	return write(projector, tower.Convert)
 }

@@ -22,6 +22,8 @@ type Options struct {
 	Quantize string
 	// CacheType is one of CacheTypes: how keys and values are stored, a drafter's too. Empty is f16.
 	CacheType string
+	// Projector is an mmproj file with the vision tower. Empty takes a folder's own, or the one beside a GGUF.
+	Projector string
 }
 
 // Model is an open model. Its plan's matrices are mapped from its files until Close.
@@ -40,7 +42,8 @@ type Model struct {
 	StopTokens       []int32           // sorted
 	Sampling         sample.Settings   // the model's defaults, else its family's
 
-	loaded *family.Model
+	loaded    *family.Model
+	towerPath string
 }
 
 // Quantizations lists the names that Options.Quantize takes.
@@ -78,7 +81,7 @@ func Open(path string, opts Options) (*Model, error) {
 		Plan: m.Plan, Family: m.Family.Name, Format: c.Format(), Layers: m.Layers, Context: m.Context, Vocab: m.Vocab,
 		Tokenizer: t, ChatTemplates: m.Templates, ChatTemplate: m.Templates[checkpoint.DefaultTemplate],
 		BOSText: spelling(t, t.BOS()), EOSText: spelling(t, t.EOS()), StopTokens: m.StopTokens, Sampling: m.Sampling,
-		loaded: m,
+		loaded: m, towerPath: towerPath(m, opts.Projector),
 	}, nil
 }
 

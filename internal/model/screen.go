@@ -13,7 +13,8 @@ import (
 // Screen refuses a family that is not supported by the first bytes of a repository's file, which spares the
 // download of its weights. Whatever it cannot judge is left to Open.
 func Screen(file string, start []byte) error {
-	if architecture, ok := gguf.Peek(start, checkpoint.Architecture).(string); ok && architecture != drafter.DFlashArchitecture {
+	if architecture, ok := gguf.Peek(start, checkpoint.Architecture).(string); ok && architecture != drafter.DFlashArchitecture &&
+		architecture != family.TowerArchitecture {
 		if _, err := family.ByArchitecture(architecture); err != nil {
 			return fmt.Errorf("%s %w", checkpoint.Architecture, err)
 		}

@@ -45,7 +45,7 @@ func TestFolderTakesOnlyWhatItNeeds(t *testing.T) {
 func TestGGUFTakesOneQuantWithItsSplits(t *testing.T) {
 	h := newFakeHub(t, ggufFiles)
 	wantContent(t, must(h.client().Resolve(t.Context(), repo+":bf16")), "first half")
-	h.wantDownloads(t, "BF16/tiny-BF16-00001-of-00002.gguf", "BF16/tiny-BF16-00002-of-00002.gguf")
+	h.wantDownloads(t, "BF16/tiny-BF16-00001-of-00002.gguf", "BF16/tiny-BF16-00002-of-00002.gguf", "mmproj-F16.gguf")
 	wantContent(t, must(h.client().Resolve(t.Context(), repo+":Q8_0")), "eight bits")
 	wantContent(t, must(h.client().Resolve(t.Context(), repo)), "four")
 	_, err := h.client().Resolve(t.Context(), repo+":F16")

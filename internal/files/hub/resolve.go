@@ -70,6 +70,7 @@ func (s *session) fetchRevision(ctx context.Context, commit string) (pin, error)
 	if err := s.fetchVariant(ctx, commit, files, variant); err != nil {
 		return pin{}, err
 	}
+	s.fetchForImages(ctx, commit, files, variant)
 	if drafters := files.draftersFor(variant); s.WithDrafter && len(drafters) > 0 {
 		if err := s.fetch(ctx, commit, drafters[0].files); err != nil && ctx.Err() == nil {
 			s.notice("the repository's drafter is left out: %v", err)

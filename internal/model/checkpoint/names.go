@@ -28,7 +28,7 @@ type Module struct {
 	// Settle turns a value of a folder's small tensor into the one that is computed with.
 	Settle func(float32) float32
 
-	// GGUF is the name there, if it is not nn's.
+	// GGUF is the name there, if it is not nn's. It follows Table.GGUFPrefix, unless it begins with a slash.
 	GGUF string
 	// Rows maps the rows to those in a GGUF, which are put back when it is read.
 	Rows func(rows int) []int32
@@ -95,11 +95,14 @@ func (t *Table) lookUp(name string) (m Module, suffix string) {
 // GGUFName returns what a GGUF calls a tensor.
 func (t *Table) GGUFName(name string) string {
 	m, suffix := t.lookUp(name)
+	if whole, ok := strings.CutPrefix(m.GGUF, "/"); ok {
+		return whole + suffix
+	}
 	if m.GGUF == "" {
-		return name
+		return t.GGUFPrefix + name
 	}
 	_, rest := CutLayer(name)
-	return strings.TrimSuffix(name, rest) + m.GGUF + suffix
+	return t.GGUFPrefix + strings.TrimSuffix(name, rest) + m.GGUF + suffix
 }
 
 func (t *Table) storedName(name string) string {

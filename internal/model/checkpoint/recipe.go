@@ -57,6 +57,15 @@ func ParseRecipe(name string) (Recipe, error) {
 	return Recipe{}, fmt.Errorf("cannot quantise to %q (supported: %s)", name, strings.Join(Quantizations(), ", "))
 }
 
+// ForTower returns q8_0 in place of any other quantisation. A tower's passes are bound by arithmetic and not by
+// memory, so fewer bits would only cost accuracy.
+func (r Recipe) ForTower() Recipe {
+	if r.Name != "" && !r.base.IsFloat() {
+		r, _ = ParseRecipe("q8_0") // which is one
+	}
+	return r
+}
+
 // FileType returns GGUF's general.file_type for the first recipe whose base is t.
 func FileType(t quant.Type) (fileType uint32, ok bool) {
 	for _, r := range recipes {

@@ -24,7 +24,8 @@ type Table struct {
 	Layers int
 	Tied   bool // the embedding table is also the head
 	// Prefix returns what a folder's names begin with in a layer, or outside them for -1.
-	Prefix func(layer int) string
+	Prefix     func(layer int) string
+	GGUFPrefix string // what the names in a GGUF begin with
 
 	// Metadata, Constants and Unexportable are for writing a folder as a GGUF.
 	Metadata     gguf.Metadata

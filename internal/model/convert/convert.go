@@ -28,12 +28,19 @@ const (
 // only once it is whole, and never in place of one of the model's. If progress is not nil, it is told of the
 // tensor bytes written.
 func Write(ctx context.Context, m *family.Model, path string, progress func(done, total int64)) error {
-	if err := weights.CheckOutput(path, m.Table.Paths()); err != nil {
+	return write(ctx, m.Table, path, progress, func() (*gguf.Metadata, []checkpoint.Tensor, error) { return export(m) })
+}
+
+// content returns that of a file.
+type content func() (*gguf.Metadata, []checkpoint.Tensor, error)
+
+func write(ctx context.Context, source *checkpoint.Table, path string, progress func(done, total int64), export content) error {
+	if err := weights.CheckOutput(path, source.Paths()); err != nil {
 		return err
 	}
-	metadata, tensors, err := export(m)
+	metadata, tensors, err := export()
 	if err != nil {
-		return m.Table.Named(err)
+		return source.Named(err)
 	}
 	var done, total int64
 	specs := make([]gguf.TensorSpec, len(tensors))
@@ -50,7 +57,7 @@ func Write(ctx context.Context, m *family.Model, path string, progress func(done
 				if progress != nil {
 					progress(done, total)
 				}
-				return cmp.Or(ctx.Err(), m.Table.Unchanged())
+				return cmp.Or(ctx.Err(), source.Unchanged())
 			})
 		}}
 	}

@@ -1,11 +1,12 @@
 // Package family has one file for each architecture, which names its tensors, reads its keys and assembles
 // its layers from package nn, for folders, GGUFs and conversion alike. What several families share is in
-// stack.go, rope.go, mixture.go, delta.go and hadamard.go.
+// stack.go, rope.go, mixture.go, delta.go, hadamard.go and tower.go.
 package family
 
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
@@ -21,7 +22,8 @@ type Family struct {
 	Architecture string          // in a GGUF
 	Sampling     sample.Settings // for what a model leaves unsaid
 	// read names the tensors, reads the keys and assembles the layers. Errors stay in the table.
-	read func(*checkpoint.Table) *Network
+	read  func(*checkpoint.Table) *Network
+	tower *towerFamily // or nil
 }
 
 // Network is what a family makes of a checkpoint's settings.
@@ -52,7 +54,9 @@ func find(name string, nameOf func(*Family) string) (*Family, error) {
 		if nameOf(f) == name {
 			return f, nil
 		}
-		known = append(known, nameOf(f))
+		if !slices.Contains(known, nameOf(f)) {
+			known = append(known, nameOf(f))
+		}
 	}
 	return nil, fmt.Errorf("%.60q is not supported (supported: %s)", name, strings.Join(known, ", "))
 }

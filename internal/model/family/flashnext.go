@@ -10,7 +10,9 @@ import (
 )
 
 // flashNext is a hybrid mixture with several residual streams, sparse attention and an n-gram table.
-var flashNext = Family{Name: "flash-next", ModelType: "qwen4_exp", Architecture: "qwen4exp", Sampling: qwen35.Sampling, read: readFlashNext}
+var flashNext = Family{
+	Name: "flash-next", ModelType: "qwen4_exp", Architecture: "qwen4exp", Sampling: qwen35.Sampling, read: readFlashNext, tower: &qwenTower,
+}
 
 var flashNextTensors = checkpoint.Modules{
 	"hc_attn_norm":       {Folder: "attn_hyper_connection.hc_norm"},

@@ -6,11 +6,12 @@ import (
 	"github.com/idem-llm/idem/internal/text/sample"
 )
 
-// llama is also SmolLM2.
+// llama is also SmolLM2, and SmolVLM in a GGUF.
 var llama = Family{
 	Name: "llama", ModelType: "llama", Architecture: "llama",
 	Sampling: sample.Settings{Temperature: 0.6, TopP: 0.9, RepetitionPenalty: 1},
 	read:     readLlama,
+	tower:    &smolTower,
 }
 
 func readLlama(t *checkpoint.Table) *Network {

@@ -17,9 +17,10 @@ var (
 		Name: "qwen3.5", ModelType: "qwen3_5", Architecture: "qwen35",
 		Sampling: sample.Settings{Temperature: 1, TopK: 20, TopP: 0.95, RepetitionPenalty: 1},
 		read:     func(t *checkpoint.Table) *Network { return readQwen35(t, false) },
+		tower:    &qwenTower,
 	}
 	qwen35MoE = Family{
-		Name: "qwen3.5-moe", ModelType: "qwen3_5_moe", Architecture: "qwen35moe", Sampling: qwen35.Sampling,
+		Name: "qwen3.5-moe", ModelType: "qwen3_5_moe", Architecture: "qwen35moe", Sampling: qwen35.Sampling, tower: &qwenTower,
 		read: func(t *checkpoint.Table) *Network { return readQwen35(t, true) },
 	}
 )
@@ -67,9 +68,7 @@ func (h hybrid) assemble(t *checkpoint.Table, gate backend.Activation) *Network 
 		t.CannotExport("layer_types that have attention at no fixed interval")
 	}
 	t.Export("full_attention_interval", interval)
-	// The pairs take time, height and width positions in turn, which are all the same in text.
-	pairs := int32(h.attention.Rope.Dim / 2)
-	t.Export("rope.dimension_sections", []int32{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0})
+	h.attention.Rope.Axes = readAxes(t, h.attention.Rope.Dim/2)
 
 	t.Amend(func(name string, m *checkpoint.Module) {
 		if strings.Contains(name, "norm") { // a folder has each gain less one, but for the delta rule's, which comes next

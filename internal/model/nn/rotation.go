@@ -50,6 +50,11 @@ func (r *Rotation) undo(b Builder, table *backend.Matrix, x backend.Value) backe
 	return b.Emit(op)
 }
 
+// LikeEmbedding turns rows that take the place of the embedding's as its table was turned, since the decoder undoes that.
+func (r *Rotation) LikeEmbedding(b Builder, x backend.Value) backend.Value {
+	return r.apply(b, &backend.Matrix{Name: "token_embd.weight", Cols: b.Width(x)}, x)
+}
+
 func (r *Rotation) transform(b Builder, m *backend.Matrix, x backend.Value) backend.Hadamard {
 	signs := r.Signs[m.Cols]
 	if m.Cols%r.Block != 0 {

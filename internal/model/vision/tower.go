@@ -14,6 +14,9 @@ import (
 // Channels are red, green and blue, a byte each.
 const Channels = 3
 
+// Theta is the base of the rotary frequencies.
+const Theta = 10000
+
 // Network is what a family makes of a tower's settings.
 type Network struct {
 	Width, Hidden, Layers, Heads int
@@ -81,14 +84,13 @@ func (n *Network) Build(w nn.Weights, patches *backend.Matrix) (*Tower, error) {
 
 // rotate turns the first half of a head's pairs by the row, and the second by the column.
 func (n *Network) rotate(b nn.Builder, x backend.Value) backend.Value {
-	const theta = 10000
 	if !n.Rotary {
 		return x
 	}
 	op := backend.Rotary{In: x, Out: b.NewValue(n.Width), HeadDim: n.Width / n.Heads, Scale: 1}
 	for _, axis := range []backend.Axis{backend.Height, backend.Width} {
 		for i := range op.HeadDim / 4 {
-			op.Freqs, op.Axes = append(op.Freqs, fmath.Pow(theta, float64(-4*i)/float64(op.HeadDim))), append(op.Axes, axis)
+			op.Freqs, op.Axes = append(op.Freqs, fmath.Pow(Theta, float64(-4*i)/float64(op.HeadDim))), append(op.Axes, axis)
 		}
 	}
 	return b.Emit(op)
