@@ -25,7 +25,7 @@ func mixes(divisor int) int {
 	return max(*seeds/divisor, 1)
 }
 
-// mixer plays one seeded mix of prompts, edits, cancels, evictions, chunk sizes, faults and restarts.
+// mixer plays one seeded mix of prompts, images, edits, cancels, evictions, chunk sizes, faults and restarts.
 type mixer struct {
 	*rand.Rand
 	t         *testing.T
@@ -51,6 +51,12 @@ func (m *mixer) tokens(most int) []int32 {
 	tokens := make([]int32, 1+m.IntN(most))
 	for i := range tokens {
 		tokens[i] = m.Int32N(3)
+	}
+	if m.subject.plan == nil { // a fake has no embeddings for an image to replace
+		return tokens
+	}
+	for range m.IntN(3) {
+		copy(tokens[m.IntN(len(tokens)):], imageTokens(pick(m, 1, 6, 20, 70)))
 	}
 	return tokens
 }
@@ -83,6 +89,9 @@ func (m *mixer) request() (context.Context, Request) {
 		Sampling:  pick(m, sample.Settings{}, sample.Settings{Temperature: 1, TopP: 0.9, RepetitionPenalty: 1.2, FrequencyPenalty: 0.1}),
 		NoCache:   m.IntN(12) == 0,
 		CacheSalt: pick(m, "", "", "", "", "", "other"),
+	}
+	if m.subject.plan != nil {
+		r.Images = m.subject.imagesIn(prompt, func() int { return pick(m, 0, 0, 0, 0, 1) })
 	}
 	if m.brief {
 		r.MaxTokens = min(r.MaxTokens, 6)
@@ -182,7 +191,7 @@ func (m *mixer) judge(a answer) error {
 // resume reads back the state that an interrupted request left, which later prompts would seldom meet.
 func (m *mixer) resume(r *rig, a answer) error {
 	next := request(a.history(1), 1)
-	next.CacheSalt = a.request.CacheSalt
+	next.CacheSalt, next.Images = a.request.CacheSalt, a.request.Images
 	if a.err == nil || len(next.Prompt) >= m.context {
 		return nil
 	}

@@ -330,9 +330,10 @@ func (s subject) judge(a answer) error {
 	if _, ok := r.Constraint.(interface{ stutters() bool }); ok {
 		grammar = new(noStutter)
 	}
+	ready, grids := coldImages(r.Images, len(tokens))
 	for pos, next := 0, len(r.Prompt); next < len(tokens); {
 		end := min(pos+chunk, next)
-		run := backend.Run{Tokens: tokens[pos:end], Start: pos, Pages: pages[:pagesFor(end)], Logits: end / next}
+		run := backend.Run{Tokens: tokens[pos:end], Start: pos, Pages: pages[:pagesFor(end)], Logits: end / next, Ready: ready[pos:end], Grids: grids}
 		if err := program.Run(&backend.Batch{Runs: []backend.Run{run}}, &out); err != nil {
 			return err
 		}

@@ -6,8 +6,10 @@ import (
 	"strings"
 )
 
-// File returns the bytes of a file that is given as itself, in base64, or as a data: URL. It allocates less
-// than twice the length of data.
+// FileBytes bounds what File allocates.
+func FileBytes(data string) int64 { return min(2*int64(len(data)), 3*MaxBytes) }
+
+// File returns the bytes of a file that is given as itself, in base64, or as a data: URL.
 func File(data string) ([]byte, error) {
 	if formatOf(data) != nil {
 		if len(data) > MaxBytes {
