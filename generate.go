@@ -67,6 +67,7 @@ type job struct {
 	newParser     func() parser
 	newConstraint func() engine.Constraint
 	ended         func()
+	answered      func(*Stream) // if set, follows ended unless the answer failed
 }
 
 // start submits one engine request for each choice.
@@ -105,6 +106,9 @@ func (m *Model) start(ctx context.Context, settings *Settings, j job) (*Stream, 
 		defer close(stream.events)
 		stream.collect(ctx, cancel, readers)
 		j.ended()
+		if j.answered != nil && stream.err == nil {
+			j.answered(stream)
+		}
 		held.release()
 	}()
 	return stream, nil

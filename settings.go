@@ -60,6 +60,9 @@ type Settings struct {
 
 	NoCache   bool   // neither reads nor fills the prefix cache
 	CacheSalt string // shares the cache only with requests that have the same salt
+	// Anticipate says that another turn is likely to follow this Chat. Once the model is idle, it then computes the
+	// history as that turn will render it, which changes no answer.
+	Anticipate bool
 }
 
 // Sampling shapes the distribution that tokens are drawn from. Temperature 0 is greedy; any other

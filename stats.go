@@ -9,6 +9,7 @@ import (
 // Stats are a model's gauges, and its counters since it was loaded. A choice counts as a request.
 type Stats struct {
 	Running, Waiting int   // requests now
+	Anticipating     int   // histories that are still to be computed for Settings.Anticipate
 	Pages, Slots     int   // of keys and values, and of recurrent state, that are running or cached now
 	StateBytes       int64 // what those take
 	StateResident    int64 // the same with freed state that is kept for reuse
@@ -23,6 +24,7 @@ type Stats struct {
 	CachedTokens, ComputedTokens int64 // of prompts
 	RestoredTokens               int64 // the cached ones that were read from disk
 	GeneratedTokens              int64
+	AnticipatedTokens            int64 // computed between turns, and counted in no other figure of tokens or passes
 	DraftedTokens                int64 // guesses that were verified
 	AcceptedTokens               int64 // those of them that were right
 
@@ -58,6 +60,7 @@ func publicStats(s engine.Stats) Stats {
 		CachedTokens: s.CachedTokens, ComputedTokens: s.ComputedTokens, RestoredTokens: s.RestoredTokens,
 		GeneratedTokens: s.GeneratedTokens, DraftedTokens: s.DraftedTokens, AcceptedTokens: s.AcceptedTokens,
 		MissesNew: s.MissesNew, MissesDiverged: s.MissesDiverged, MissesEvicted: s.MissesEvicted,
+		Anticipating: s.Anticipating, AnticipatedTokens: s.AnticipatedTokens,
 		Passes: s.Passes, Rows: s.Rows, PassTime: s.PassTime,
 		Snapshots: s.Snapshots, EvictedPages: s.EvictedPages, EvictedSlots: s.EvictedSlots,
 		Disk: DiskStats{

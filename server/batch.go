@@ -18,6 +18,7 @@ type progress interface {
 func (c *call) start(ctx context.Context, x *api.Exchange, request *api.Request) (progress, error) {
 	request.Settings.EventsOnly = true // the encoders hold what they need, in less memory
 	if request.Conversation != nil {
+		request.Settings.Anticipate = true
 		stream, err := x.Model.Chat(ctx, request.Conversation, request.Settings)
 		if err != nil {
 			return nil, err

@@ -70,7 +70,9 @@ func (f *runFlags) reply(ctx context.Context, model *idem.Model, c *idem.Convers
 
 	asked := *c
 	asked.Messages = slices.Concat(c.Messages, []idem.Message{{Role: idem.User, Content: idem.Text(text)}})
-	stream, err := model.Chat(ctx, &asked, f.settings)
+	settings := f.settings
+	settings.Anticipate = true
+	stream, err := model.Chat(ctx, &asked, settings)
 	if err != nil {
 		return err
 	}

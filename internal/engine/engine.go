@@ -85,6 +85,7 @@ type Engine struct {
 	maintenance      maintenance
 	masker           masker
 	interleaver      interleaver
+	pause            pause
 	stats            Stats
 }
 
@@ -194,6 +195,7 @@ func (e *Engine) loop() {
 	defer close(e.stopped)
 	for {
 		e.takePosted()
+		e.yield()
 		if e.changed {
 			e.endCancelled()
 			e.tree.Shrink()
@@ -201,6 +203,7 @@ func (e *Engine) loop() {
 			e.changed = false
 		}
 		worked := e.work()
+		worked = e.usePause(worked) || worked
 		if e.failure() != nil {
 			e.endCancelled()
 		}
@@ -211,6 +214,7 @@ func (e *Engine) loop() {
 		}
 		e.report()
 		if e.closing && len(e.running)+len(e.ended)+e.interleaver.users == 0 {
+			e.pause.stop()
 			e.shutDown()
 			return
 		}

@@ -209,7 +209,11 @@ func (r *rig) close() {
 // audit checks that each reference in the pool has a holder, and that memory is within the plan.
 func (r *rig) audit(e *Engine) {
 	held, err := e.tree.Audit()
-	for _, s := range e.running {
+	holders := e.running
+	if s := e.pause.sequence; s != nil {
+		holders = append(slices.Clip(holders), s)
+	}
+	for _, s := range holders {
 		for _, page := range s.pages {
 			held = append(held, backend.Ref{Kind: backend.Page, N: page})
 		}

@@ -113,6 +113,7 @@ func (e *Engine) arrive(s *sequence) {
 	s.id = e.arrivals
 	s.stopWaking = context.AfterFunc(s.ctx, func() { e.post(func() {}) })
 	e.waiting = append(e.waiting, s)
+	e.pause.dropObsolete(s)
 }
 
 func insertByAge(list []*sequence, s *sequence) []*sequence {

@@ -15,6 +15,7 @@ import (
 // Stats are gauges, and counters since the start.
 type Stats struct {
 	Running, Waiting                       int   // requests now
+	Anticipating                           int   // forecasts that are being made, wait or run
 	Pages, Slots                           int   // in use now, running or cached
 	StateBytes, StateResident, StateBudget int64 // of both memories: in use; with freed state kept for reuse; allowed now
 
@@ -23,6 +24,7 @@ type Stats struct {
 	CachedTokens, ComputedTokens, RestoredTokens, GeneratedTokens int64
 	MissesNew, MissesDiverged, MissesEvicted                      int64
 	DraftedTokens, AcceptedTokens                                 int64
+	AnticipatedTokens                                             int64 // computed for forecasts, and counted nowhere else
 	Passes, Rows                                                  int64
 	PassTime                                                      time.Duration
 	Snapshots, EvictedPages, EvictedSlots, Preemptions            int64
@@ -35,9 +37,11 @@ type TreeNode = prefix.Span
 
 // Stats returns the figures as of the last pass, without waiting for the current one.
 func (e *Engine) Stats() Stats {
+	anticipating := e.pause.pending.Load()
 	e.mu.Lock()
 	stats := e.reported
 	e.mu.Unlock()
+	stats.Anticipating = int(anticipating)
 	stats.Rejected += e.rejected.Load()
 	stats.Waiting = max(0, int(e.active.Load())-stats.Running)
 	stats.Stats = e.tierStats()
@@ -73,6 +77,7 @@ func (e *Engine) report() {
 	e.mu.Lock()
 	e.reported = *s
 	e.mu.Unlock()
+	e.pause.report()
 	e.ended = slices.DeleteFunc(e.ended, func(q *sequence) bool {
 		if !q.mask.ready() { // its constraint is still in use
 			return false

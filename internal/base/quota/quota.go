@@ -74,6 +74,14 @@ type Account struct {
 	begun, closed bool
 }
 
+// Another opens an account in the same pool, for work that outlives this one.
+func (a *Account) Another() *Account {
+	if a == nil {
+		return nil
+	}
+	return a.pool.Open()
+}
+
 // Take adds bytes to the account, and waits if others hold them. It fails with a *TooLargeError, with ErrBusy
 // where the wait could not end or lasts too long, or with the cause of ctx.
 func (a *Account) Take(ctx context.Context, bytes int64) error {

@@ -1,0 +1,39 @@
+package idem
+
+import (
+	"context"
+	"slices"
+
+	"github.com/idem-llm/idem/internal/base/quota"
+	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/engine/prefix"
+	"github.com/idem-llm/idem/internal/text/chat"
+)
+
+// anticipation returns what has the engine compute, after an answer, the history as the next turn will
+// render it. It returns nil if there is to be none, or if it cannot be told which answer the history will hold.
+func (m *Model) anticipation(ctx context.Context, c *Conversation, settings *Settings) func(*Stream) {
+	hasMedia := func(m Message) bool {
+		return slices.ContainsFunc(m.Content, func(p Part) bool { return p.Media != "" })
+	}
+	if !settings.Anticipate || settings.NoCache || settings.WarmOnly || settings.Choices > 1 || slices.ContainsFunc(c.Messages, hasMedia) {
+		return nil
+	}
+	req, codec, salt := c.request(), m.running.Codec, settings.CacheSalt
+	return func(s *Stream) {
+		answer := &s.reply.Choices[0]
+		next := chat.Following(req, chat.Reply{Reasoning: answer.Reasoning, Text: answer.Text, Calls: convertAll(answer.ToolCalls, ToolCall.internal)})
+		if next == nil {
+			return
+		}
+		account, prompt := quota.From(ctx).Another(), slices.Clone(s.Prompt) // both outlive the request
+		begun := account.TryTake(codec.PeakBytes(next)) == nil && m.running.Engine.Anticipate(func() engine.Forecast {
+			defer account.Close()
+			tokens := codec.Forecast(next, m.running.StopTokens)
+			return engine.Forecast{Tokens: tokens, Own: prefix.Common(prompt, tokens), CacheSalt: salt}
+		})
+		if !begun {
+			account.Close()
+		}
+	}
+}
