@@ -16,7 +16,7 @@ type Range struct{ Start, End int }
 // <think>, are text and are always recognised.
 type Options struct {
 	// AddBOS puts BOS first, if the model expects it and the text does not
-	// already start with it.
+	// already start with it. With Frames, it adds all the tokens around one text.
 	AddBOS bool
 	// Special turns the spellings of control tokens into those tokens.
 	Special bool
@@ -88,6 +88,9 @@ func (t *Tokenizer) Encode(text string, opts Options) []int32 {
 	}
 	encodeUpTo(len(text))
 
+	if opts.AddBOS && t.frames != nil {
+		ids, _ = t.frames.Single.Fill(ids, nil)
+	}
 	if opts.AddBOS && t.addBOS && (len(ids) == 0 || ids[0] != t.bos) {
 		ids = slices.Insert(ids, 0, t.bos)
 	}
@@ -107,6 +110,9 @@ const (
 func (t *Tokenizer) encodeStretch(ids []int32, w *workspace, text string, at place) []int32 {
 	if text == "" {
 		return ids
+	}
+	if t.words != nil {
+		return t.encodeWords(ids, w, text)
 	}
 	if t.rules.nfc {
 		text = toNFC(text)

@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,11 +11,16 @@ import (
 // ParseJSON reads a Hugging Face tokenizer.json into a Spec, for New or for
 // writing a GGUF. config is the tokenizer_config.json beside it, which names
 // BOS and EOS, or nil.
-func ParseJSON(data, config []byte) (Spec, error) {
+func ParseJSON(data, config []byte) (Spec, error) { return parseJSON(data, config, false) }
+
+// ParseFramedJSON is ParseJSON for an embedder or a reranker, whose Spec has Frames and may be WordPiece.
+func ParseFramedJSON(data, config []byte) (Spec, error) { return parseJSON(data, config, true) }
+
+func parseJSON(data, config []byte, framed bool) (Spec, error) {
 	spec := Spec{BOS: None, EOS: None}
 	file, err := scanFile(string(data))
 	if err == nil {
-		err = file.describe(&spec)
+		err = file.describe(&spec, framed)
 	}
 	if err != nil {
 		return Spec{}, fmt.Errorf("tokenizer.json: %w", err)
@@ -35,7 +41,8 @@ type jsonFile struct {
 	model                      string
 	vocab                      []vocabEntry
 	merges                     []string
-	unknown                    string
+	unknown, continuing        string
+	longestWord                int
 	byteFallback, ignoreMerges bool
 }
 
@@ -80,9 +87,14 @@ func scanFile(text string) (*jsonFile, error) {
 func (f *jsonFile) scanModelField(s *scanner, key string) {
 	switch key {
 	case "type":
-		if s.decode(&f.model); s.err == nil && f.model != "BPE" {
-			s.err = fmt.Errorf("unsupported model %q (supported: BPE)", f.model)
+		if s.decode(&f.model); s.err == nil && f.model != "BPE" && f.model != "WordPiece" {
+			s.err = fmt.Errorf("unsupported model %q (supported: BPE, WordPiece)", f.model)
 		}
+	case "max_input_chars_per_word":
+		f.model = "WordPiece" // older files state no type
+		s.decode(&f.longestWord)
+	case "continuing_subword_prefix":
+		s.decode(&f.continuing)
 	case "vocab":
 		s.object(func(token string) {
 			s.limit(len(f.vocab), maxTokens, "tokens")
@@ -106,7 +118,7 @@ func (f *jsonFile) scanModelField(s *scanner, key string) {
 		s.decode(&f.byteFallback)
 	case "ignore_merges":
 		s.decode(&f.ignoreMerges)
-	case "dropout", "continuing_subword_prefix", "end_of_word_suffix":
+	case "dropout", "end_of_word_suffix":
 		var value any
 		if s.decode(&value); s.err == nil && value != nil && value != "" && value != 0.0 {
 			s.err = fmt.Errorf("unsupported BPE option %s", key)
@@ -116,7 +128,27 @@ func (f *jsonFile) scanModelField(s *scanner, key string) {
 	}
 }
 
-func (f *jsonFile) describe(spec *Spec) error {
+func (f *jsonFile) describe(spec *Spec, framed bool) error {
+	describeModel, describeEnds := f.describeBPE, describeProcessing
+	if framed {
+		describeEnds = describeFrames
+	}
+	if f.model == "WordPiece" {
+		if !framed {
+			return errors.New(`unsupported model "WordPiece" for generating text`)
+		}
+		describeModel = f.describeWordPiece
+	}
+	if err := describeModel(spec); err != nil {
+		return err
+	}
+	return describeEnds(spec, f.processing.flatten())
+}
+
+func (f *jsonFile) describeBPE(spec *Spec) error {
+	if f.continuing != "" {
+		return errors.New("unsupported BPE option continuing_subword_prefix")
+	}
 	spec.Merges = f.merges
 	describeStages := describeByteLevel
 	if f.byteFallback {
@@ -131,7 +163,7 @@ func (f *jsonFile) describe(spec *Spec) error {
 	if f.byteFallback {
 		spec.Scores = scoresFromMerges(spec.Tokens, spec.Merges)
 	}
-	return describeProcessing(spec, f.processing.flatten())
+	return nil
 }
 
 func (f *jsonFile) listTokens(spec *Spec) error {

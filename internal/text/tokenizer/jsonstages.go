@@ -25,8 +25,16 @@ type stage struct {
 	PrependScheme    string                         `json:"prepend_scheme"` // Metaspace
 	Split            *bool                          // Metaspace
 
+	// BertNormalizer
+	CleanText          *bool `json:"clean_text"`
+	HandleChineseChars *bool `json:"handle_chinese_chars"`
+	StripAccents       *bool `json:"strip_accents"`
+	Lowercase          *bool
+
+	CLS, SEP [2]any // BertProcessing
+
 	// TemplateProcessing
-	Single        []struct{ SpecialToken *struct{ ID string } }
+	Single, Pair  []templateItem
 	SpecialTokens map[string]struct{ IDs []int32 } `json:"special_tokens"`
 }
 

@@ -9,6 +9,7 @@ import (
 const (
 	ByteLevel     = "gpt2"  // BPE over bytes
 	SentencePiece = "llama" // BPE over characters, with byte fallback
+	WordPiece     = "bert"  // only from a tokenizer.json
 )
 
 // The values of Spec.Types, numbered as in GGUF.
@@ -48,6 +49,10 @@ type Spec struct {
 	StripAfter []int32
 	// NFC and IgnoreMerges are nil where the text is treated as Pre implies.
 	NFC, IgnoreMerges *bool
+
+	// A GGUF has no keys for these.
+	Words  *WordRules // WordPiece only
+	Frames *Frames    // of an embedder or a reranker, in place of AddBOS
 }
 
 // rules are the choices that surround the merging.
@@ -79,7 +84,7 @@ func (s *Spec) tokenType(id int) int32 {
 func (s *Spec) check() error {
 	n := len(s.Tokens)
 	switch {
-	case s.Model != ByteLevel && s.Model != SentencePiece:
+	case s.Model != ByteLevel && s.Model != SentencePiece && (s.Model != WordPiece || s.Words == nil):
 		return fmt.Errorf("unsupported model %q (supported: %s, %s)", s.Model, ByteLevel, SentencePiece)
 	case n == 0:
 		return errors.New("the vocabulary is empty")

@@ -1,5 +1,5 @@
 // Package tokenizer turns text into token ids and back, as Hugging Face
-// tokenizers does, for byte-level and SentencePiece-style BPE.
+// tokenizers does, for byte-level and SentencePiece-style BPE, and for WordPiece.
 //
 // Encoding cuts out added tokens, normalises what lies between them, splits
 // that into pieces and merges each piece.
@@ -27,13 +27,15 @@ type Tokenizer struct {
 
 	bos, eos int32
 	addBOS   bool
+	frames   *Frames    // or nil
+	words    *WordRules // nil for BPE
 
 	idle chan *workspace
 }
 
-// New builds a tokenizer. It keeps no reference to the spec's slices or strings.
+// New builds a tokenizer. It keeps no reference to the spec's slices or strings, except its Frames.
 func New(spec Spec) (*Tokenizer, error) {
-	t := &Tokenizer{bos: spec.BOS, eos: spec.EOS, addBOS: spec.AddBOS, idle: make(chan *workspace, idleWorkspaces)}
+	t := &Tokenizer{bos: spec.BOS, eos: spec.EOS, addBOS: spec.AddBOS, frames: spec.Frames, idle: make(chan *workspace, idleWorkspaces)}
 	if err := t.load(&spec); err != nil {
 		return nil, fmt.Errorf("tokenizer: %w", err)
 	}
@@ -45,8 +47,11 @@ func (t *Tokenizer) load(spec *Spec) error {
 		return err
 	}
 	load := t.loadByteLevel
-	if spec.Model == SentencePiece {
+	switch spec.Model {
+	case SentencePiece:
 		load = t.loadSentencePiece
+	case WordPiece:
+		load = t.loadWordPiece
 	}
 	if err := load(spec); err != nil {
 		return err
