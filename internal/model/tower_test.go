@@ -12,6 +12,7 @@ import (
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/backend/reference"
+	"github.com/idem-llm/idem/internal/base/picture"
 	"github.com/idem-llm/idem/internal/base/quant"
 	"github.com/idem-llm/idem/internal/files/hub"
 	"github.com/idem-llm/idem/internal/model"
@@ -53,6 +54,15 @@ func encode(t testing.TB, tower *model.Tower, program backend.Program, size visi
 	return rows
 }
 
+func pattern(width, height int) *picture.RGB {
+	p := &picture.RGB{Width: width, Height: height}
+	for i := range 3 * width * height {
+		x, y := i/3%width, i/3/width
+		p.Pix = append(p.Pix, byte(x*y+7*x+13*y+85*(i%3)))
+	}
+	return p
+}
+
 // logitsWithImages returns the tokens of a text with a pad for each image, and the row after each.
 func logitsWithImages(t *testing.T, m *model.Model, text string, images []modeltest.Image) ([]int32, [][]float32) {
 	t.Helper()
@@ -63,8 +73,12 @@ func logitsWithImages(t *testing.T, m *model.Model, text string, images []modelt
 	for i, image := range images {
 		l, err := tower.Layout(vision.Size{Width: image.Width, Height: image.Height})
 		must(t, err)
-		for _, tile := range image.Tiles {
-			rows = append(rows, encode(t, tower, program, l.Tile, tile)...)
+		tiles := slices.Collect(l.Cut(pattern(image.Width, image.Height)))
+		if !slices.EqualFunc(tiles, image.Tiles, func(got *picture.RGB, want []byte) bool { return slices.Equal(got.Pix, want) }) {
+			t.Fatalf("image %d is not cut into the tiles of transformers", i)
+		}
+		for _, tile := range tiles {
+			rows = append(rows, encode(t, tower, program, l.Tile, tile.Pix)...)
 		}
 		parts[i], layouts = parts[i]+l.Prompt, append(layouts, l)
 	}

@@ -1,12 +1,13 @@
 // Command logits writes the logits after each of some tokens as little-endian float32, for the scripts
 // in tools/reference.
 //
-//	logits MODEL TOKEN...
+//	logits [-image FILE] MODEL TOKEN...
 package main
 
 import (
 	"encoding/binary"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"strconv"
@@ -16,8 +17,11 @@ import (
 	"github.com/idem-llm/idem/internal/model"
 )
 
+var image = flag.String("image", "", "the `FILE` that the pad tokens stand for")
+
 func main() {
-	if err := run(os.Args[1:]); err != nil {
+	flag.Parse()
+	if err := run(flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "logits:", err)
 		os.Exit(1)
 	}
@@ -47,6 +51,11 @@ func run(args []string) (err error) {
 	executor, err := cpu.New(cpu.Options{})
 	if err != nil {
 		return err
+	}
+	if *image != "" {
+		if err := addImage(&sequence, m, executor, *image); err != nil {
+			return err
+		}
 	}
 	program, err := executor.Compile(m.Plan, backend.Limits{Rows: n, Logits: n, Context: n, Pages: len(sequence.Pages), Slots: 1})
 	if err != nil {

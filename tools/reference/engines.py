@@ -16,8 +16,9 @@ def log_softmax(logits: Any) -> Any:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def idem(model: Path, tokens: list[int]) -> Any:
-    command = ["go", "run", "./tools/logits", str(model.resolve()), *map(str, tokens)]
+def idem(model: Path, tokens: list[int], image: Path | None = None) -> Any:
+    flags = ["-image", str(image.resolve())] if image else []
+    command = ["go", "run", "./tools/logits", *flags, str(model.resolve()), *map(str, tokens)]
     rows = subprocess.run(command, cwd=REPOSITORY, check=True, stdout=subprocess.PIPE).stdout
     return log_softmax(np.frombuffer(rows, "<f4").reshape(len(tokens), -1))
 

@@ -63,7 +63,7 @@ func (p *program) graphsOf(e *entry, s shape) ([]device.Graph, error) {
 	if graphs, ok := p.recordings[key]; ok {
 		return graphs, nil
 	}
-	if len(p.recordings) >= mostRecordings {
+	if len(p.recordings) >= mostRecordings+2*len(p.plan.Entries) { // a tower has two for each layer, and goes through them all
 		p.dropRecordings()
 	}
 	graphs := make([]device.Graph, len(e.segments))

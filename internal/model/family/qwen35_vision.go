@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/base/picture"
 	"github.com/idem-llm/idem/internal/model/checkpoint"
 	"github.com/idem-llm/idem/internal/model/nn"
 	"github.com/idem-llm/idem/internal/model/vision"
@@ -52,7 +53,7 @@ func readQwenTower(r *towerReader, prefix string) {
 	r.Side = max(r.Side, 1)
 	r.Export("vision.image_size", r.Side*r.Patch)
 
-	r.readPixels(vision.Bicubic)
+	r.readPixels(picture.Bicubic)
 	area := func(old, current, inGGUF string, usual, least int) int {
 		key := r.sized(r.preprocessor.Key(old).Else(r.preprocessor.Key(current)), inGGUF)
 		n := min(key.Or(r.ByFormat(nil, usual)).Whole(least, math.MaxInt32), qwenMostPixels)

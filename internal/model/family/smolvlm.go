@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/base/picture"
 	"github.com/idem-llm/idem/internal/model/checkpoint"
 	"github.com/idem-llm/idem/internal/model/nn"
 	"github.com/idem-llm/idem/internal/model/vision"
@@ -57,7 +58,7 @@ func readSmolTower(r *towerReader, prefix string) {
 	}
 	r.Side = tiles.Side / r.Patch
 
-	r.readPixels(vision.Lanczos)
+	r.readPixels(picture.Lanczos)
 	r.preprocessor.Key("max_image_size.longest_edge").Whole(tiles.Side, tiles.Side)
 	longest := r.sized(r.preprocessor.Key("size.longest_edge"), "vision.preproc_image_size").Or(r.ByFormat(nil, tiles.Side))
 	tiles.Longest = longest.Whole(tiles.Side, min(mostAlong*tiles.Side, maxTileSide))

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/base/picture"
 	"github.com/idem-llm/idem/internal/model/checkpoint"
 	"github.com/idem-llm/idem/internal/model/nn"
 	"github.com/idem-llm/idem/internal/model/vision"
@@ -111,7 +112,7 @@ func (r *towerReader) readBlocks(layers, heads string) {
 }
 
 // readPixels reads how bytes become numbers, and refuses a preprocessor that resizes in another way.
-func (r *towerReader) readPixels(filter vision.Filter) {
+func (r *towerReader) readPixels(filter picture.Filter) {
 	for _, step := range []string{"do_resize", "do_rescale", "do_normalize"} {
 		if key := r.preprocessor.Key(step); !key.Or(true).Flag() {
 			key.Fail("must be true")

@@ -7,23 +7,15 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/base/picture"
 )
 
 // Size is in pixels.
 type Size struct{ Width, Height int }
 
-// Filter is a resampling filter, by Pillow's number for it.
-type Filter int
-
-// The filters.
-const (
-	Lanczos Filter = 1
-	Bicubic Filter = 3
-)
-
 // Layout says what becomes of an image of some size.
 type Layout struct {
-	Filter  Filter
+	Filter  picture.Filter
 	Resizes []Size // each is made from the one before
 	// The last of them is cut into Rows by Columns tiles, row by row. With Overview, it is also resized to
 	// one more tile, which comes after those.
@@ -82,7 +74,7 @@ func (a ByArea) layOut(image Size, side int, pad string) (Layout, error) {
 		return Layout{}, errors.New("the image is too oblong for the most pixels that this model takes")
 	}
 	return Layout{
-		Filter: Bicubic, Resizes: []Size{tile}, Tile: tile, Rows: 1, Columns: 1, TileTokens: tokens, Grid: grid, Prompt: strings.Repeat(pad, tokens),
+		Filter: picture.Bicubic, Resizes: []Size{tile}, Tile: tile, Rows: 1, Columns: 1, TileTokens: tokens, Grid: grid, Prompt: strings.Repeat(pad, tokens),
 	}, nil
 }
 
@@ -103,7 +95,7 @@ func (t ByTiles) layOut(image Size, side int, pad string) (Layout, error) {
 	} else {
 		scaled.Width = shorter(float64(t.Longest) * ratio)
 	}
-	l := Layout{Filter: Lanczos, Tile: Size{t.Side, t.Side}, Rows: 1, Columns: 1, TileTokens: t.Side / side * (t.Side / side)}
+	l := Layout{Filter: picture.Lanczos, Tile: Size{t.Side, t.Side}, Rows: 1, Columns: 1, TileTokens: t.Side / side * (t.Side / side)}
 	if t.Split {
 		l.Rows, l.Columns = (scaled.Height+t.Side-1)/t.Side, (scaled.Width+t.Side-1)/t.Side
 	}
