@@ -69,7 +69,7 @@ func (m *Model) prepareTurn(ctx context.Context, c *Conversation, maxTokens int)
 		return nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.running.NoChat)
 	}
 	req := c.request()
-	req.MaxTokens = maxTokens
+	req.MaxTokens, req.Thinking.Mode = maxTokens, chat.ThinkingMode(m.defaults.thinking(c))
 	peak := m.running.Codec.PeakBytes(req) + c.grammarPeak()
 	return prepare(ctx, peak, len(c.Tools) > 0 || c.Response.Kind != ResponseText, func() (*chat.Turn, error) {
 		turn, err := m.running.Codec.Prepare(req)

@@ -1,6 +1,7 @@
 package idem
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -54,6 +55,10 @@ type Options struct {
 	CacheDir  string // the prefix cache's folder; by default under the user's cache folder
 	CacheDisk int64  // most bytes in it; negative keeps the cache in memory, and writes only the weights' hash, if CacheDir is set
 
+	Offline  bool   // uses only what has been downloaded
+	Alias    string // replaces Info.Name
+	Defaults Defaults
+
 	// Job, if set, spreads the model over its ranks. Threads and the budgets are then for each of them.
 	Job *Job
 
@@ -67,13 +72,27 @@ type Options struct {
 // Load makes a model ready to answer. The name is a GGUF file, a Hugging Face folder, OWNER/REPO or
 // OWNER/REPO:QUANT; a repository is downloaded unless the Hugging Face cache has it. ctx bounds only the download.
 func Load(ctx context.Context, name string, opts Options) (*Model, error) {
+	if err := opts.Defaults.Check(); err != nil {
+		return nil, err
+	}
 	running, err := assemble.Load(ctx, name, opts.internal())
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{info: publicInfo(&running.Info), running: running}
+	return opts.newModel(running), nil
+}
+
+func (o Options) newModel(running *assemble.Running) *Model {
+	m := &Model{info: o.publicInfo(&running.Info), defaults: o.Defaults, running: running}
 	m.info.BatchWidth = running.Info.Memory.Width()
-	return m, nil
+	return m
+}
+
+// publicInfo describes a model with the name and the defaults that the options give it.
+func (o Options) publicInfo(planned *assemble.Info) Info {
+	own := *planned
+	own.Name, own.Sampling = cmp.Or(o.Alias, own.Name), o.Defaults.over(publicInfo(planned).Sampling)
+	return publicInfo(&own)
 }
 
 // Inspect returns the Info that Load would give, without taking the memory to run the model.
@@ -82,7 +101,7 @@ func Inspect(ctx context.Context, name string, opts Options) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	return publicInfo(&info), nil
+	return opts.publicInfo(&info), nil
 }
 
 func (o Options) internal() assemble.Options {
@@ -90,7 +109,7 @@ func (o Options) internal() assemble.Options {
 		Threads: o.Threads, ISA: o.ISA, Chunk: o.Chunk, Parallel: o.Parallel, Queue: o.Queue, Context: o.Context,
 		Memory: o.Memory, Device: o.Device, DeviceMemory: o.DeviceMemory,
 		Quantize: o.Quantize, CacheType: o.CacheType, ChatTemplates: map[string]string{}, Draft: o.Draft,
-		CacheDir: o.CacheDir, CacheDisk: o.CacheDisk, Logger: o.Logger, Downloading: o.Downloading, Loading: o.Loading,
+		Offline: o.Offline, CacheDir: o.CacheDir, CacheDisk: o.CacheDisk, Logger: o.Logger, Downloading: o.Downloading, Loading: o.Loading,
 	}
 	maps.Copy(opts.ChatTemplates, o.ChatTemplates)
 	if o.ChatTemplate != "" {

@@ -10,8 +10,9 @@ import (
 
 // Model is a loaded model. Its methods are safe for concurrent use.
 type Model struct {
-	info    Info
-	running *assemble.Running
+	info     Info
+	defaults Defaults
+	running  *assemble.Running
 }
 
 // Info describes the model.

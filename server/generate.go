@@ -53,12 +53,14 @@ func naming(request *api.Request, err error) error {
 	return err
 }
 
-// finishReading returns the first fault in a body, and else logs the fields that nothing has read.
+// finishReading returns the first fault in a body, and else logs the fields that nothing has read and
+// chooses the model.
 func (c *call) finishReading(f *api.Fields) error {
-	if f.Err() == nil {
-		c.unknown.log(c.opts.Logger, c.route, f.Unread())
+	if f.Err() != nil {
+		return f.Err()
 	}
-	return f.Err()
+	c.unknown.log(c.opts.Logger, c.route, f.Unread())
+	return c.choose(f)
 }
 
 func (c *call) decode(dialect api.Dialect) (*api.Request, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/base/quota"
 )
 
 type metrics struct {
@@ -21,9 +22,9 @@ type metrics struct {
 var byModel = []string{"model"}
 
 // label names a model in the metrics, which take only UTF-8, though a file's name may be any bytes.
-func label(model *loadedModel) string { return strings.ToValidUTF8(model.Info().Name, "\uFFFD") }
+func label(name string) string { return strings.ToValidUTF8(name, "\uFFFD") }
 
-// newMetrics reports on the model that loaded returns at each scrape, if there is one.
+// newMetrics reports on the models that loaded returns at each scrape, if there are any.
 func newMetrics(loaded func() *loadedModel) *metrics {
 	m := &metrics{
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -57,10 +58,10 @@ func (m *metrics) countRequest(path string, status int) {
 
 func (m *metrics) observe(model *loadedModel, u idem.Usage) {
 	if u.GeneratedTokens > 0 {
-		m.firstToken.WithLabelValues(label(model)).Observe((u.QueueTime + u.PromptTime).Seconds())
+		m.firstToken.WithLabelValues(label(model.Info().Name)).Observe((u.QueueTime + u.PromptTime).Seconds())
 	}
 	if u.GeneratedTokens > 1 {
-		m.nextToken.WithLabelValues(label(model)).Observe(u.GenerateTime.Seconds() / float64(u.GeneratedTokens-1))
+		m.nextToken.WithLabelValues(label(model.Info().Name)).Observe(u.GenerateTime.Seconds() / float64(u.GeneratedTokens-1))
 	}
 }
 
@@ -71,18 +72,31 @@ type engineCollector func() *loadedModel
 func (engineCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (loaded engineCollector) Collect(out chan<- prometheus.Metric) {
-	model := loaded()
-	if model == nil {
-		return
+	if served := loaded(); served != nil {
+		for _, offer := range served.offers() {
+			collectModel(out, offer, served.requests)
+		}
 	}
+}
+
+func collectModel(out chan<- prometheus.Metric, offer idem.Offer, requests *quota.Pool) {
+	model := offer.Model
 	add := func(kind prometheus.ValueType, name, help string, value float64) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("idem_"+name, help, byModel, nil), kind, value, label(model))
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("idem_"+name, help, byModel, nil), kind, value, label(offer.Info.Name))
 	}
 	gauge := func(name, help string, value int64) { add(prometheus.GaugeValue, name, help, float64(value)) }
 	counter := func(name, help string, value int64) {
 		add(prometheus.CounterValue, name+"_total", help, float64(value))
 	}
 
+	loaded := int64(0)
+	if model != nil {
+		loaded = 1
+	}
+	gauge("model_loaded", "1 while the model is loaded.", loaded)
+	if model == nil {
+		return
+	}
 	s := model.Stats()
 	gauge("sequences_running", "Sequences being computed.", int64(s.Running))
 	gauge("sequences_waiting", "Sequences in the queue.", int64(s.Waiting))
@@ -107,7 +121,7 @@ func (loaded engineCollector) Collect(out chan<- prometheus.Metric) {
 	add(prometheus.CounterValue, "pass_seconds_total", "Time spent in passes.", s.PassTime.Seconds())
 
 	gauge("memory_budget_bytes", "The memory plan's total.", model.Info().Memory.Budget)
-	held, waiting := model.requests.Usage()
+	held, waiting := requests.Usage()
 	gauge("request_bytes", "Memory that requests in progress hold.", held)
 	gauge("request_budget_bytes", "The memory plan's part for requests, stored responses included.", model.Info().Memory.Requests)
 	gauge("requests_waiting_for_memory", "Requests that wait until others give memory back.", int64(waiting))

@@ -1,26 +1,44 @@
 package server
 
-import "time"
+import (
+	"time"
+
+	"github.com/idem-llm/idem"
+)
 
 type object = map[string]any
 
 func listModels(c *call) error {
-	name := c.model.Info().Name
-	return c.reply(object{"object": "list", "data": []any{c.model.describe()}, "has_more": false, "first_id": name, "last_id": name})
+	list := object{"object": "list", "has_more": false, "first_id": nil, "last_id": nil}
+	data := []any{}
+	for i, offer := range c.model.offers() {
+		if i == 0 {
+			list["first_id"] = offer.Info.Name
+		}
+		data, list["last_id"] = append(data, c.describe(offer)), offer.Info.Name
+	}
+	list["data"] = data
+	return c.reply(list)
 }
 
-// showModel answers to any name, as the other routes do.
-func showModel(c *call) error { return c.reply(c.model.describe()) }
+func showModel(c *call) error {
+	offer, err := c.offer(c.r.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	return c.reply(c.describe(offer))
+}
 
 // describe has the fields of OpenAI's model and of Anthropic's, since both ask on the same path.
-func (m *loadedModel) describe() object {
-	info := m.Info()
+func (c *call) describe(offer idem.Offer) object {
+	info, since := &offer.Info, c.model.since
+	longest := max(info.Context-1, 0)
 	return object{
-		"id": info.Name, "object": "model", "created": m.since.Unix(), "owned_by": "idem",
-		"max_model_len": info.Context, "system_fingerprint": info.Fingerprint,
+		"id": info.Name, "object": "model", "created": since.Unix(), "owned_by": "idem",
+		"max_model_len": info.Context, "system_fingerprint": info.Fingerprint, "loaded": offer.Model != nil,
 
-		"type": "model", "display_name": info.Name, "created_at": m.since.UTC().Format(time.RFC3339),
-		"max_input_tokens": info.Context - 1, "max_tokens": info.Context - 1, "capabilities": capabilities,
+		"type": "model", "display_name": info.Name, "created_at": since.UTC().Format(time.RFC3339),
+		"max_input_tokens": longest, "max_tokens": longest, "capabilities": capabilities,
 		"lifecycle": "active", "line": nil, "deprecated_at": nil, "retires_at": nil, "allowed_fallback_models": []string{},
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/idem-llm/idem"
 	"github.com/idem-llm/idem/internal/api/web"
 )
 
@@ -31,7 +32,14 @@ type span struct {
 
 // showStatus gives the page what it draws.
 func showStatus(c *call) error {
-	info, tree, stats := c.model.Info(), c.model.CacheTree(), c.model.Stats()
+	offer, err := c.queriedOffer()
+	if err != nil {
+		return err
+	}
+	info, tree, stats := offer.Info, []idem.CacheSpan{}, idem.Stats{}
+	if offer.Model != nil {
+		tree, stats = offer.Model.CacheTree(), offer.Model.Stats()
+	}
 	spans := make([]span, len(tree))
 	for i, n := range tree {
 		spans[i] = span{

@@ -39,6 +39,7 @@ type call struct {
 	route   string
 	model   *loadedModel
 	account *quota.Account // what it holds of the model's memory for requests
+	release func()         // lets a catalog's model be unloaded, or is nil
 	unpaid  int            // bytes of the reply
 	replied bool           // the status has been sent
 	logged  []any          // attributes of the request's log line
@@ -84,6 +85,9 @@ func (s *Server) handler(rt route) http.Handler {
 
 func (s *Server) run(rt route, c *call) (err error) {
 	defer func() {
+		if c.release != nil {
+			c.release()
+		}
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%w: %v", errFault, cause)
 			c.logged = append(c.logged, "stack", string(debug.Stack()))

@@ -1,4 +1,4 @@
-// Package server serves one model over HTTP.
+// Package server serves one model, or a catalog of them, over HTTP.
 package server
 
 import (
@@ -44,10 +44,12 @@ type Options struct {
 	AllowHosts []string
 	// AllowOrigins are web pages that may call the server, such as "https://app.example". "*" allows all.
 	AllowOrigins []string
+	// AnyModelName sends every request to a catalog's first model, as it would go to that of SetModel.
+	AnyModelName bool
 	Logger       *slog.Logger // gets one line for each request; nil is silent
 }
 
-// Server is an http.Handler. It answers 503 until SetModel, so that it can listen while a model loads.
+// Server is an http.Handler. It answers 503 until SetModel or SetCatalog, so that it can listen while a model loads.
 type Server struct {
 	opts     Options
 	mux      *http.ServeMux
@@ -58,8 +60,10 @@ type Server struct {
 	timeouts timeouts
 }
 
+// loadedModel is what the server answers with. With a catalog, Model is set only in a call that has chosen one.
 type loadedModel struct {
 	*idem.Model
+	catalog  *idem.Catalog
 	since    time.Time
 	requests *quota.Pool // the memory of those in progress
 }
@@ -111,9 +115,12 @@ func (s *Server) routes() []route {
 // SetModel makes the server ready. A later call sends new requests to another model, while those in progress
 // end on theirs. Each model stays the caller's to close.
 func (s *Server) SetModel(model *idem.Model) {
-	plan := model.Info().Memory
-	s.loaded.Store(&loadedModel{model, time.Now(), quota.New(plan.Requests - int64(responses.StoreBytes(plan)))})
+	s.loaded.Store(&loadedModel{Model: model, since: time.Now(), requests: requestPool(model.Info().Memory)})
 	go model.WarmGrammars()
+}
+
+func requestPool(plan idem.MemoryPlan) *quota.Pool {
+	return quota.New(plan.Requests - int64(responses.StoreBytes(plan)))
 }
 
 // ServeHTTP implements http.Handler.

@@ -66,6 +66,9 @@ func (f *engineFlags) options(cmd *cobra.Command) (idem.Options, error) {
 	if err := atLeast("parallel", opts.Parallel, 1); err != nil {
 		return opts, err
 	}
+	if err := opts.Defaults.Check(); err != nil {
+		return opts, err
+	}
 	opts.Memory, opts.DeviceMemory, opts.CacheDisk = int64(f.memory), int64(f.deviceMemory), int64(f.cacheDisk)
 	if f.cacheDisk == 0 {
 		opts.CacheDir, opts.CacheDisk = "", -1
@@ -112,18 +115,23 @@ func tuneRuntime(loaded idem.Info) {
 	debug.FreeOSMemory() // parsing a vocabulary leaves more garbage than serving will ever reuse
 }
 
-// limitHeap makes the collector hold to the plan, which counts live bytes, unless GOMEMLIMIT says otherwise.
-func limitHeap(plan idem.MemoryPlan) (restore func()) {
+// heapLimit makes the collector hold to the plan, which counts live bytes, unless GOMEMLIMIT says otherwise.
+type heapLimit struct{ before int64 }
+
+func newHeapLimit() *heapLimit { return &heapLimit{debug.SetMemoryLimit(-1)} }
+
+func (h *heapLimit) set(plan idem.MemoryPlan) {
 	const uncounted = 36 << 20 // the program's own pages, and what the heap gains before a collection ends
-	limit, before := plan.Runtime-uncounted, debug.SetMemoryLimit(-1)
+	limit := plan.Runtime - uncounted
 	if plan.Device.Budget > 0 {
 		limit += plan.State // what has left the device
 	}
-	if before == math.MaxInt64 {
+	if h.before == math.MaxInt64 {
 		debug.SetMemoryLimit(limit)
 	}
-	return func() { debug.SetMemoryLimit(before) }
 }
+
+func (h *heapLimit) restore() { debug.SetMemoryLimit(h.before) }
 
 func atLeast(flag string, value, least int) error {
 	if value < least {

@@ -26,7 +26,7 @@ const (
 )
 
 func newLaunch() *cobra.Command {
-	var address, key string
+	var address, key, model string
 	cmd := &cobra.Command{
 		Use:   "launch claude|codex|opencode [-- ARGS]",
 		Short: "Start a coding agent against a running server",
@@ -38,24 +38,25 @@ func newLaunch() *cobra.Command {
 			if len(args) == 0 || agents[args[0]].configure == nil {
 				return usageError(cmd, errors.New("name an agent: claude, codex or opencode"))
 			}
-			return launch(cmd, args[0], args[1:], address, cmp.Or(key, os.Getenv("IDEM_API_KEY")))
+			return launch(cmd, args[0], args[1:], address, cmp.Or(key, os.Getenv("IDEM_API_KEY")), model)
 		},
 	}
 	cmd.Flags().StringVar(&address, "url", "http://127.0.0.1:8080", "the server's `URL`")
 	cmd.Flags().StringVar(&key, "api-key", "", "the server's `KEY` (default: $IDEM_API_KEY)")
+	cmd.Flags().StringVar(&model, "model", "", "`NAME` of the model, where the server has several")
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return usageError(cmd, fmt.Errorf("%w (the agent's own flags go after --)", err))
 	})
 	return cmd
 }
 
-func launch(cmd *cobra.Command, name string, extra []string, address, key string) error {
+func launch(cmd *cobra.Command, name string, extra []string, address, key, model string) error {
 	agent := agents[name]
 	program, err := exec.LookPath(name)
 	if err != nil {
 		return fmt.Errorf("%s is not installed, or not on PATH; install it with 'npm install -g %s'", name, agent.npmPackage)
 	}
-	server, err := probeServer(cmd.Context(), address, key)
+	server, err := probeServer(cmd.Context(), address, key, model)
 	if err != nil {
 		return err
 	}
@@ -84,7 +85,7 @@ type endpoint struct {
 	context int
 }
 
-func probeServer(ctx context.Context, address, key string) (endpoint, error) {
+func probeServer(ctx context.Context, address, key, model string) (endpoint, error) {
 	server := endpoint{url: strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1"), key: cmp.Or(key, "idem")}
 	if u, err := url.Parse(server.url); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return server, fmt.Errorf("--url is %q, but must be like http://127.0.0.1:8080", address)
@@ -114,9 +115,20 @@ func probeServer(ctx context.Context, address, key string) (endpoint, error) {
 		return server, fmt.Errorf("the server at %s needs its key; give it with --api-key or IDEM_API_KEY", server.url)
 	case reply.Error.Message != "":
 		return server, fmt.Errorf("the server at %s answered %s: %.200q", server.url, response.Status, reply.Error.Message)
-	case err != nil || len(reply.Data) == 0 || reply.Data[0].ID == "" || reply.Data[0].Context < 1:
+	case err != nil || len(reply.Data) == 0 || reply.Data[0].ID == "" || len(reply.Data) == 1 && reply.Data[0].Context < 1:
 		return server, fmt.Errorf("%s is not an idem server: /v1/models answered %s without a model and its context; check --url", server.url, response.Status)
 	}
-	server.model, server.context = reply.Data[0].ID, reply.Data[0].Context
+	var names []string
+	for _, offer := range reply.Data {
+		names = append(names, offer.ID)
+	}
+	i := slices.IndexFunc(names, func(name string) bool { return name == model || model == "" && len(names) == 1 })
+	switch {
+	case i < 0:
+		return server, fmt.Errorf("choose one of the server's models with --model: %s", strings.Join(names, ", "))
+	case reply.Data[i].Context < 1:
+		return server, fmt.Errorf("the server cannot load %s; its log says why", model)
+	}
+	server.model, server.context = names[i], reply.Data[i].Context
 	return server, nil
 }

@@ -76,7 +76,9 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(newRun(), newServe(), newPull(), newInspect(), newDevices(), newConvert(), newImport(), newBench(), newVerify(), newReplay(), newCache(), newLaunch())
+	root.AddCommand(newRun(), newServe(), newPull(), newList(), newRemove(),
+		newInspect(), newDevices(), newConvert(), newImport(), newBench(), newVerify(), newReplay(), newCache(), newLaunch())
+	root.SetGlobalNormalizationFunc(llamaCppNames)
 	completeFlags(root)
 	return root
 }

@@ -19,7 +19,6 @@ type runFlags struct {
 	settings   idem.Settings
 	system     string
 	raw        bool
-	noThink    bool
 	stats      bool
 	tokenIDs   string
 	dumpLogits string
@@ -38,15 +37,11 @@ func newRun() *cobra.Command {
 	flags, s := cmd.Flags(), &f.settings
 	flags.StringVar(&f.system, "system", "", "system prompt")
 	flags.IntVar(&s.MaxTokens, "max-tokens", 0, "most tokens to generate (default: until the answer or the context ends)")
-	flags.Var(optional[float64]{&s.Temperature}, "temperature", "0 always takes the likeliest token (default: the model's)")
-	flags.Var(optional[int]{&s.TopK}, "top-k", "draw from this many likeliest tokens; 0 is all (default: the model's)")
-	flags.Var(optional[float64]{&s.TopP}, "top-p", "draw from the likeliest tokens that add up to this (default: the model's)")
-	flags.Var(optional[float64]{&s.MinP}, "min-p", "drop tokens below this share of the likeliest (default: the model's)")
 	flags.Var(optional[int64]{&s.Seed}, "seed", "gives the same answer again (default: random)")
 	flags.StringArrayVar(&s.Stop, "stop", nil, "end the answer before this `TEXT`; may be repeated")
 	flags.BoolVar(&s.IgnoreEOS, "ignore-eos", false, "run past the model's end tokens")
 	flags.BoolVar(&f.raw, "raw", false, "continue the prompt as it is, without the chat template")
-	flags.BoolVar(&f.noThink, "no-think", false, "turn the model's reasoning off")
+	registerDefaults(flags, &f.engine.opts.Defaults)
 	flags.StringVar(&f.tokenIDs, "token-ids", "", "continue these `IDS`, such as 1,2,3, instead of a prompt")
 	flags.StringVar(&f.dumpLogits, "dump-logits", "", "write each generated token's row of logits to `FILE`, as little-endian float32")
 	flags.BoolVar(&f.stats, "stats", false, "report tokens, speed and seed on stderr")
@@ -99,9 +94,6 @@ func (f *runFlags) newConversation() *idem.Conversation {
 	conversation := &idem.Conversation{}
 	if f.system != "" {
 		conversation.Messages = []idem.Message{{Role: idem.System, Content: idem.Text(f.system)}}
-	}
-	if f.noThink {
-		conversation.Thinking.Mode = idem.ThinkingOff
 	}
 	return conversation
 }

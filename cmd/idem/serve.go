@@ -24,22 +24,25 @@ import (
 const farewellTime = time.Second
 
 type serveFlags struct {
-	engine engineFlags
-	server server.Options
-	host   string
-	port   uint16
-	drain  time.Duration
-	noKey  bool
+	engine      engineFlags
+	server      server.Options
+	host        string
+	port        uint16
+	drain       time.Duration
+	noKey       bool
+	config      string
+	unloadAfter time.Duration
 }
 
 func newServe() *cobra.Command {
 	var f serveFlags
 	cmd := &cobra.Command{
-		Use:     "serve MODEL",
-		Short:   "Serve a model over HTTP",
+		Use:   "serve [MODEL...]",
+		Short: "Serve models over HTTP",
+		Long: "Serve models over HTTP. Any name in a request reaches a lone MODEL. With several, or with none, which offers\n" +
+			"all that are downloaded, a request names its model, which is loaded when it is needed.",
 		Example: "  idem serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8080",
-		Args:    modelArgs(0),
-		RunE:    func(cmd *cobra.Command, args []string) error { return f.serve(cmd, args[0]) },
+		RunE:    f.serve,
 		PreRun:  func(cmd *cobra.Command, _ []string) { cmd.Root().SetErr(&lossyLog{out: cmd.ErrOrStderr()}) },
 	}
 	flags := cmd.Flags()
@@ -51,15 +54,24 @@ func newServe() *cobra.Command {
 	flags.StringSliceVar(&f.server.AllowOrigins, "allow-origin", nil, "`ORIGINS` of web pages that may call this server, or *")
 	flags.IntVar(&f.engine.opts.Queue, "queue", engine.DefaultQueue, "most sequences that wait; further requests get 429")
 	flags.DurationVar(&f.drain, "drain", 5*time.Second, "how long running requests may take to finish at a stop")
-	f.engine.register(flags, engine.DefaultParallel, idem.DraftAuto)
+	flags.DurationVar(&f.unloadAfter, "unload-after", 0, "unload a model that is idle for so long; 0 is never (default: never with one MODEL, else 10m)")
+	flags.StringVar(&f.config, "config", "", "TOML `FILE` of settings for each model")
+	f.engine.registerServed(flags)
 	return f.engine.withMPI(cmd)
 }
 
-func (f *serveFlags) serve(cmd *cobra.Command, name string) error {
+func (f *serveFlags) serve(cmd *cobra.Command, args []string) error {
 	if err := atLeast("queue", f.engine.opts.Queue, 1); err != nil {
 		return err
 	}
 	address, err := f.address(cmd)
+	if err != nil {
+		return err
+	}
+	if len(args) != 1 && !cmd.Flags().Changed("unload-after") {
+		f.unloadAfter = defaultUnloadAfter
+	}
+	models, err := f.chooseModels(cmd, args)
 	if err != nil {
 		return err
 	}
@@ -71,40 +83,46 @@ func (f *serveFlags) serve(cmd *cobra.Command, name string) error {
 		return fmt.Errorf("%w; choose another --host or --port", err)
 	}
 	f.server.AllowHosts = append(f.server.AllowHosts, f.host)
-	f.server.Logger = log
+	f.server.Logger, f.server.AnyModelName = log, len(args) == 1
 	srv := server.New(f.server)
 	failed := make(chan error, 1)
 	go func() { failed <- srv.Serve(listener) }()
 	defer shutdown(ctx, srv, farewellTime)
 
-	began := time.Now()
-	model, err := f.engine.load(cmd, name)
+	began, heap := time.Now(), newHeapLimit()
+	defer heap.restore()
+	var served service
+	broken := context.WithoutCancel(ctx) // a catalog loads a model that has failed again
+	if len(args) == 1 && f.unloadAfter == 0 {
+		served, broken, err = offerOne(cmd, srv, models[0], heap)
+	} else {
+		served, err = f.offerCatalog(cmd, srv, models, heap)
+	}
 	if err != nil {
 		return err
 	}
-	if err := printInfo(cmd.ErrOrStderr(), model.Info()); err != nil {
-		return errors.Join(err, model.Close())
-	}
-	defer limitHeap(model.Info().Memory)()
-	srv.SetModel(model)
 	log.Info("ready", "url", "http://"+listener.Addr().String(), "load_time", time.Since(began).Round(time.Millisecond))
 
 	select {
 	case err = <-failed:
-	case <-model.Failed().Done():
-		err = context.Cause(model.Failed())
+	case <-broken.Done():
+		err = context.Cause(broken)
 	case <-ctx.Done():
 		log.Info("stopping; a second signal exits at once", "drain", f.drain)
 		shutdown(ctx, srv, 0) // takes no more requests
 		// The cache comes first, since whoever sent the signal may not wait for the drain.
-		err = model.SaveCache(context.WithoutCancel(ctx))
+		err = served.SaveCache(context.WithoutCancel(ctx))
 		if err == nil {
 			log.Info("saved the cache")
 		}
 		shutdown(ctx, srv, f.drain)
 	}
-	err = errors.Join(err, model.Close())
-	log.Info("stopped", "cache_bytes_written", model.Stats().Disk.BytesWritten)
+	err = errors.Join(err, served.Close())
+	var figures []any
+	if model, ok := served.(*idem.Model); ok {
+		figures = []any{"cache_bytes_written", model.Stats().Disk.BytesWritten}
+	}
+	log.Info("stopped", figures...)
 	return err
 }
 

@@ -36,6 +36,9 @@ func (m *Model) planMemory(drafts bool) (err error) {
 	}
 	process := processBytes + bytesPerToken*int64(m.files.Vocab)
 	m.requestBytes = min(max(budget/floorShare, min(budget/4, usualRequestBytes), leastFloorBytes), mostFloorBytes)
+	if b := m.opts.Budget; b != nil {
+		m.requestBytes = b.Requests
+	}
 	m.lent = 0
 	deviceBudget := int64(0)
 	if g := m.gpu; g != nil {
@@ -55,7 +58,7 @@ func (m *Model) planMemory(drafts bool) (err error) {
 		Chunk: m.opts.Chunk, Parallel: m.opts.Parallel, Drafts: drafts, CacheDisk: m.opts.CacheDisk,
 	}
 	m.memory, err = engine.PlanMemory(m.executor, m.plan(), wants)
-	if err != nil && m.requestBytes > leastFloorBytes { // a model that barely fits still runs
+	if err != nil && m.requestBytes > leastFloorBytes && m.opts.Budget == nil { // a model that barely fits still runs
 		m.requestBytes, wants.Reserve = leastFloorBytes, process+leastFloorBytes
 		m.memory, err = engine.PlanMemory(m.executor, m.plan(), wants)
 	}
@@ -66,7 +69,9 @@ func (m *Model) planMemory(drafts bool) (err error) {
 		return err
 	}
 	m.memory.Headroom = headroom
-	m.setAsideRequests()
+	if m.opts.Budget == nil {
+		m.setAsideRequests()
+	}
 	return nil
 }
 
@@ -90,9 +95,10 @@ var (
 	shared        ledger
 )
 
-// ledger divides the default budget among the models that were given none. Each has what its longest
+// ledger divides a budget among models. Each has what its longest
 // sequence needs, and an equal part of the rest for its cache.
 type ledger struct {
+	total    int64      // 0 for the default budget
 	planning sync.Mutex // held from reading what is claimed until claiming more
 
 	mu     sync.Mutex
@@ -103,6 +109,7 @@ type claim struct {
 	least  int64 // with the longest sequence
 	fixed  int64 // the part of that which is not state
 	engine *engine.Engine
+	ledger *ledger
 }
 
 func (l *ledger) claimed() int64 {
@@ -118,9 +125,9 @@ func (l *ledger) sum() (bytes int64) {
 	return bytes
 }
 
-// add makes the other models' caches give way to a new one, which has lent some bytes to an integrated GPU.
-func (l *ledger) add(plan *engine.MemoryPlan, lent int64) *claim {
-	c := &claim{least: plan.Least() + lent, fixed: plan.Budget - plan.State - plan.HostCache + lent}
+// add makes the other models' caches give way to a new one, which takes some bytes more or less than its plan.
+func (l *ledger) add(plan *engine.MemoryPlan, more int64) *claim {
+	c := &claim{least: plan.Least() + more, fixed: plan.Budget - plan.State - plan.HostCache + more, ledger: l}
 	l.change(func() { l.claims = append(l.claims, c) })
 	return c
 }
@@ -135,9 +142,13 @@ func (l *ledger) change(edit func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	edit()
-	total, _, err := defaultBudget()
-	if err != nil {
-		return // the shares stay as they are
+	total := l.total
+	if total == 0 {
+		var err error
+		total, _, err = defaultBudget()
+		if err != nil {
+			return // the shares stay as they are
+		}
 	}
 	spare := max(total-l.sum(), 0)
 	for _, c := range l.claims {

@@ -45,7 +45,7 @@ func chooseGPUs(opts *Options, s seat) (gpus []*gpu, err error) {
 		// The headroom is for the driver's own allocations and for a desktop's.
 		usual := g.Free - min(g.Free/8, 1<<30)
 		g.budget = cmp.Or(opts.DeviceMemory, usual)
-		if g.budget > g.Free {
+		if g.budget > g.Free && !opts.Budget.usesDevice(g) {
 			opts.Logger.Warn("--device-memory is cut to what is free", "device", g.id(), "free", host.Size(g.Free))
 			g.budget = usual // with all of it, the kernels would not fit
 		}

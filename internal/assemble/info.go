@@ -34,10 +34,17 @@ type TensorType struct {
 }
 
 func (m *Model) info() Info {
+	info := m.describe()
+	info.Fingerprint = m.fingerprint()
+	return info
+}
+
+// describe is info without the fingerprint, for which the weights are read.
+func (m *Model) describe() Info {
 	files := m.files
 	info := Info{
 		Name: m.name, Path: m.path, Family: files.Family, Format: files.Format, Files: files.Files(), Layers: files.Layers,
-		Vocabulary: files.Vocab, Fingerprint: m.fingerprint(), Sampling: files.Sampling, Drafters: m.drafters,
+		Vocabulary: files.Vocab, Sampling: files.Sampling, Drafters: m.drafters,
 		Device: m.deviceName(), ISA: m.host.ISA(), Threads: m.host.Threads(),
 		Capacity: m.memory.Parallel + cmp.Or(m.opts.Queue, engine.DefaultQueue),
 		Memory:   m.memory, Requests: m.requestBytes, PerToken: m.memory.Footprint.Page / backend.PageTokens,

@@ -62,6 +62,31 @@ func Inspect(ctx context.Context, name string, opts Options) (info Info, err err
 	return info, errors.Join(err, m.close())
 }
 
+// Plan is Inspect without the fingerprint, and so without reading the weights.
+func Plan(ctx context.Context, name string, opts Options) (info Info, err error) {
+	m, err := open(ctx, name, opts)
+	if err != nil {
+		return Info{}, err
+	}
+	err = m.place(m.planAlone)
+	if err == nil {
+		info = m.describe()
+	}
+	return info, errors.Join(err, m.close())
+}
+
+// Fetch downloads what Load would, so that a later one can do without the network.
+func Fetch(ctx context.Context, name string, opts Options) error {
+	opts = opts.withDefaults()
+	client := newClient(&opts)
+	client.WithDrafter = opts.Draft == DraftAuto || opts.Draft == DraftMTP
+	_, err := client.Resolve(ctx, name)
+	if err == nil && namesModel(opts.Draft) {
+		_, err = client.Resolve(ctx, opts.Draft)
+	}
+	return err
+}
+
 // WithProgram calls use with the program that Load would run, but without an engine. opts has no Job.
 func WithProgram(ctx context.Context, name string, opts Options, use func(program backend.Program, vocab int) error) error {
 	m, err := open(ctx, name, opts)
@@ -106,7 +131,7 @@ func (m *Model) start() (*Running, error) {
 		return nil, err
 	}
 	if m.claim != nil {
-		shared.attach(m.claim, r.Engine)
+		m.claim.ledger.attach(m.claim, r.Engine)
 	}
 	r.Submit = r.Engine.Submit
 	r.Close = sync.OnceValue(func() error {
@@ -142,6 +167,9 @@ func (m *Model) compile() error {
 }
 
 func (m *Model) planAndClaim() error {
+	if m.opts.Budget != nil {
+		return m.claimShare()
+	}
 	if m.opts.Memory != 0 {
 		return m.planDrafting()
 	}

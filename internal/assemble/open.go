@@ -30,16 +30,17 @@ type Model struct {
 	fingerprint func() string
 
 	// These are decided anew for each device that is tried.
-	gpu          *gpu            // nil on the CPU
-	device       backend.Backend // the GPU's
-	executor     backend.Backend // on which the plan is measured and compiled
-	drafter      *model.Drafter  // the neural one, or nil
-	drafters     Drafters
-	memory       engine.MemoryPlan
-	requestBytes int64  // the part of memory.Reserve that is for requests
-	lent         int64  // of the host's budget to an integrated GPU
-	claim        *claim // nil unless the budget is the shared one
-	program      backend.Program
+	gpu           *gpu            // nil on the CPU
+	device        backend.Backend // the GPU's
+	executor      backend.Backend // on which the plan is measured and compiled
+	drafter       *model.Drafter  // the neural one, or nil
+	drafters      Drafters
+	memory        engine.MemoryPlan
+	requestBytes  int64  // the part of memory.Reserve that is for requests
+	lent          int64  // of the host's budget to an integrated GPU
+	claim         *claim // nil unless the budget is shared
+	releaseDevice func() // gives a GPU's share back to the Budget, or is nil
+	program       backend.Program
 	// stateFingerprint keys the cache, which holds a neural drafter's state beside the model's.
 	stateFingerprint func() string
 }
@@ -50,7 +51,7 @@ func open(ctx context.Context, name string, opts Options) (m *Model, err error) 
 		return nil, err
 	}
 	opts = opts.withDefaults()
-	m = &Model{opts: opts, name: displayName(name)}
+	m = &Model{opts: opts, name: DisplayName(name)}
 	m.host, err = newHost(&opts)
 	if err != nil {
 		return nil, err
@@ -85,6 +86,9 @@ func open(ctx context.Context, name string, opts Options) (m *Model, err error) 
 
 func newClient(opts *Options) *hub.Client {
 	client := hub.New()
+	if opts.Offline {
+		client = client.Offline()
+	}
 	client.Screen = model.Screen
 	client.Notice = func(message string) { opts.Logger.Warn(message) }
 	if opts.Downloading != nil {
@@ -93,8 +97,8 @@ func newClient(opts *Options) *hub.Client {
 	return client
 }
 
-// displayName keeps a local model's folder out of what clients are told.
-func displayName(name string) string {
+// DisplayName keeps a local model's folder out of what clients are told.
+func DisplayName(name string) string {
 	if ref, ok := hub.ParseRef(name); ok {
 		return ref.String()
 	}
@@ -114,7 +118,7 @@ func (m *Model) place(try func() error) error {
 			return nil
 		case m.opts.Device != DeviceAuto:
 			return fmt.Errorf("on %s: %w", g.id(), err)
-		case m.check() != nil || m.opts.Job != nil && m.opts.Job.ranks.Err() != nil:
+		case m.check() != nil || errors.Is(err, context.Canceled) || m.opts.Job != nil && m.opts.Job.ranks.Err() != nil:
 			return err // no device would do better
 		}
 		m.opts.Logger.Warn("a GPU is not used", "device", g.id(), "cause", err)
@@ -172,8 +176,12 @@ func (m *Model) vacate() (err error) {
 	}
 	err = errors.Join(err, m.closeBackend(), m.closeDrafter())
 	if m.claim != nil {
-		shared.remove(m.claim)
+		m.claim.ledger.remove(m.claim)
 		m.claim = nil
+	}
+	if m.releaseDevice != nil {
+		m.releaseDevice()
+		m.releaseDevice = nil
 	}
 	return err
 }

@@ -26,10 +26,16 @@ type Options struct {
 	ChatTemplates        map[string]string
 	Draft, CacheDir      string
 	CacheDisk            int64
+	Offline              bool
 	Job                  *Job
 	Logger               *slog.Logger
 	Downloading          func(file string, done, total int64)
 	Loading              func(done, total int64)
+
+	// These are a catalog's. Memory is then the Budget's total.
+	Budget *Budget
+	// MakeRoom unloads another model from a GPU, or from the host for "", or says why it cannot.
+	MakeRoom func(device string) error
 }
 
 // withDefaults leaves CacheDir empty if nothing is to be written.

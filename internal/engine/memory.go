@@ -223,6 +223,9 @@ func headroom(total int64) int64 { return min(total/4, 8<<30) }
 // Least is the smallest host budget under which these Limits could run their longest sequence.
 func (m MemoryPlan) Least() int64 { return m.Budget - m.HostCache - m.hostSpare() }
 
+// LeastOnDevice is the same for the device's budget.
+func (m MemoryPlan) LeastOnDevice() int64 { return m.Footprint.DeviceBudget - m.deviceSpare() }
+
 // Width words the most rows in one pass, and where that number comes from.
 func (m MemoryPlan) Width() string {
 	source := "the memory plan"

@@ -81,6 +81,10 @@ func (r repoCache) pin(ctx context.Context, added pin) error {
 			pins = append(pins, p)
 		}
 	}
+	return r.savePins(pins)
+}
+
+func (r repoCache) savePins(pins []pin) error {
 	content, err := json.Marshal(pins)
 	if err != nil {
 		return err

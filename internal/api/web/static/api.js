@@ -37,11 +37,18 @@ async function call(path, options = {}) {
   }
 }
 
-export const status = async () => (await call("status")).json();
+// The page keeps to one model: that of its address, or else the first that the server shows it.
+let model = new URLSearchParams(location.search).get("model");
+
+export async function status() {
+  const now = await (await call(model ? `status?${new URLSearchParams({ model })}` : "status")).json();
+  model = now.model.name;
+  return now;
+}
 
 // complete streams an answer, calls grew with it after each step, and returns it whole.
 export async function complete(request, signal, grew) {
-  const body = JSON.stringify({ ...request, stream: true, logits_digest: true });
+  const body = JSON.stringify({ ...request, model, stream: true, logits_digest: true });
   const response = await call("v1/chat/completions", { method: "POST", body, signal });
   const answer = { text: "", reasoning: "" };
   for await (const chunk of events(response)) {
