@@ -73,7 +73,7 @@ func fetch(t *testing.T, url, body string) (a answer) {
 
 func TestAConfigFilesSettingsReachTheModelThatTheyName(t *testing.T) {
 	isolate(t)
-	template, _ := filepath.Abs("../../internal/text/chat/testdata/tags.jinja")
+	template := writeFile(t, "{% for m in messages %}{{ m.content }}{% endfor %}{% if enable_thinking is false %} at once{% endif %}")
 	other := modeltest.Qwen3.GGUF()
 	config := writeFile(t, fmt.Sprintf("\ufeff[models.%q]\r\nalias = 'cold'\r\ntemperature = 0\r\ncontext = 256\r\nno_think = true\r\n"+
 		"[models.%q]\r\nalias = 'hot'\r\ntemperature = 50.0\r\ntop-k = 0\r\ncontext = 128\r\n", tiny, other))
