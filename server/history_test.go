@@ -119,6 +119,12 @@ func TestPiecesOfMessages(t *testing.T) {
 			messages(question, from("assistant", "["+use+"]"), from("user", `[{"type": "text", "text": "hello"}, `+result+"]")),
 			messages(question, calledF, question, answeredF),
 		},
+		"a failure and examples": {
+			messages(question, from("assistant", "["+use+"]"), from("user", `[{"status": "failed", `+result[1:]+"]")) +
+				`, "tools": [{"name": "f", "input_examples": [{}], "input_schema": ` + textParameter + "}]",
+			messages(question, calledF, strings.Replace(answeredF, "one", `[the tool failed]\none`, 1)) + ", " +
+				strings.Replace(chatToolF, `""`, `"Examples of input: [{}]"`, 1),
+		},
 		"two thoughts": {
 			messages(question, from("assistant", `[{"type": "thinking", "thinking": "A."}, {"type": "thinking", "thinking": "B."}, `+use+"]"), from("user", "["+result+"]")),
 			messages(question, `{"reasoning_content": "A.\n\nB.", `+calledF[1:], answeredF),
@@ -189,6 +195,7 @@ func TestWhatWouldBeLostIsRefusedByName(t *testing.T) {
 		{chatPath, messages(question, `{"role": "assistant", "function_call": {}}`), "messages[1].function_call.name"},
 		{responsesPath, items(question, calledF), "input[1].tool_calls"},
 		{responsesPath, items(question, `{"type": "compaction_trigger"}`), "does not compact"},
+		{messagesPath, messages(from("user", `[{"type": "tool_result", "status": "running"}]`)), "content[0].status"},
 		{messagesPath, hello + `, "thread": {"type": "continue", "previous_message_id": "a"}`, "send the whole history"},
 		{messagesPath, messages(from("system", `[{"type": "tool_addition", "tool": {"type": "tool_reference", "name": "f"}}]`)), "not among the tools"},
 	} {

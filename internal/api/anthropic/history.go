@@ -132,7 +132,10 @@ func (h *history) addBlock(t *turn, block jsonv.Value) error {
 		if err != nil {
 			return err
 		}
-		if block.Get("is_error").Bool() {
+		switch status := block.Get("status").Str(); {
+		case status == "running":
+			return errors.New("status is running, but a call here has one result; send it once the call has ended")
+		case status == "failed" || block.Get("is_error").Bool():
 			parts = append(idem.Text(failureLine), parts...)
 		}
 		t.pieces = append(t.pieces, idem.Message{Role: idem.ToolResult, ToolCallID: block.Get("tool_use_id").Str(), Content: parts})

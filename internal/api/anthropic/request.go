@@ -9,6 +9,7 @@ import (
 
 var unsupported = []api.Unsupported{
 	{Name: "thread", Advice: "send the whole history"},
+	{Name: "resumption", Neutral: `{"type":"disabled"}`, Advice: "end the history with the answer so far"},
 	{Name: "compaction", Advice: "ask for a summary in a message"},
 }
 

@@ -31,6 +31,15 @@ func isHosted(definition jsonv.Value) bool {
 	return kind != "" && kind != "custom"
 }
 
+// decodeTool puts a tool's examples in its description, since templates have no other place for them.
+func decodeTool(definition jsonv.Value, path string) (idem.Tool, error) {
+	function, err := api.Function(definition, path, "input_schema")
+	if examples := definition.Get("input_examples"); len(examples.Items()) > 0 {
+		function.Description = strings.TrimSpace(function.Description + "\n\nExamples of input: " + examples.String())
+	}
+	return function, err
+}
+
 func newToolSet(f *api.Fields) *toolSet {
 	s, wire := &toolSet{byName: map[string]*tool{}, hosted: map[string]bool{}}, f.List("tools")
 	// Tools that only a hosted search could find would be out of the model's reach, so they are listed.
@@ -40,7 +49,7 @@ func newToolSet(f *api.Fields) *toolSet {
 			s.hosted[cmp.Or(definition.Get("name").Str(), definition.Get("type").Str())] = true
 			continue
 		}
-		function, err := api.Function(definition, fmt.Sprintf("tools[%d]", i), "input_schema")
+		function, err := decodeTool(definition, fmt.Sprintf("tools[%d]", i))
 		if err != nil {
 			f.Check(err)
 			break
@@ -80,7 +89,7 @@ func (s *toolSet) change(block jsonv.Value) ([]idem.Part, error) {
 		s.hosted[cmp.Or(definition.Get("name").Str(), name, kind)] = true
 		return nil, nil
 	case !api.Missing(definition):
-		function, err := api.Function(definition, "tool.definition", "input_schema")
+		function, err := decodeTool(definition, "tool.definition")
 		if err != nil {
 			return nil, err
 		}
