@@ -19,7 +19,7 @@ func (m *Model) anticipation(ctx context.Context, c *Conversation, settings *Set
 	if !settings.Anticipate || settings.NoCache || settings.WarmOnly || settings.Choices > 1 || slices.ContainsFunc(c.Messages, hasMedia) {
 		return nil
 	}
-	req, codec, salt := c.request(), m.running.Codec, settings.CacheSalt
+	req, codec, salt := m.chatRequest(c), m.running.Codec, settings.CacheSalt
 	return func(s *Stream) {
 		answer := &s.reply.Choices[0]
 		next := chat.Following(req, chat.Reply{Reasoning: answer.Reasoning, Text: answer.Text, Calls: convertAll(answer.ToolCalls, ToolCall.internal)})

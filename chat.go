@@ -33,6 +33,7 @@ func (m *Model) Chat(ctx context.Context, conversation *Conversation, settings S
 		newParser:     func() parser { return turn.NewParser() },
 		newConstraint: func() engine.Constraint { return turn.NewConstraint() },
 		ended:         func() { m.warn(turn.Unenforced()) },
+		answered:      m.anticipation(ctx, conversation, &settings),
 	})
 }
 
@@ -64,12 +65,19 @@ func (m *Model) warn(notes []string) {
 	}
 }
 
+// chatRequest applies the model's defaults to a conversation.
+func (m *Model) chatRequest(c *Conversation) *chat.Request {
+	req := c.request()
+	req.Thinking.Mode = chat.ThinkingMode(m.defaults.thinking(c))
+	return req
+}
+
 func (m *Model) prepareTurn(ctx context.Context, c *Conversation, maxTokens int) (*chat.Turn, error) {
 	if m.running.Codec == nil {
 		return nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.running.NoChat)
 	}
-	req := c.request()
-	req.MaxTokens, req.Thinking.Mode = maxTokens, chat.ThinkingMode(m.defaults.thinking(c))
+	req := m.chatRequest(c)
+	req.MaxTokens = maxTokens
 	peak := m.running.Codec.PeakBytes(req) + c.grammarPeak()
 	return prepare(ctx, peak, len(c.Tools) > 0 || c.Response.Kind != ResponseText, func() (*chat.Turn, error) {
 		turn, err := m.running.Codec.Prepare(req)

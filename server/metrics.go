@@ -109,6 +109,7 @@ func collectModel(out chan<- prometheus.Metric, offer idem.Offer, requests *quot
 	counter("prompt_tokens_cached", "Prompt tokens found in the cache.", s.CachedTokens)
 	counter("prompt_tokens_restored", "Cached prompt tokens that were read from disk.", s.RestoredTokens)
 	counter("prompt_tokens_computed", "Prompt tokens computed.", s.ComputedTokens)
+	counter("anticipated_tokens", "Tokens computed between turns, for a prompt that was expected.", s.AnticipatedTokens)
 	counter("generated_tokens", "Tokens generated.", s.GeneratedTokens)
 	counter("draft_tokens", "Drafted tokens that were verified.", s.DraftedTokens)
 	counter("draft_tokens_accepted", "Drafted tokens that were kept.", s.AcceptedTokens)

@@ -164,8 +164,10 @@ func (m *mixer) session(dir string, g *gremlin) error {
 				return err
 			}
 		}
+		m.pause(r)
 	}
 	s := r.Stats()
+	m.seen.AnticipatedTokens += s.AnticipatedTokens
 	m.seen.CachedTokens += s.CachedTokens
 	m.seen.RestoredTokens += s.RestoredTokens
 	m.seen.EvictedPages += s.EvictedPages
@@ -178,6 +180,19 @@ func (m *mixer) session(dir string, g *gremlin) error {
 		return fmt.Errorf("%d passes failed and were made up for", n)
 	}
 	return nil
+}
+
+// pause leaves the engine a few passes for a forecast, which later prompts are likely to meet.
+func (m *mixer) pause(r *rig) {
+	f, passes := Forecast{Tokens: m.prompt(), Own: m.IntN(m.context)}, m.IntN(m.most(6))
+	if passes == 0 || !r.Anticipate(func() Forecast { return f }) {
+		return
+	}
+	m.histories = append(m.histories, f.Tokens)
+	r.pause.making.Wait()
+	for range passes {
+		r.between(func() { r.pause.idleSince = time.Time{} })
+	}
 }
 
 // judge accepts a request that a gremlin or a full device ended, if it was right until then.
@@ -242,7 +257,7 @@ func TestAnyMixEqualsCold(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if min(m.seen.CachedTokens, m.seen.RestoredTokens, m.seen.EvictedPages, m.seen.Cancelled, m.seen.Preemptions) == 0 {
+		if min(m.seen.CachedTokens, m.seen.RestoredTokens, m.seen.EvictedPages, m.seen.Cancelled, m.seen.Preemptions, m.seen.AnticipatedTokens) == 0 {
 			t.Errorf("the mixes missed something: %+v", m.seen)
 		}
 	})
