@@ -151,7 +151,7 @@ func (e *Engine) restore(s *sequence) {
 		e.post(func() {
 			s.reads = nil
 			if !slices.Contains(read, false) {
-				s.cursor.Publish(s.tokens[:s.pos-s.pos%backend.PageTokens], s.pages, time.Now())
+				s.cursor.Publish(s.keys()[:s.pos-s.pos%backend.PageTokens], s.pages, time.Now())
 				return
 			}
 			for i, ok := range read {
