@@ -92,7 +92,16 @@ func (s *Set) MulFloat(out, x Rows, rows int, m *Matrix, panel int) {
 		clear(out.Row(row, layout.DensePanel))
 	}
 	weights := m.panel(panel)
-	s.addProduct(m.dense, out, x, rows, weights, address(weights)+layout.FarAhead)
+	if rows <= layout.DenseRows {
+		s.addProduct(m.dense, out, x, rows, weights, address(weights)+layout.FarAhead)
+		return
+	}
+	// Several tiles read the panel, so they all take a piece of it while that is in a near cache.
+	const pieceInputs = 256
+	for piece := range slices.Chunk(weights, pieceInputs*m.dense.rowBytes()) {
+		s.addProduct(m.dense, out, x, rows, piece, address(piece)+uintptr(len(piece)))
+		x = x.From(0, len(piece)/m.dense.rowBytes())
+	}
 }
 
 // MulQuantised writes the product of x and one panel of a quantised matrix to the first columns of out.
