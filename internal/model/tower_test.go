@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/backend/backendtest"
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/backend/reference"
 	"github.com/idem-llm/idem/internal/base/picture"
@@ -18,6 +19,7 @@ import (
 	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/model/checkpoint"
 	"github.com/idem-llm/idem/internal/model/modeltest"
+	"github.com/idem-llm/idem/internal/model/nn"
 	"github.com/idem-llm/idem/internal/model/vision"
 	"github.com/idem-llm/idem/internal/text/tokenizer"
 )
@@ -269,5 +271,25 @@ func TestAnEncodingWaitsForItsPagesAndGivesThemBack(t *testing.T) {
 	}
 	if len(rows) != 20*tower.RowWidth() || len(program.reserved) > 0 {
 		t.Errorf("%d values, with %d pages still reserved", len(rows), len(program.reserved))
+	}
+}
+
+func TestADecoderWithATurnedEmbeddingGetsATowersRowsBack(t *testing.T) {
+	m := open(t, modeltest.Bonsai.GGUF(), "")
+	undo, width := m.Plan.Ops[1].(backend.Hadamard), m.Plan.Widths[0]
+	rotation := nn.Rotation{Block: undo.Block, Signs: map[int][]float32{width: undo.Signs}, Matrices: map[string]bool{checkpoint.EmbeddingTable: true}}
+	e := nn.NewEncoder(nil, 1, 1, 0)
+	e.Entry("turn", func(b nn.Builder) []backend.Value {
+		undo.In, undo.Out = rotation.LikeEmbedding(b, b.Input(width)), b.NewValue(width)
+		return []backend.Value{b.Emit(undo)}
+	})
+	plan, err := e.Plan()
+	must(t, err)
+	var out backend.Outputs
+	row := backendtest.NewPlanner().Uniform(width, 0, 1)
+	program := compile(t, reference.Backend{}, plan, backend.Limits{Rows: 1, Logits: 1, Context: 1})
+	must(t, program.Run(&backend.Batch{Entry: "turn", Inputs: [][]float32{row}}, &out))
+	if !slices.EqualFunc(out.Results[0][0], row, func(got, want float32) bool { return math.Abs(float64(got-want)) < 1e-5 }) {
+		t.Errorf("got %v, want %v", out.Results[0][0], row)
 	}
 }
