@@ -237,7 +237,8 @@ func TestAReplyExtendsAPromptThatShowsOnlyContent(t *testing.T) {
 	} {
 		for output, mode := range map[string]ThinkingMode{
 			"<think>\nplan\n</think>\n" + call: ThinkingOn, "<think>\nplan\n</think>\nanswer": ThinkingDefault,
-			"Two.\n" + call + "\n" + call: ThinkingOff, call: ThinkingOn,
+			"Two.\n" + call + "\n" + call: ThinkingOff, "<think>\n\n</think>\n" + call: ThinkingOn,
+			"<think>\nplan\n</think>\nNow.\n" + call: ThinkingOn,
 		} {
 			t.Run(name, func(t *testing.T) {
 				req := Request{Tools: testTools, Messages: []Message{say(User, "hi")}, Thinking: Thinking{Mode: mode}}

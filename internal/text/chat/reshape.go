@@ -42,8 +42,8 @@ func (s shape) reshape(messages []message, tools []offeredTool, think thinkTags)
 		{instructionsAsSystem, each(restoreSystemRole)},
 		{splitCalls, withCallsApart},
 		{textApart, withTextApart},
+		{reasoningInText, each(func(m *message) { think.spellReasoning(m, s&callsInText != 0) })},
 		{callsInText, each(spellCalls)},
-		{reasoningInText, each(think.spellReasoning)},
 		{resultsAsUser, withResultsAsUser},
 		{systemAsUser, withSystemAsUser},
 		{joinUsers, withUsersJoined},
@@ -90,7 +90,8 @@ func describeTools(messages []message, tools []offeredTool) []message {
 		text = append(tool.json().Append(text, jsonv.Python), '\n')
 	}
 	messages[0].text = string(text) + "</tools>\n\nTo call a function, reply with its name and arguments in JSON, in exactly this form:\n" +
-		tagged(callOpen, "\n"+`{"name": "function_name", "arguments": {"parameter": "value"}}`+"\n", callClose)
+		tagged(callOpen, "\n"+`{"name": "function_name", "arguments": {"parameter": "value"}}`+"\n", callClose) +
+		"\n\nThe result comes back in a " + responseOpen + ". Do not repeat a call that has a result: use it to answer the user in plain words."
 	return messages
 }
 
@@ -155,9 +156,12 @@ func withTextApart(messages []message) (out []message) {
 }
 
 func spellCalls(m *message) {
+	if len(m.calls) == 0 {
+		return
+	}
 	var lines []string
 	if m.text != "" {
-		lines = append(lines, m.text)
+		lines = append(lines, strings.TrimSuffix(m.text, "\n"))
 	}
 	for _, call := range m.calls {
 		lines = append(lines, tagged(callOpen, "\n"+string(functionJSON(call).Append(nil, jsonv.Python))+"\n", callClose))
@@ -165,8 +169,9 @@ func spellCalls(m *message) {
 	m.text, m.calls = strings.Join(lines, "\n"), nil
 }
 
-func (t thinkTags) spellReasoning(m *message) {
-	if m.reasoning != "" {
+// spellReasoning gives calls that become text an empty reasoning if they have none, as SmolLM3 writes them.
+func (t thinkTags) spellReasoning(m *message, callsInText bool) {
+	if m.reasoning != "" || callsInText && len(m.calls) > 0 && m.inlineReasoning(t) == 0 {
 		m.text, m.reasoning = tagged(t.open, "\n"+m.reasoning+"\n", t.close)+"\n"+m.text, ""
 	}
 }

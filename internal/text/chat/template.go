@@ -189,12 +189,20 @@ func (t *Template) show(c conversation) (rendering, error) {
 	if reasons && t.format.dropsReasoning && !slices.ContainsFunc(c.messages, message.isQuestion) {
 		start |= addQuestion // or all of it would count as old
 	}
-	r, err := t.fit(c, start)
-	if err == nil && reasons && start&reasoningInText != 0 && strings.HasSuffix(strings.TrimRight(r.Text, whitespace), think.close) {
-		// Thinking is switched off, and such a template then gives every turn an empty reasoning of its own.
-		return t.fit(c, r.shape&^reasoningInText)
+	spelled := start & reasoningInText
+	if slices.ContainsFunc(c.args, func(m jsonv.Member) bool { return m.Key == "enable_thinking" && !m.Value.Bool() }) {
+		start &^= spelled // with thinking off, such a template gives every turn an empty reasoning of its own
 	}
-	return r, err
+	r, err := t.fit(c, start)
+	if err != nil || spelled == 0 || !c.opening {
+		return r, err
+	}
+	// A switch in the text may have overruled the variable.
+	thinks := !strings.HasSuffix(strings.TrimRight(r.Text, whitespace), think.close)
+	if thinks != (start&spelled != 0) && (reasons || slices.ContainsFunc(c.messages, func(m message) bool { return len(m.calls) > 0 })) {
+		return t.fit(c, r.shape^spelled)
+	}
+	return r, nil
 }
 
 func checkTemplateArgs(args jsonv.Value) error {
