@@ -50,7 +50,12 @@ type DiskStats struct {
 }
 
 // Stats returns the figures as of the last pass.
-func (m *Model) Stats() Stats { return publicStats(m.running.Engine.Stats()) }
+func (m *Model) Stats() Stats {
+	if e := m.running.Embedder; e != nil {
+		return publicStats(e.Stats())
+	}
+	return publicStats(m.running.Engine.Stats())
+}
 
 func publicStats(s engine.Stats) Stats {
 	return Stats{
@@ -83,7 +88,12 @@ type CacheSpan struct {
 }
 
 // CacheTree describes the prefix cache, parents first. It waits for the current pass.
-func (m *Model) CacheTree() []CacheSpan { return convertAll(m.running.Engine.Tree(), publicSpan) }
+func (m *Model) CacheTree() []CacheSpan {
+	if m.running.Embedder != nil {
+		return nil
+	}
+	return convertAll(m.running.Engine.Tree(), publicSpan)
+}
 
 func publicSpan(n engine.TreeNode) CacheSpan {
 	return CacheSpan{

@@ -57,9 +57,12 @@ func (m *Model) planMemory(drafts bool) (err error) {
 		Memory: budget, Reserve: process + m.requestBytes, Context: cmp.Or(m.opts.Context, m.files.Context),
 		Chunk: m.opts.Chunk, Parallel: m.opts.Parallel, Drafts: drafts, CacheDisk: m.opts.CacheDisk,
 	}
+	if m.files.Pipeline != nil {
+		m.wantEmbedder(&wants)
+	}
 	m.memory, err = engine.PlanMemory(m.executor, m.plan(), wants)
 	if err != nil && m.requestBytes > leastFloorBytes && m.opts.Budget == nil { // a model that barely fits still runs
-		m.requestBytes, wants.Reserve = leastFloorBytes, process+leastFloorBytes
+		m.requestBytes, wants.Reserve = leastFloorBytes, wants.Reserve-m.requestBytes+leastFloorBytes
 		m.memory, err = engine.PlanMemory(m.executor, m.plan(), wants)
 	}
 	switch {

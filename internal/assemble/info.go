@@ -18,6 +18,7 @@ type Info struct {
 	Fingerprint                string
 	Sampling                   sample.Settings
 	Drafters                   Drafters
+	Embedding                  *Embedding // or nil
 
 	Device, ISA       string
 	Threads, Capacity int
@@ -45,7 +46,8 @@ func (m *Model) describe() Info {
 	info := Info{
 		Name: m.name, Path: m.path, Family: files.Family, Format: files.Format, Files: files.Files(), Layers: files.Layers,
 		Vocabulary: files.Vocab, Sampling: files.Sampling, Drafters: m.drafters,
-		Device: m.deviceName(), ISA: m.host.ISA(), Threads: m.host.Threads(),
+		Embedding: m.embedding(),
+		Device:    m.deviceName(), ISA: m.host.ISA(), Threads: m.host.Threads(),
 		Capacity: m.memory.Parallel + cmp.Or(m.opts.Queue, engine.DefaultQueue),
 		Memory:   m.memory, Requests: m.requestBytes, PerToken: m.memory.Footprint.Page / backend.PageTokens,
 	}

@@ -17,7 +17,8 @@ import (
 // Running is a model that answers.
 type Running struct {
 	Info       Info
-	Engine     *engine.Engine
+	Engine     *engine.Engine // nil if there is an Embedder
+	Embedder   *Embedder
 	Submit     func(context.Context, engine.Request) (*engine.Stream, error) // the engine's
 	Tokenizer  *tokenizer.Tokenizer
 	StopTokens []int32
@@ -93,6 +94,9 @@ func WithProgram(ctx context.Context, name string, opts Options, use func(progra
 	if err != nil {
 		return err
 	}
+	if m.files.Pipeline != nil {
+		return errors.Join(fmt.Errorf("%s is an embedder or a reranker, and has no logits", m.name), m.close())
+	}
 	err = m.place(m.compile)
 	if err == nil {
 		err = use(m.program, m.files.Vocab)
@@ -101,6 +105,9 @@ func WithProgram(ctx context.Context, name string, opts Options, use func(progra
 }
 
 func (m *Model) start() (*Running, error) {
+	if m.files.Pipeline != nil {
+		return m.startEmbedder()
+	}
 	files, log := m.files, m.opts.Logger
 	r := &Running{
 		Tokenizer: files.Tokenizer, StopTokens: files.StopTokens, Log: log,

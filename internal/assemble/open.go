@@ -78,7 +78,12 @@ func open(ctx context.Context, name string, opts Options) (m *Model, err error) 
 	if m.files.QuantisedInVain() {
 		opts.Logger.Warn("--quantize changes nothing, since these weights are quantised already")
 	}
-	if err := m.findDrafters(ctx, name); err != nil {
+	if m.files.Pipeline != nil {
+		err = m.fitToEmbedder()
+	} else {
+		err = m.findDrafters(ctx, name)
+	}
+	if err != nil {
 		return nil, errors.Join(err, m.close())
 	}
 	return m, nil

@@ -29,13 +29,14 @@ const (
 
 // Wants are the user's wishes. A zero field takes its default, but Context is required.
 type Wants struct {
-	Memory    int64 // the host's budget for everything; by default what the host or cgroup has, less headroom
-	Reserve   int64 // the part of it that the caller needs: tokenizer, Go heap and so on
-	Context   int   // cut to what fits
-	Chunk     int   // most prompt rows in one pass; by default the backend's choice
-	Parallel  int   // most sequences in one pass
-	Drafts    bool  // leaves room in a pass for draft rows
-	CacheDisk int64 // Options.CacheDisk, whose index takes memory
+	Memory     int64 // the host's budget for everything; by default what the host or cgroup has, less headroom
+	Reserve    int64 // the part of it that the caller needs: tokenizer, Go heap and so on
+	Context    int   // cut to what fits
+	Chunk      int   // most prompt rows in one pass; by default the backend's choice
+	Parallel   int   // most sequences in one pass
+	Drafts     bool  // leaves room in a pass for draft rows
+	CacheDisk  int64 // Options.CacheDisk, whose index takes memory
+	ExtraPages int   // that must fit beside the longest sequence
 }
 
 // MemoryPlan divides the host's budget and the device's. Sizes are in bytes.
@@ -56,6 +57,7 @@ type MemoryPlan struct {
 
 	Chunk, Parallel int
 	WantedContext   int // Limits.Context is less if it was cut
+	extraPages      int
 }
 
 // PlanMemory sizes a program for the budgets, or says why the model does not fit.
@@ -63,7 +65,7 @@ func PlanMemory(b backend.Backend, plan *backend.Plan, w Wants) (MemoryPlan, err
 	if w.Memory < 0 || w.Chunk < 0 || w.Parallel < 0 || w.Context < 2 {
 		return MemoryPlan{}, errors.New("--memory, --chunk and --parallel must be positive, and --context at least 2")
 	}
-	m := MemoryPlan{Capabilities: b.Capabilities(plan), Budget: w.Memory, Reserve: w.Reserve, WantedContext: w.Context}
+	m := MemoryPlan{Capabilities: b.Capabilities(plan), Budget: w.Memory, Reserve: w.Reserve, WantedContext: w.Context, extraPages: w.ExtraPages}
 	if missing := m.Capabilities.Missing; len(missing) > 0 {
 		return MemoryPlan{}, fmt.Errorf("%s cannot run this model, since it lacks %s", m.Capabilities.Device, strings.Join(missing, ", "))
 	}
@@ -132,8 +134,11 @@ func (m *MemoryPlan) fitContext(b backend.Backend, plan *backend.Plan) (err erro
 
 // sequenceBytes is what the longest sequence needs of a memory, with the cached page that it may start by copying.
 func (m *MemoryPlan) sequenceBytes(in backend.Memory) int64 {
-	return int64(pagesFor(m.Limits.Context)+1)*in.Page + sequenceSlots*in.Slot
+	return int64(m.LeastPages())*in.Page + sequenceSlots*in.Slot
 }
+
+// LeastPages is how many pages fit however far the cache has to shrink.
+func (m *MemoryPlan) LeastPages() int { return pagesFor(m.Limits.Context) + 1 + m.extraPages }
 
 // hostSpare and deviceSpare are what the longest sequence leaves of each memory's state.
 func (m *MemoryPlan) hostSpare() int64   { return m.State - m.sequenceBytes(m.Footprint.Host) }

@@ -22,7 +22,11 @@ type digest = [sha256.Size]byte
 // small file under cacheDir. If that is empty or cannot be written, each call reads them.
 // The result is good only if Check passes afterwards.
 func (m *Model) Fingerprint(cacheDir string) string {
-	return fingerprint("", m.Plan, m.loaded.Weights, cacheDir)
+	onHost := ""
+	if m.Pipeline != nil {
+		onHost = m.Pipeline.Digest()
+	}
+	return fingerprint(onHost, m.Plan, m.loaded.Weights, cacheDir)
 }
 
 // fingerprint covers an earlier fingerprint, a plan, and the content of the matrices that a loader has handed out.

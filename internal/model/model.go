@@ -11,6 +11,7 @@ import (
 	"github.com/idem-llm/idem/internal/model/checkpoint"
 	"github.com/idem-llm/idem/internal/model/convert"
 	"github.com/idem-llm/idem/internal/model/drafter"
+	"github.com/idem-llm/idem/internal/model/embedding"
 	"github.com/idem-llm/idem/internal/model/family"
 	"github.com/idem-llm/idem/internal/text/sample"
 	"github.com/idem-llm/idem/internal/text/tokenizer"
@@ -42,6 +43,9 @@ type Model struct {
 	StopTokens       []int32           // sorted
 	Sampling         sample.Settings   // the model's defaults, else its family's
 
+	// Pipeline is nil unless the model is an embedder or a reranker, which has no logits.
+	Pipeline *embedding.Pipeline
+
 	loaded    *family.Model
 	towerPath string
 }
@@ -65,11 +69,16 @@ func Open(path string, opts Options) (*Model, error) {
 		return nil, err
 	}
 	var m *family.Model
+	var pipeline *embedding.Pipeline
 	err = c.Read(func() error {
 		if drafter.IsDFlash(c) {
 			return errors.New("this is a drafter, which runs only beside the model that it was trained for")
 		}
-		m, err = family.Load(c, recipe, storage)
+		if family.Embeds(c) {
+			m, pipeline, err = family.LoadEmbedder(c, recipe, storage)
+		} else {
+			m, err = family.Load(c, recipe, storage)
+		}
 		return err
 	})
 	if err != nil {
@@ -81,7 +90,7 @@ func Open(path string, opts Options) (*Model, error) {
 		Plan: m.Plan, Family: m.Family.Name, Format: c.Format(), Layers: m.Layers, Context: m.Context, Vocab: m.Vocab,
 		Tokenizer: t, ChatTemplates: m.Templates, ChatTemplate: m.Templates[checkpoint.DefaultTemplate],
 		BOSText: spelling(t, t.BOS()), EOSText: spelling(t, t.EOS()), StopTokens: m.StopTokens, Sampling: m.Sampling,
-		loaded: m, towerPath: towerPath(m, opts.Projector),
+		Pipeline: pipeline, loaded: m, towerPath: towerPath(m, opts.Projector),
 	}, nil
 }
 

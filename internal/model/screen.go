@@ -22,9 +22,9 @@ func Screen(file string, start []byte) error {
 	if file != "config.json" || safetensors.IsDrafter(start) {
 		return nil
 	}
-	if name, ok := checkpoint.FromConfig(start).Top.Key("model_type").Value().(string); ok {
+	if name, ok := checkpoint.FromConfig(start).Top.Key("model_type").Value().(string); ok && name != family.BERT.ModelType {
 		if _, err := family.ByModelType(name); err != nil {
-			return fmt.Errorf("model_type %w", err)
+			return fmt.Errorf("model_type %w; %s embeds and reranks", err, family.BERT.ModelType)
 		}
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 const (
 	configName    = "config.json"
 	tokenizerName = "tokenizer.json"
+	pipelineName  = "modules.json"
 	singleName    = "model.safetensors"
 	indexName     = "model.safetensors.index.json"
 
@@ -24,10 +25,15 @@ const (
 var optionalNames = []string{
 	"generation_config.json", "hf_quant_config.json", "tokenizer_config.json",
 	"chat_template.jinja", "chat_template.json",
+	// An embedder's, from sentence-transformers.
+	pipelineName, "config_sentence_transformers.json", "sentence_bert_config.json",
 }
 
 // namedTemplates matches the templates that transformers saves beside the default one.
 const namedTemplates = "additional_chat_templates/*.jinja"
+
+// poolingConfig matches the settings of an embedder's pooling, whose folder is named by its place and class.
+const poolingConfig = "*_Pooling/config.json"
 
 // folderSize reports whether the files make a safetensors model, and the size of its weights. For
 // shards it goes by their names, to spare a download of the index.
@@ -58,7 +64,8 @@ func (l listing) folderFiles(read func(file) ([]byte, error)) (listing, error) {
 		}
 	}
 	for _, f := range l {
-		if named, _ := path.Match(namedTemplates, f.Path); named {
+		named, _ := path.Match(namedTemplates, f.Path)
+		if pools, _ := path.Match(poolingConfig, f.Path); named || pools {
 			needed = append(needed, f)
 		}
 	}
@@ -82,7 +89,7 @@ func (l listing) folderFiles(read func(file) ([]byte, error)) (listing, error) {
 
 // seemsIncomplete reports whether a folder's files lack the template that nearly every model has.
 func (l listing) seemsIncomplete(read func(file) ([]byte, error)) bool {
-	if slices.ContainsFunc(l, func(f file) bool { return strings.HasPrefix(f.Path, "chat_template.") }) || l.isDrafter(read) {
+	if slices.ContainsFunc(l, func(f file) bool { return strings.HasPrefix(f.Path, "chat_template.") || f.Path == pipelineName }) || l.isDrafter(read) {
 		return false
 	}
 	config, ok := l.find("tokenizer_config.json")

@@ -69,6 +69,21 @@ type trunk struct {
 
 // write emits the decoder. With everyRow, only the head is left to the rows that want logits.
 func (d Decoder) write(b Builder, layers Layers, everyRow bool) *trunk {
+	t := d.writeLayers(b, layers, everyRow)
+	x := t.normed
+	if everyRow {
+		x = b.Pick(x)
+	}
+	t.head = t.table
+	if !d.Tied {
+		t.head = b.Matrix("output", d.Vocab, d.Width)
+	}
+	t.logits = t.project(b, x)
+	return t
+}
+
+// writeLayers emits all that comes before the head.
+func (d Decoder) writeLayers(b Builder, layers Layers, everyRow bool) *trunk {
 	r := d.Residual
 	if r == nil {
 		r = preNorm{}
@@ -87,15 +102,6 @@ func (d Decoder) write(b Builder, layers Layers, everyRow bool) *trunk {
 		t.outputs = append(t.outputs, x)
 	}
 	t.normed = r.Leave(b, x)
-	x = t.normed
-	if everyRow {
-		x = b.Pick(x)
-	}
-	t.head = t.table
-	if !d.Tied {
-		t.head = b.Matrix("output", d.Vocab, d.Width)
-	}
-	t.logits = t.project(b, x)
 	return t
 }
 
