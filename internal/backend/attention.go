@@ -24,9 +24,10 @@ type Storage int
 const (
 	StoreF16 Storage = iota
 	StoreQ8
+	StoreInt8 // rounds the queries and the weights too, so that both products are sums of integers
 )
 
-// Type returns the block format that s rounds to.
+// Type returns the block format that s rounds to. StoreInt8 has none.
 func (s Storage) Type() quant.Type { return [...]quant.Type{quant.F16, quant.Q8_0}[s] }
 
 // Index makes attention sparse. Positions form blocks from 0 on. A row sees the Top complete blocks

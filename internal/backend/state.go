@@ -124,6 +124,8 @@ func (o Delta) Planes(*Plan) (Plane, int, int) { return o.Plane, 0, 4 * o.Cell(o
 const (
 	StripFeatures = 64 // of a value, that lie together
 	Q8Block       = 32 // features of one position that share a float16 scale in StoreQ8
+	Int8Strip     = 32 // StripFeatures in StoreInt8
+	Int8Word      = 4  // codes that lie together there, since one instruction adds their products
 )
 
 // KVFormat describes the keys and values of one op.
@@ -138,6 +140,10 @@ const (
 //
 // The last strip has padding past HeadDim.
 //
+// In StoreInt8 a head is filled with zeros to whole strips and rotated, so it has Width codes and one float32 scale.
+// A tile has [lane] scales of keys, [lane] scales of values, the keys as [feature/Int8Word][lane][Int8Word], and the
+// values as [strip][lane/Int8Word][feature][Int8Word]. In a tile of fewer lanes, those words are as short as it is.
+//
 // Without a window, the op's region of a page has [head][PageTokens/Length] tiles. With an index, the keys
 // of the page's complete blocks follow them as float16, [feature][block], and the op's region of the slot
 // has the sum of the raw keys since the last block began, as float32. That is the whole block's sum when the
@@ -148,26 +154,31 @@ const (
 type KVFormat struct {
 	Storage        Storage
 	Heads, HeadDim int
+	Width          int // of a stored head
 	Length         int // PageTokens, or the index's block
 	Strips         int // of a value
 	Ring           int // 0 without a window
 	IndexDim       int // 0 without an index
 
 	RowBytes                        int // of one lane in a strip
-	KeyBytes, StripBytes, TileBytes int // of a tile's keys, one strip of its values, and all of it
+	KeyBytes, StripBytes, TileBytes int // of all that precedes a tile's values, one strip of those, and all of it
 }
 
 // Format returns the shape of the op's state.
 func (o Store) Format() KVFormat {
-	f := KVFormat{
-		Storage: o.Storage, Heads: o.KVHeads, HeadDim: o.HeadDim, Length: PageTokens,
-		Strips: ceilDiv(o.HeadDim, StripFeatures), Ring: ceilDiv(o.Window, PageTokens), RowBytes: o.Storage.Type().RowBytes(StripFeatures),
-	}
+	f := KVFormat{Storage: o.Storage, Heads: o.KVHeads, HeadDim: o.HeadDim, Width: o.HeadDim, Length: PageTokens, Ring: ceilDiv(o.Window, PageTokens)}
 	if o.Index != nil {
 		f.Length, f.IndexDim = o.Index.Block, len(o.Index.KeyGain)
 	}
+	if o.Storage == StoreInt8 {
+		f.Strips, f.RowBytes = ceilDiv(o.HeadDim, Int8Strip), Int8Strip
+		f.Width = f.Strips * Int8Strip
+		f.KeyBytes = (8 + f.Width) * f.Length
+	} else {
+		f.Strips, f.RowBytes = ceilDiv(o.HeadDim, StripFeatures), o.Storage.Type().RowBytes(StripFeatures)
+		f.KeyBytes = f.HeadDim * f.Length * f.RowBytes / StripFeatures
+	}
 	f.StripBytes = f.Length * f.RowBytes
-	f.KeyBytes = f.HeadDim * f.StripBytes / StripFeatures
 	f.TileBytes = f.KeyBytes + f.Strips*f.StripBytes
 	return f
 }
@@ -181,10 +192,13 @@ func (f *KVFormat) Tile(head, position int) int {
 	return (head*PageTokens + position%PageTokens) / f.Length * f.TileBytes
 }
 
-// Key returns the offsets, within a tile, of a key's feature and, in StoreQ8, of its scale.
+// Key returns the offsets, within a tile, of a key's feature and of its scale, if it has one.
 func (f *KVFormat) Key(lane, feature int) (number, scale int) {
-	if f.Storage == StoreF16 {
+	switch f.Storage {
+	case StoreF16:
 		return 2 * (feature*f.Length + lane), 0
+	case StoreInt8:
+		return 8*f.Length + (feature/Int8Word*f.Length+lane)*Int8Word + feature%Int8Word, 4 * lane
 	}
 	block := feature / Q8Block * (Q8Block + 2) * f.Length
 	return block + feature%Q8Block*f.Length + lane, block + Q8Block*f.Length + 2*lane
@@ -192,12 +206,19 @@ func (f *KVFormat) Key(lane, feature int) (number, scale int) {
 
 // Value does the same for a value's feature.
 func (f *KVFormat) Value(lane, feature int) (number, scale int) {
+	if f.Storage == StoreInt8 {
+		word := f.KeyBytes + feature/Int8Strip*f.StripBytes + lane/Int8Word*Int8Word*Int8Strip + feature%Int8Strip*f.WordLanes()
+		return word + lane%Int8Word, 4 * (f.Length + lane)
+	}
 	row, column := f.KeyBytes+feature/StripFeatures*f.StripBytes+lane*f.RowBytes, feature%StripFeatures
 	if f.Storage == StoreF16 {
 		return row + 2*column, 0
 	}
 	return row + column, row + StripFeatures + 2*(column/Q8Block)
 }
+
+// WordLanes is how many lanes' codes of one feature lie together among the values of StoreInt8.
+func (f *KVFormat) WordLanes() int { return min(f.Length, Int8Word) }
 
 // BlockKeys locates an index's keys within the op's region of a page.
 func (f *KVFormat) BlockKeys() Region {
@@ -227,7 +248,7 @@ func (o Attention) storable() error { return o.Store().storable() }
 
 func (o Store) storable() error {
 	switch {
-	case o.Storage != StoreF16 && o.Storage != StoreQ8:
+	case o.Storage < StoreF16 || o.Storage > StoreInt8:
 		return errors.New("keys and values have an unknown storage")
 	case o.Storage == StoreQ8 && o.HeadDim%Q8Block != 0:
 		return fmt.Errorf("the cache type q8_0 needs heads of a multiple of %d values, and this model's have %d: use f16", Q8Block, o.HeadDim)

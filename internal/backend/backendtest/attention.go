@@ -37,6 +37,14 @@ var attentionCases = []struct {
 	{"sparse by position", twoSegments, AttentionCase{Heads: 1, KVHeads: 1, HeadDim: 16, Block: 1, Top: 37, IndexHeads: 2, IndexDim: 16}},
 	{"sparse by page", threePages, AttentionCase{Heads: 1, KVHeads: 1, HeadDim: 32, Storage: backend.StoreQ8, Block: 64, Top: 1, IndexHeads: 3, IndexDim: 7}},
 	{"q8 sparse", threePages, AttentionCase{Heads: 4, KVHeads: 2, HeadDim: 96, Storage: backend.StoreQ8, Block: 4, Top: 21, IndexHeads: 2, IndexDim: 32}},
+	{"int8", threePages, AttentionCase{Heads: 6, KVHeads: 2, HeadDim: 70, Storage: backend.StoreInt8}},
+	{"int8 past two segments", threeSegments, AttentionCase{Heads: 1, KVHeads: 1, HeadDim: 16, Storage: backend.StoreInt8}},
+	{"int8 short window", twoSegments, AttentionCase{Heads: 1, KVHeads: 1, HeadDim: 64, Storage: backend.StoreInt8, Window: 11}},
+	{"int8 window", threePages, AttentionCase{Heads: 2, KVHeads: 1, HeadDim: 128, Storage: backend.StoreInt8, Window: 100}},
+	{"int8 sparse", threePages, AttentionCase{Heads: 4, KVHeads: 2, HeadDim: 64, Storage: backend.StoreInt8, Block: 4, Top: 21, IndexHeads: 2, IndexDim: 32}},
+	{"int8 sparse past a segment", twoSegments, AttentionCase{Heads: 1, KVHeads: 1, HeadDim: 16, Storage: backend.StoreInt8, Block: 16, Top: 33, IndexHeads: 3, IndexDim: 7}},
+	{"int8 sparse by position", threePages, AttentionCase{Heads: 1, KVHeads: 1, HeadDim: 40, Storage: backend.StoreInt8, Block: 1, Top: 67, IndexHeads: 2, IndexDim: 16}},
+	{"int8 sparse by pair", twoPages, AttentionCase{Heads: 1, KVHeads: 1, HeadDim: 40, Storage: backend.StoreInt8, Block: 2, Top: 5, IndexHeads: 2, IndexDim: 16}},
 }
 
 // attentionInputs has a row for each token.

@@ -26,9 +26,14 @@ func draftAfter(tokens []int32, start int) (steps []Step) {
 // maskedEntries has a run that crosses a segment's end and is longer than the ring.
 func (s *suite) maskedEntries(t *testing.T) {
 	for _, mask := range masks {
-		for _, window := range []int{0, 13} {
-			t.Run(fmt.Sprintf("%+v,window=%d", mask, window), func(t *testing.T) {
-				start, c := s.length(arith.SegmentTokens-9), AttentionCase{Heads: 2, KVHeads: 1, HeadDim: 8, Window: window}
+		for _, c := range []AttentionCase{{}, {Window: 13}, {Storage: backend.StoreInt8}, {Window: 13, Storage: backend.StoreInt8}} {
+			name := fmt.Sprintf("%+v,window=%d", mask, c.Window)
+			if c.Storage == backend.StoreInt8 {
+				name += ",int8"
+			}
+			t.Run(name, func(t *testing.T) {
+				start := s.length(arith.SegmentTokens - 9)
+				c.Heads, c.KVHeads, c.HeadDim = 2, 1, 8
 				s.inLockstep(t, c.WithDraft(mask), draftAfter(RandomTokens(2, start+s.length(twoPages)), start)...)
 			})
 		}

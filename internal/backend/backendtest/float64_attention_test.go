@@ -13,6 +13,7 @@ import (
 )
 
 // plainAttention follows backend.Attention's comments in float64, but for the rounding of what is stored.
+// It rounds nothing for StoreInt8, which is judged by how near it comes to exact attention.
 type plainAttention struct {
 	attentionInputs
 	op        backend.Attention
@@ -37,7 +38,7 @@ func dot64(a, b []float32) (sum float64) {
 func newPlainAttention(c AttentionCase, tokens []int32) *plainAttention {
 	_, op, in := c.write()
 	a := &plainAttention{attentionInputs: in, op: op, tokens: tokens}
-	for token := range Vocab {
+	for token := 0; c.Storage != backend.StoreInt8 && token < Vocab; token++ {
 		a.k[token], a.v[token] = roundedTo(c.Storage.Type(), a.k[token]), roundedTo(c.Storage.Type(), a.v[token])
 	}
 	for first := 0; c.Block > 0 && first+c.Block <= len(tokens); first += c.Block {
@@ -95,7 +96,10 @@ func (a *plainAttention) chosen(position int) (blocks []bool, lead float64) {
 // check compares a position's output, given which positions it sees.
 func (a *plainAttention) check(t *testing.T, got []float32, position int, sees func(other int) bool) {
 	t.Helper()
-	dim := a.op.HeadDim
+	dim, tolerance := a.op.HeadDim, 1e-5
+	if a.op.Storage == backend.StoreInt8 {
+		tolerance = 0.05 // of values up to 2
+	}
 	for head := range a.op.Heads {
 		query, at := a.q[a.tokens[position]][head*dim:][:dim], head/(a.op.Heads/a.op.KVHeads)*dim
 		sums, total := make([]float64, dim), 0.0
@@ -110,7 +114,7 @@ func (a *plainAttention) check(t *testing.T, got []float32, position int, sees f
 			}
 		}
 		for i, sum := range sums {
-			if g := got[head*dim+i]; !(math.Abs(float64(g)-sum/total) < 1e-5) {
+			if g := got[head*dim+i]; !(math.Abs(float64(g)-sum/total) < tolerance) {
 				t.Fatalf("position %d, head %d, feature %d: %g, want %g", position, head, i, g, sum/total)
 			}
 		}

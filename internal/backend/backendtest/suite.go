@@ -77,6 +77,8 @@ func RunWith(t *testing.T, b backend.Backend, options Options) {
 		t.Run("products/"+typ.String(), func(t *testing.T) { s.pinnedProduct(t, typ) })
 	}
 	t.Run("edges", s.edges)
+	t.Run("attention/int8 pinned", s.pinnedIntegerAttention)
+	t.Run("attention/int8 edges", s.integerEdges)
 	for _, c := range Cases() {
 		t.Run(c.Name, func(t *testing.T) { s.runCase(t, c) })
 	}

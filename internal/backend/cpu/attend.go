@@ -3,6 +3,7 @@ package cpu
 import (
 	"math"
 
+	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 	"github.com/idem-llm/idem/internal/backend/layout"
 )
@@ -11,14 +12,21 @@ type attentionScratch struct {
 	queries, scores, total, segment kernel.Rows
 	aside                           kernel.Rows // the scores of a span that is out of step with the pages
 	gathered                        []byte      // a panel of sparse attention
+	integers                        integerScratch
 }
 
 func (s *attentionStage) carve(scratch *carver) attentionScratch {
 	n := s.blockTokens * s.group
+	if s.Storage == backend.StoreInt8 {
+		return attentionScratch{
+			scores: scratch.rows(n, paddedStride(segmentTokens)), total: scratch.rows(n, s.resultStride),
+			segment: scratch.rows(n, s.resultStride), integers: s.carveIntegers(scratch, n),
+		}
+	}
 	return attentionScratch{
 		scratch.rows(n, s.resultStride), scratch.rows(n, paddedStride(segmentTokens)),
 		scratch.rows(n, s.resultStride), scratch.rows(n, s.resultStride),
-		scratch.rows(n, pageTokens), scratch.bytes(pageTokens * s.RowBytes),
+		scratch.rows(n, pageTokens), scratch.bytes(pageTokens * s.RowBytes), integerScratch{},
 	}
 }
 
@@ -84,6 +92,10 @@ func (s *attentionStage) watchers(t *attentionTask, from, to int) (first, end in
 
 // attend writes the results of one segment, for the queries that see it.
 func (s *attentionStage) attend(results kernel.Rows, t *attentionTask, segment int, scratch *attentionScratch) {
+	if s.Storage == backend.StoreInt8 {
+		s.attendInIntegers(results, t, segment, scratch)
+		return
+	}
 	base := segment * segmentTokens
 	from, last := s.reach(t)
 	from, to := max(from, base), min(last, base+segmentTokens)

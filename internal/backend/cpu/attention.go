@@ -157,10 +157,7 @@ func (s *attentionStage) headOf(v *value, t *attentionTask, n int) []float32 {
 
 func (s *attentionStage) task(w *worker, i int) {
 	t, scratch := &s.tasks[i], s.carve(&carver{memory: w.scratch})
-	scale := arith.InverseRoot(s.HeadDim)
-	for n := range t.results {
-		s.kernels.Scale(scratch.queries.Row(n, s.HeadDim), s.headOf(s.q, t, n), scale)
-	}
+	s.loadQueries(t, &scratch)
 	if t.split {
 		s.attend(s.partial(t, t.segment), t, t.segment, &scratch)
 		return
@@ -174,8 +171,19 @@ func (s *attentionStage) task(w *worker, i int) {
 	s.finish(scratch.total, t)
 }
 
+func (s *attentionStage) loadQueries(t *attentionTask, scratch *attentionScratch) {
+	if s.Storage == backend.StoreInt8 {
+		s.roundQueries(t, &scratch.integers)
+		return
+	}
+	scale := arith.InverseRoot(s.HeadDim)
+	for n := range t.results {
+		s.kernels.Scale(scratch.queries.Row(n, s.HeadDim), s.headOf(s.q, t, n), scale)
+	}
+}
+
 func (s *attentionStage) summary(results kernel.Rows, n int) *arith.Segment {
-	return &mem.As[arith.Segment](mem.Bytes(results.From(n, s.Strips*layout.DensePanel).Data))[0]
+	return &mem.As[arith.Segment](mem.Bytes(results.From(n, roundUp(s.Width, layout.DensePanel)).Data))[0]
 }
 
 // merge adds a later segment's results to the total of those before it.
@@ -188,11 +196,15 @@ func (s *attentionStage) merge(total, results kernel.Rows, t *attentionTask, seg
 			continue
 		}
 		keep, take := s.summary(total, n).Merge(*s.summary(results, n))
-		s.kernels.Blend(total.Row(n, s.HeadDim), results.Row(n, s.HeadDim), keep, take)
+		s.kernels.Blend(total.Row(n, s.Width), results.Row(n, s.Width), keep, take)
 	}
 }
 
 func (s *attentionStage) finish(total kernel.Rows, t *attentionTask) {
+	if s.Storage == backend.StoreInt8 {
+		s.rotateBack(total, t)
+		return
+	}
 	for n := range t.results {
 		s.kernels.Scale(s.headOf(s.out, t, n), total.Row(n, s.HeadDim), 1/s.summary(total, n).Weight)
 	}

@@ -12,6 +12,7 @@ import (
 // state comes from memory, as it does when a model's weights pass through the caches in between.
 func BenchmarkAttention(b *testing.B) {
 	const depth, chunk = 32 << 10, 128
+	names := []string{backend.StoreF16: "f16", backend.StoreQ8: "q8_0", backend.StoreInt8: "int8"}
 	for _, shape := range []struct {
 		name string
 		backendtest.AttentionCase
@@ -22,8 +23,9 @@ func BenchmarkAttention(b *testing.B) {
 		{"flash-dense", backendtest.AttentionCase{Heads: 24, KVHeads: 2, HeadDim: 256}},
 		{"flash-sparse", backendtest.AttentionCase{Heads: 24, KVHeads: 2, HeadDim: 256, Block: 4, Top: 512, IndexHeads: 4, IndexDim: 128}},
 	} {
-		for _, shape.Storage = range []backend.Storage{backend.StoreF16, backend.StoreQ8} {
-			b.Run(fmt.Sprint(shape.name, "/", shape.Storage.Type()), func(b *testing.B) {
+		for storage, name := range names {
+			shape.Storage = backend.Storage(storage)
+			b.Run(shape.name+"/"+name, func(b *testing.B) {
 				p, runs := fillForBenchmark(b, shape.AttentionCase, depth, chunk)
 				for _, rows := range []int{1, chunk} {
 					b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) { timeAttention(b, p, runs, rows) })

@@ -42,6 +42,8 @@ func interleave(dst []byte, stride int, panels [][]byte, offset, size, rows int)
 		done = interleaveFours[uint32](dst, stride, panels, offset, rows)
 	case 8:
 		done = interleaveFours[uint64](dst, stride, panels, offset, rows)
+	case 16:
+		done = interleaveFours[quad[uint32]](dst, stride, panels, offset, rows)
 	case 32:
 		done = interleaveFours[quad[uint64]](dst, stride, panels, offset, rows)
 	}

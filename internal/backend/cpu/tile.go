@@ -27,14 +27,26 @@ func (f *tileFormat) values(tile []byte, strip int) []byte {
 }
 
 // writeBytes is what write needs of a worker.
-func (f *tileFormat) writeBytes() int { return max(2*f.HeadDim, kernel.Q8RecordBytes(f.HeadDim)) }
+func (f *tileFormat) writeBytes() int {
+	if f.Storage == backend.StoreInt8 {
+		return 5 * f.Width // the floats of a head and its codes
+	}
+	return max(2*f.HeadDim, kernel.Q8RecordBytes(f.HeadDim))
+}
 
 // write stores one position.
 func (f *tileFormat) write(k *kernel.Set, w *worker, tile []byte, at int, key, value []float32) {
-	if f.Storage == backend.StoreQ8 {
+	switch f.Storage {
+	case backend.StoreQ8:
 		f.writeQ8(k, w, tile, at, key, value)
-		return
+	case backend.StoreInt8:
+		f.writeInt8(k, w, tile, at, key, value)
+	default:
+		f.writeF16(k, w, tile, at, key, value)
 	}
+}
+
+func (f *tileFormat) writeF16(k *kernel.Set, w *worker, tile []byte, at int, key, value []float32) {
 	writeColumn(k, w, mem.As[uint16](f.keys(tile))[at:], f.Length, key)
 	for strip := range f.Strips {
 		features := value[strip*layout.DensePanel : min((strip+1)*layout.DensePanel, f.HeadDim)]

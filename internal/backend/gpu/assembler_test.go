@@ -110,7 +110,7 @@ func attentionPlan() *backend.Plan {
 		s.Inputs = append(s.Inputs, s.value(width))
 		return s.Inputs[len(s.Inputs)-1]
 	}
-	for _, storage := range []backend.Storage{backend.StoreF16, backend.StoreQ8} {
+	for _, storage := range []backend.Storage{backend.StoreF16, backend.StoreQ8, backend.StoreInt8} {
 		index := &backend.Index{Q: input(4 * 128), K: input(128), Block: 4, Top: 512, KeyGain: make([]float32, 128), Freqs: make([]float64, 32)}
 		for _, op := range []backend.Attention{
 			{Heads: 32, KVHeads: 8, HeadDim: 128}, {Heads: 80, KVHeads: 8, HeadDim: 128, Window: 4096}, {Heads: 24, KVHeads: 2, HeadDim: 256, Index: index},

@@ -107,7 +107,10 @@ func TestRealHeads(t *testing.T) {
 	for _, c := range []struct {
 		heads, dim int
 		storage    backend.Storage
-	}{{6, 256, backend.StoreF16}, {8, 256, backend.StoreQ8}, {4, 128, backend.StoreF16}, {32, 64, backend.StoreF16}, {2, 512, backend.StoreF16}} {
+	}{
+		{6, 256, backend.StoreF16}, {8, 256, backend.StoreQ8}, {4, 128, backend.StoreF16}, {32, 64, backend.StoreF16}, {2, 512, backend.StoreF16},
+		{12, 256, backend.StoreInt8}, {4, 128, backend.StoreInt8}, {3, 64, backend.StoreInt8}, {2, 512, backend.StoreInt8},
+	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			s := &sampler{random: rand.New(rand.NewPCG(1, 0))}
 			x := s.emit(backend.Embed{Out: s.value(32), Table: s.matrix(quant.F32, 50, 32)})

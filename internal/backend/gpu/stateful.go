@@ -119,7 +119,7 @@ func (c *compiler) attention(op backend.Attention) {
 		})
 	}
 	c.add(wholeRows, k)
-	k.Partials = c.scratch.temporary(c.tables.partials * kernel.PartialBytes(op.Heads, op.HeadDim))
+	k.Partials = c.scratch.temporary(c.tables.partials * kernel.PartialBytes(op.Heads, k.Cache.Format.Width))
 	c.add(splitRows, k)
 	c.add(splitRows, kernel.Merge(k))
 	if !op.OnlyReads() {

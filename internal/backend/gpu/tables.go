@@ -48,7 +48,7 @@ func (t *tables) layOut(c *compiled) {
 	for _, plan := range c.plan.All() {
 		for _, op := range plan.Ops {
 			if op, ok := op.(backend.Attention); ok {
-				largest = max(largest, kernel.PartialBytes(op.Heads, op.HeadDim))
+				largest = max(largest, kernel.PartialBytes(op.Heads, op.Store().Format().Width))
 			}
 		}
 	}

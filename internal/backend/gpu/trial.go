@@ -107,6 +107,7 @@ func (t *trial) seed(ref backend.Ref) error {
 			for i, b := range state {
 				state[i] = b&0x8f | 0x20
 			}
+			seedScales(state, ref.Kind, t.device.plan, t.device.checker.Layout.Places[0])
 			return nil
 		})
 		if err != nil {

@@ -12,12 +12,14 @@ import (
 
 func (s *span) attention(op backend.Attention) (rows [][]float32) {
 	kv := s.store(op.Store())
+	attend := kv.attend
+	if op.Storage == backend.StoreInt8 {
+		attend = kv.attendInIntegers
+	}
 	for row, queries := range s.values[op.Q] {
 		y, seen := make([]float32, len(queries)), s.seen(op, row)
 		for head := range op.Heads {
-			query := make([]float32, op.HeadDim)
-			scale(query, queries[head*op.HeadDim:], arith.InverseRoot(op.HeadDim))
-			kv.attend(y[head*op.HeadDim:][:op.HeadDim], query, head/(op.Heads/op.KVHeads), seen)
+			attend(y[head*op.HeadDim:][:op.HeadDim], queries[head*op.HeadDim:][:op.HeadDim], head/(op.Heads/op.KVHeads), seen)
 		}
 		rows = append(rows, y)
 	}
@@ -78,11 +80,21 @@ func (s *span) choose(op backend.Attention, row int) (positions []int) {
 }
 
 // attend writes one query head's result.
-func (kv *keysAndValues) attend(y, query []float32, head int, seen sight) {
+func (kv *keysAndValues) attend(y, x []float32, head int, seen sight) {
+	query := make([]float32, len(x))
+	scale(query, x, arith.InverseRoot(len(x)))
+	weight := mergeSegments(y, seen, func(number int, positions []int) ([]float32, arith.Segment) {
+		return kv.attendSegment(query, head, number%layout.Lanes, positions)
+	})
+	scale(y, y, 1/weight)
+}
+
+// mergeSegments writes the merged sums of a row's segments, and returns their weight. Attend takes one, from its first number on.
+func mergeSegments(y []float32, seen sight, attend func(number int, positions []int) ([]float32, arith.Segment)) float32 {
 	var total arith.Segment
 	for number, rest := seen.first, seen.positions; len(rest) > 0; {
 		n := min(len(rest), arith.SegmentTokens-number%arith.SegmentTokens)
-		sums, segment := kv.attendSegment(query, head, number%layout.Lanes, rest[:n])
+		sums, segment := attend(number, rest[:n])
 		if number == seen.first {
 			total = segment
 			copy(y, sums)
@@ -94,7 +106,7 @@ func (kv *keysAndValues) attend(y, query []float32, head int, seen sight) {
 		}
 		number, rest = number+n, rest[n:]
 	}
-	scale(y, y, 1/total.Weight)
+	return total.Weight
 }
 
 // attendSegment returns the weighted sum of some positions' values. The first one's weight is summed in the given lane.

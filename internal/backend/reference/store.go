@@ -53,6 +53,10 @@ func loadF16(b []byte, at int) float32     { return quant.F16ToFloat32(binary.Li
 func storeF16(b []byte, at int, x float32) { binary.LittleEndian.PutUint16(b[at:], arith.ToF16(x)) }
 
 func (kv *keysAndValues) write(tile []byte, lane int, locate func(lane, feature int) (int, int), x []float32) {
+	if kv.Storage == backend.StoreInt8 {
+		writeHead(tile, lane, locate, x)
+		return
+	}
 	var block arith.Activations
 	for i := range x {
 		at, scaleAt := locate(lane, i)

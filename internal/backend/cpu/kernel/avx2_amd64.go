@@ -85,6 +85,11 @@ func avx2Routines() *routines {
 	r.delta = avx2Delta
 	r.peakInt8 = avx2PeakInt8
 	r.peakFloat = avx2PeakFloat
+	r.largest = avx2Largest
+	r.roundCodes = avx2RoundCodes
+	r.scoreKeys = avx2ScoreKeys
+	r.roundWeights = avx2RoundWeights
+	r.weighValues = avx2WeighValues
 	return r
 }
 
@@ -324,3 +329,18 @@ func avx2PeakInt8(products int)
 
 //go:noescape
 func avx2PeakFloat(products int)
+
+//go:noescape
+func avx2Largest(x *float32, n int) float32
+
+//go:noescape
+func avx2RoundCodes(dst *byte, x *float32, n int, inverse float32)
+
+//go:noescape
+func avx2ScoreKeys(out *float32, outStride int, queries *byte, queryStride int, keys *byte, ahead uintptr, blocks int, rows int)
+
+//go:noescape
+func avx2RoundWeights(dst *byte, dstStride int, weights *float32, scales *float32, pages int)
+
+//go:noescape
+func avx2WeighValues(out *float32, outStride int, weights *byte, values *byte, ahead uintptr, strips int, rows int)

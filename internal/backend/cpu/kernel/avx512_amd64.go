@@ -85,6 +85,11 @@ func avx512Routines() *routines {
 	r.delta = avx512Delta
 	r.peakInt8 = avx512PeakInt8
 	r.peakFloat = avx512PeakFloat
+	r.largest = avx512Largest
+	r.roundCodes = avx512RoundCodes
+	r.scoreKeys = avx512ScoreKeys
+	r.roundWeights = avx512RoundWeights
+	r.weighValues = avx512WeighValues
 	return r
 }
 
@@ -324,3 +329,18 @@ func avx512PeakInt8(products int)
 
 //go:noescape
 func avx512PeakFloat(products int)
+
+//go:noescape
+func avx512Largest(x *float32, n int) float32
+
+//go:noescape
+func avx512RoundCodes(dst *byte, x *float32, n int, inverse float32)
+
+//go:noescape
+func avx512ScoreKeys(out *float32, outStride int, queries *byte, queryStride int, keys *byte, ahead uintptr, blocks int, rows int)
+
+//go:noescape
+func avx512RoundWeights(dst *byte, dstStride int, weights *float32, scales *float32, pages int)
+
+//go:noescape
+func avx512WeighValues(out *float32, outStride int, weights *byte, values *byte, ahead uintptr, strips int, rows int)

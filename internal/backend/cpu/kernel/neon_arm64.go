@@ -85,6 +85,11 @@ func neonRoutines() *routines {
 	r.delta = neonDelta
 	r.peakInt8 = neonPeakInt8
 	r.peakFloat = neonPeakFloat
+	r.largest = neonLargest
+	r.roundCodes = neonRoundCodes
+	r.scoreKeys = neonScoreKeys
+	r.roundWeights = neonRoundWeights
+	r.weighValues = neonWeighValues
 	return r
 }
 
@@ -324,3 +329,18 @@ func neonPeakInt8(products int)
 
 //go:noescape
 func neonPeakFloat(products int)
+
+//go:noescape
+func neonLargest(x *float32, n int) float32
+
+//go:noescape
+func neonRoundCodes(dst *byte, x *float32, n int, inverse float32)
+
+//go:noescape
+func neonScoreKeys(out *float32, outStride int, queries *byte, queryStride int, keys *byte, ahead uintptr, blocks int, rows int)
+
+//go:noescape
+func neonRoundWeights(dst *byte, dstStride int, weights *float32, scales *float32, pages int)
+
+//go:noescape
+func neonWeighValues(out *float32, outStride int, weights *byte, values *byte, ahead uintptr, strips int, rows int)

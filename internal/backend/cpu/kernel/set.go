@@ -24,6 +24,7 @@ type Set struct {
 // routines are the generated functions. Their strides are in bytes.
 type routines struct {
 	rowRoutines
+	integerRoutines
 	quantise            func(dst *byte, dstStride int, src *float32, blocks int)
 	delta               func(state, steps, v *float32, vStride int, out *float32, outStride, keyDim, tokens int)
 	addPositive         func(dst, x *float32, n int)

@@ -1,6 +1,9 @@
 package ir
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // Builder writes a kernel. Go's own loops and branches run as it is written, and so unroll and specialise it.
 type Builder struct {
@@ -154,9 +157,17 @@ func (b *Builder) AwaitCopies(latest int) { b.emit(Instruction{Op: AwaitCopies, 
 //
 // With g = lane/4 and t = lane%4, a[2h] and a[2h+1] have A's rows g and g+8, and b[h] has B's column g,
 // all at the depths 16h+4t to 16h+4t+3. The results are rows g and g+8, each at the columns 2t and 2t+1.
-func (b *Builder) MatrixProduct(a, columns []Int, start Int) (sums [4]Int) {
+func (b *Builder) MatrixProduct(a, columns []Int, start Int) [4]Int {
+	return b.AddMatrixProduct(a, columns, [4]Int{start, start, start, start}, false)
+}
+
+// AddMatrixProduct is MatrixProduct with a start for each result. B's bytes may be without sign.
+func (b *Builder) AddMatrixProduct(a, columns []Int, starts [4]Int, unsigned bool) (sums [4]Int) {
 	i := Instruction{Op: MatrixProduct, N: 16 * len(columns)}
-	for _, v := range append(append(a[:len(a):len(a)], columns...), start, start, start, start) {
+	if unsigned {
+		i.Element = Uint8
+	}
+	for _, v := range slices.Concat(a, columns, starts[:]) {
 		i.In = append(i.In, v.operand)
 	}
 	for n := range sums {

@@ -123,7 +123,7 @@ const (
 	ShuffleXor // the input of the lane whose number differs by the bits of N
 	WarpSum
 	WarpMax
-	MatrixProduct // see Builder.MatrixProduct; N is the depth
+	MatrixProduct // see Builder.MatrixProduct; N is the depth, and the Element is Uint8 if B has no sign
 
 	// A copy of 16 bytes from global to shared memory, the end of a batch of them, and a wait until at most
 	// N of the thread's batches are unfinished.

@@ -38,7 +38,7 @@ type Attention struct {
 
 // PartialBytes is the size of one row's results for one segment: for each head, the weighted sum of values,
 // padded, and then the peak score and the weight.
-func PartialBytes(heads, headDim int) int { return heads * 4 * (Stride(headDim) + 4) }
+func PartialBytes(heads, width int) int { return heads * 4 * (Stride(width) + 4) }
 
 func (k *Attention) heads() int { return k.Q.Width / k.Cache.Format.HeadDim }
 
@@ -91,7 +91,7 @@ func (k *Attention) splitRow(b *builder) ir.Int {
 
 // partial returns a head's results for a row's nth segment, and where their peak and weight lie.
 func (k *Attention) partial(b *builder, record rowRecord, n, head ir.Int) (sums ir.Ptr, summary int) {
-	dim := k.Cache.Format.HeadDim
+	dim := k.Cache.Format.Width
 	return b.buffers[k.Partials].At(record.partial.Add(n).Times(k.heads()).Add(head), PartialBytes(1, dim)), 4 * Stride(dim)
 }
 
@@ -131,6 +131,10 @@ func (k Attention) describe(b *builder) {
 	_, to := a.sightOf(b.Int(a.n - 1))
 	first := from.Over(Segment).Add(b.Group(2)).Times(Segment)
 	b.ReturnIf(to.AtMost(first))
+	if k.Cache.integers() {
+		a.inIntegers(first, from, to)
+		return
+	}
 
 	a.queries, a.scores, a.values, a.summaries = b.Shared(a.n*4*Stride(dim)), b.Shared(a.n*scorePitch), b.Shared(8*Segment), b.Shared(16*a.n)
 	b.strided(b.Int(a.n*dim), func(i ir.Int) {

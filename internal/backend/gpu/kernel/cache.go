@@ -70,8 +70,21 @@ func (c *Cache) valueOffsets(feature ir.Int) (number, scale ir.Int) {
 	return strip.Add(column), strip.Add(column.Over(backend.Q8Block).Times(2)).Plus(backend.StripFeatures)
 }
 
-// write stores the nth 32 features of a head of one row. A whole warp calls it.
+// pieces is how many warps share the writing of a head: one for each 32 features, unless it is rotated.
+func (c *Cache) pieces() int {
+	if c.integers() {
+		return 1
+	}
+	return ceilDiv(c.Format.HeadDim, ir.Warp)
+}
+
+// write stores the nth piece of a head of one row. A whole warp calls it.
 func (c *Cache) write(b *builder, at cell, keys, values Value, row, head, n ir.Int) {
+	if c.integers() {
+		size := 4 * c.Format.HeadDim
+		c.writeIntegers(b, at, b.row(keys, row).ReadOnly().At(head, size), b.row(values, row).ReadOnly().At(head, size))
+		return
+	}
 	f, feature := &c.Format, n.Times(ir.Warp).Add(b.lane)
 	b.If(feature.Below(f.HeadDim), func() {
 		column := head.Times(f.HeadDim).Add(feature)
@@ -104,7 +117,7 @@ type Store struct {
 func (k Store) Grid(s Shape) [3]int { return [3]int{s.Rows, k.Cache.Format.Heads, 1} }
 
 func (k Store) describe(b *builder) {
-	b.start(warpsFor(k.Cache.Format.HeadDim, 1024))
+	b.start(warpsFor(k.Cache.pieces()*ir.Warp, 1024))
 	row, head := b.Group(0), b.Group(1)
 	b.ReturnIf(b.counts(k.Pass).rows.AtMost(row))
 	record := b.rowRecord(k.Pass, row)
@@ -119,7 +132,7 @@ func (k Ring) Grid(s Shape) [3]int { return [3]int{k.Cache.Format.Heads, runGrou
 
 func (k Ring) describe(b *builder) {
 	c, f := &k.Cache, &k.Cache.Format
-	pieces, capacity := ceilDiv(f.HeadDim, ir.Warp), f.Ring*backend.PageTokens
+	pieces, capacity := c.pieces(), f.Ring*backend.PageTokens
 	b.start(warpsFor(capacity*pieces, 1024))
 	head, copies := b.Group(0), b.Int(f.Ring*f.TileBytes/copyBytes)
 	b.eachRun(k.Pass, func(r runRecord) {

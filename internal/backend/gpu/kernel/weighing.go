@@ -91,13 +91,17 @@ func (w *weighing) weigh(n ir.Int) {
 			})
 			continue
 		}
-		from, to := w.sightOf(query)
 		for j, total := range w.totals[2*q:][:2] {
-			sum := sums[2*q+j]
-			merged := from.Less(w.base).Float(sum.FMA(summary[3], total.Mul(summary[2])), sum)
-			total.Set(w.base.Less(to).Float(merged, total))
+			w.blend(total, sums[2*q+j], query, summary)
 		}
 	}
+}
+
+// blend merges the segment's sum into a query's total, if it sees the segment.
+func (a *attending) blend(total, sum ir.Float, query ir.Int, summary []ir.Float) {
+	from, to := a.sightOf(query)
+	merged := from.Less(a.base).Float(sum.FMA(summary[3], total.Mul(summary[2])), sum)
+	total.Set(a.base.Less(to).Float(merged, total))
 }
 
 func (w *weighing) finish() {
@@ -119,7 +123,7 @@ func (k Merge) Grid(s Shape) [3]int {
 }
 
 func (k Merge) describe(b *builder) {
-	a, dim := (*Attention)(&k), k.Cache.Format.HeadDim
+	a, dim := (*Attention)(&k), k.Cache.Format.Width
 	b.start(warpsFor(dim, MaxHeadDim))
 	row, head := a.splitRow(b), b.Group(1)
 	b.ReturnIf(b.thread.Below(dim).Not())
@@ -141,5 +145,13 @@ func (k Merge) describe(b *builder) {
 			total.Set(sum.FMA(merged[3], total.Mul(merged[2])))
 		}
 	})
-	b.row(k.Out, row).At(head.Times(dim).Add(b.thread), 4).SetFloats(total.Mul(b.Float(1).Div(weight)))
+	out := b.row(k.Out, row).At(head, 4*k.Cache.Format.HeadDim)
+	if !k.Cache.integers() {
+		out.At(b.thread, 4).SetFloats(total.Mul(b.Float(1).Div(weight)))
+		return
+	}
+	sums := b.Shared(4 * dim)
+	sums.At(b.thread, 4).SetFloats(total.Mul(b.resultFactor(weight, dim)))
+	b.Barrier()
+	b.If(b.warp.Is(0), func() { b.rotateBack(out, sums, &k.Cache.Format) })
 }

@@ -47,6 +47,7 @@ const (
 // set makes the same roundings in the same order.
 type machine interface {
 	unpacker
+	byteMultiplier
 	// begin starts a function.
 	begin() *text
 	lanes() int

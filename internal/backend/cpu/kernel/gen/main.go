@@ -43,7 +43,7 @@ type arguments struct {
 }
 
 func generate() (map[string][]byte, error) {
-	kernels := slices.Concat(rowKernels(), denseKernels(), attentionKernels(), quantisedKernels(), []kernel{deltaKernel()}, probeKernels())
+	kernels := slices.Concat(rowKernels(), denseKernels(), attentionKernels(), quantisedKernels(), []kernel{deltaKernel()}, probeKernels(), integerKernels())
 	targets := []struct {
 		name, arch string
 		machine    machine

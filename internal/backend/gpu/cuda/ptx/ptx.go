@@ -173,8 +173,11 @@ func (e *emitter) instruction(i *ir.Instruction) {
 	case ir.WarpMax:
 		e.line("redux.sync.max.s32", out[0], in[0], "-1")
 	case ir.MatrixProduct:
-		a, b := i.N/8, i.N/16
-		e.line(fmt.Sprintf("mma.sync.aligned.m16n8k%d.row.col.s32.s8.s8.s32", i.N), vector(out), vector(in[:a]), vector(in[a:a+b]), vector(in[a+b:]))
+		a, b, columns := i.N/8, i.N/16, "s8"
+		if i.Element == ir.Uint8 {
+			columns = "u8"
+		}
+		e.line(fmt.Sprintf("mma.sync.aligned.m16n8k%d.row.col.s32.s8.%s.s32", i.N, columns), vector(out), vector(in[:a]), vector(in[a:a+b]), vector(in[a+b:]))
 	case ir.CopyAsync:
 		e.line("cp.async.cg.shared.global", e.address(i.In[0], i.Memory[0]), e.address(i.In[1], i.Memory[1]), "16")
 	case ir.CommitCopies:

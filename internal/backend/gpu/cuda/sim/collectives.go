@@ -8,8 +8,9 @@ var collectives = map[string]operation{
 	"redux.sync.add.s32": reduction(func(x, y int32) int32 { return x + y }),
 	"redux.sync.max.s32": reduction(func(x, y int32) int32 { return max(x, y) }),
 
-	"mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32": matrixProduct(16),
-	"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32": matrixProduct(32),
+	"mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32": matrixProduct(16, spread),
+	"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32": matrixProduct(32, spread),
+	"mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32": matrixProduct(32, spreadUnsigned),
 }
 
 func (w *warp) requireConstant(in *instruction, operand int, want uint32) {
@@ -45,7 +46,7 @@ func reduction(combine func(x, y int32) int32) operation {
 // the group's row, 8 further down if i/4 is odd, at column 4·place + i%4, 16 further on from i = 8. Its element i of
 // B is in the group's column, at row 4·place + i%4, 16 further on from i = 4. Its element i of C and D is in the
 // group's row, 8 further down from i = 2, at column 2·place + i%2.
-func matrixProduct(depth int) operation {
+func matrixProduct(depth int, spreadB func([]int32, uint32)) operation {
 	aWords, bWords := depth/8, depth/16
 	return operation{strings.Repeat("w", 4+aWords+bWords+4), func(w *warp, in *instruction) {
 		w.requireAll()
@@ -57,7 +58,7 @@ func matrixProduct(depth int) operation {
 				spread(a[group+n%2*8][4*place+n/2*16:], w.words[in.operands[4+n]][lane])
 			}
 			for n := range bWords {
-				spread(b[group][4*place+n*16:], w.words[in.operands[4+aWords+n]][lane])
+				spreadB(b[group][4*place+n*16:], w.words[in.operands[4+aWords+n]][lane])
 			}
 		}
 		for lane := range lanes {
@@ -71,6 +72,10 @@ func matrixProduct(depth int) operation {
 			}
 		}
 	}}
+}
+
+func spreadUnsigned(to []int32, word uint32) {
+	to[3], to[2], to[1], to[0] = int32(word>>24), int32(word>>16&0xff), int32(word>>8&0xff), int32(word&0xff)
 }
 
 func spread(to []int32, word uint32) {
