@@ -21,19 +21,17 @@ func (m *Model) anticipation(ctx context.Context, c *Conversation, settings *Set
 	}
 	req, codec, salt := m.chatRequest(c), m.running.Codec, settings.CacheSalt
 	return func(s *Stream) {
-		answer := &s.reply.Choices[0]
-		next := chat.Following(req, chat.Reply{Reasoning: answer.Reasoning, Text: answer.Text, Calls: convertAll(answer.ToolCalls, ToolCall.internal)})
-		if next == nil {
-			return
-		}
-		account, prompt := quota.From(ctx).Another(), slices.Clone(s.Prompt) // both outlive the request
-		begun := account.TryTake(codec.PeakBytes(next)) == nil && m.running.Engine.Anticipate(func() engine.Forecast {
+		// The caller may change the stream's slices once it has ended.
+		answer, prompt := &s.reply.Choices[0], slices.Clone(s.Prompt)
+		reply := chat.Reply{Reasoning: answer.Reasoning, Text: answer.Text, Calls: convertAll(answer.ToolCalls, ToolCall.internal)}
+		m.running.Engine.Anticipate(func() engine.Forecast {
+			next, account := chat.Following(req, reply), quota.From(ctx).Another()
 			defer account.Close()
+			if next == nil || account.TryTake(codec.PeakBytes(next)) != nil {
+				return engine.Forecast{}
+			}
 			tokens := codec.Forecast(next, m.running.StopTokens)
 			return engine.Forecast{Tokens: tokens, Own: prefix.Common(prompt, tokens), CacheSalt: salt}
 		})
-		if !begun {
-			account.Close()
-		}
 	}
 }

@@ -33,7 +33,7 @@ type engineFlags struct {
 func (f *engineFlags) register(flags *pflag.FlagSet, parallel int, draft string) {
 	flags.IntVar(&f.opts.Threads, "threads", 0, "compute threads (default: one for each physical core)")
 	flags.StringVar(&f.opts.ISA, "isa", "auto", "instruction set: auto, purego, avx2, avx512 or neon")
-	flags.IntVar(&f.opts.Chunk, "chunk", 0, "most prompt tokens in one pass (default: 256 on a CPU)")
+	flags.IntVar(&f.opts.Chunk, "chunk", 0, "most prompt tokens in one pass (default: 256 on a CPU, or up to 1024 for a mixture of experts)")
 	flags.IntVar(&f.opts.Context, "context", 0, "most tokens in one sequence (default: the model's, cut to what memory holds)")
 	flags.IntVar(&f.opts.Parallel, "parallel", parallel, "most sequences in one pass")
 	flags.StringVar(&f.opts.Draft, "draft", draft, "what guesses tokens ahead: auto, none, ngram, mtp or a `MODEL`; answers stay the same")
