@@ -85,7 +85,8 @@ func TestAutoTakesWhatIsAtHandAndFits(t *testing.T) {
 	for sequence := (4096+64)*m.PerToken + 2*m.PerSnapshot; m.State > sequence; m = info.Memory {
 		info, _ = inspect(target, m.Budget-m.State+sequence, "mtp", "ngram")
 	}
-	if _, log := inspect(target, m.Budget-1, "ngram"); !strings.Contains(log, "would cut the context") {
+	// The requests' share is a quarter of so small a budget, and may absorb one byte but not two.
+	if _, log := inspect(target, m.Budget-2, "ngram"); !strings.Contains(log, "would cut the context") {
 		t.Errorf("the log has %q", log)
 	}
 
