@@ -90,8 +90,7 @@ func describeTools(messages []message, tools []offeredTool) []message {
 		text = append(tool.json().Append(text, jsonv.Python), '\n')
 	}
 	messages[0].text = string(text) + "</tools>\n\nTo call a function, reply with its name and arguments in JSON, in exactly this form:\n" +
-		tagged(callOpen, "\n"+`{"name": "function_name", "arguments": {"parameter": "value"}}`+"\n", callClose) +
-		"\n\nThe result comes back in a " + responseOpen + ". Do not repeat a call that has a result: use it to answer the user in plain words."
+		tagged(callOpen, "\n"+`{"name": "function_name", "arguments": {"parameter": "value"}}`+"\n", callClose)
 	return messages
 }
 
