@@ -3,6 +3,7 @@ package idem
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -22,6 +23,8 @@ type choiceReader struct {
 	filter     *textFilter
 	parser     parser
 	charges    *charges
+	prompt     []int32
+	scores     *engine.Scores // nil unless the prompt's tokens are still to be reported
 
 	drawn                      int
 	text, reasoning, arguments strings.Builder
@@ -36,17 +39,19 @@ func (r *choiceReader) read(ctx context.Context, fail func(error), send func(Eve
 			fail(fmt.Errorf("reading the model's output: %v", cause))
 		}
 	}()
-	emit := func(token *Token, parsed []chat.Event) {
-		event := Event{Choice: r.index, Token: token, Deltas: convertAll(parsed, publicDelta)}
+	deliver := func(event Event) {
 		if err := r.charges.add(ctx, r.fold(&event)); err != nil {
 			fail(err)
 		}
 		send(event)
 	}
+	emit := func(token *Token, parsed []chat.Event) {
+		deliver(Event{Choice: r.index, Token: token, Deltas: convertAll(parsed, publicDelta)})
+	}
 	for drawn, ok := r.tokens.Next(); ok; drawn, ok = r.tokens.Next() {
+		r.reportPrompt(deliver)
 		r.drawn++
-		token := r.spell(drawn.ID, drawn.Logprob)
-		token.Top = convertAll(drawn.Top, func(top sample.Logprob) Token { return r.spell(top.Token, top.Logprob) })
+		token := r.spell(drawn.ID, drawn.Logprob, drawn.Top)
 		var parsed []chat.Event
 		if !slices.Contains(r.stopTokens, drawn.ID) || r.settings.IncludeStop && !r.tokenizer.IsControl(drawn.ID) {
 			parsed = r.parser.Write(r.filter.next(drawn.ID))
@@ -59,6 +64,7 @@ func (r *choiceReader) read(ctx context.Context, fail func(error), send func(Eve
 		fail(publicError(err))
 		return
 	}
+	r.reportPrompt(deliver)
 	cut := r.result.Finish == engine.FinishLength || r.result.Finish == engine.FinishContext
 	last := r.parser.Write(r.filter.flush(cut))
 	cut = cut && r.filter.found == ""
@@ -68,6 +74,21 @@ func (r *choiceReader) read(ctx context.Context, fail func(error), send func(Eve
 	}
 	r.choice.Finish, r.choice.ContextFull = Finish(finish), cut && r.result.Finish == engine.FinishContext
 	r.choice.Stop, r.choice.Digest = r.filter.found, r.result.Digest
+}
+
+// reportPrompt delivers the prompt's tokens, once, if they were asked for.
+func (r *choiceReader) reportPrompt(deliver func(Event)) {
+	if r.scores == nil {
+		return
+	}
+	for i, id := range r.prompt {
+		logprob, top := float32(math.NaN()), []sample.Logprob(nil)
+		if i > 0 {
+			logprob, top = r.scores.At(i)
+		}
+		deliver(Event{Choice: r.index, Token: new(r.spell(id, logprob, top)), Prompt: true})
+	}
+	r.scores = nil
 }
 
 // fold adds an event to the choice, so that a whole answer cannot differ from a streamed one. It returns
@@ -97,13 +118,18 @@ func (r *choiceReader) fold(e *Event) (bytes int64) {
 	}
 	c.Deltas, bytes = append(c.Deltas, e.Deltas...), bytes+int64(len(e.Deltas))*deltaBytes
 	if e.Token != nil {
-		c.Tokens, bytes = append(c.Tokens, *e.Token), bytes+int64(2+len(e.Token.Top))*tokenBytes
+		list := &c.Tokens
+		if e.Prompt {
+			list = &c.Prompt
+		}
+		*list, bytes = append(*list, *e.Token), bytes+int64(2+len(e.Token.Top))*tokenBytes
 	}
 	return bytes
 }
 
-func (r *choiceReader) spell(id int32, logprob float32) Token {
-	return Token{ID: id, Text: string(r.tokenizer.Bytes(id)), Logprob: logprob}
+func (r *choiceReader) spell(id int32, logprob float32, top []sample.Logprob) Token {
+	alternatives := convertAll(top, func(t sample.Logprob) Token { return r.spell(t.Token, t.Logprob, nil) })
+	return Token{ID: id, Text: string(r.tokenizer.Bytes(id)), Logprob: logprob, Top: alternatives}
 }
 
 // textFilter turns an answer's tokens into text, up to a stop string.

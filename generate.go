@@ -25,6 +25,11 @@ const (
 // *ContextError, ErrBusy or ErrClosed. Cancelling ctx ends the answer. Neither the prompt nor what the
 // settings point to may change until then.
 func (m *Model) Generate(ctx context.Context, prompt []int32, settings Settings) (*Stream, error) {
+	return m.generate(ctx, prompt, &settings, func(*job) {})
+}
+
+// generate is Generate with a job that adjust may change.
+func (m *Model) generate(ctx context.Context, prompt []int32, settings *Settings, adjust func(*job)) (*Stream, error) {
 	if err := settings.check(&m.info); err != nil {
 		return nil, err
 	}
@@ -35,14 +40,16 @@ func (m *Model) Generate(ctx context.Context, prompt []int32, settings Settings)
 		return nil, err
 	}
 	m.warn(turn.Notes)
-	return m.start(ctx, &settings, job{
+	j := job{
 		prompt:        prompt,
 		bytes:         turn.GrammarBytes(),
 		hidden:        func(token int32) bool { return m.running.Tokenizer.IsControl(token) || m.isStopToken(token) },
 		newParser:     func() parser { return plainText{} },
 		newConstraint: func() engine.Constraint { return turn.NewConstraint() },
 		ended:         func() {},
-	})
+	}
+	adjust(&j)
+	return m.start(ctx, settings, j)
 }
 
 // GenerateText is Generate on Tokenize(text, true), but refuses a text far past the context without
@@ -66,6 +73,7 @@ type job struct {
 	hidden        func(token int32) bool
 	newParser     func() parser
 	newConstraint func() engine.Constraint
+	newStop       func() func(token int32) bool // if set, ends an answer besides its stop strings
 	ended         func()
 	answered      func(*Stream) // if set, follows ended unless the answer failed
 }
@@ -78,6 +86,9 @@ func (m *Model) start(ctx context.Context, settings *Settings, j job) (*Stream, 
 	readers := make([]*choiceReader, cmp.Or(settings.Choices, 1))
 	// Waiting choices share the prompt, and each that runs has a copy.
 	copies, held := 1+min(len(readers), m.running.Info.Memory.Parallel), newCharges(ctx)
+	if settings.PromptLogprobs {
+		j.bytes += int64(len(readers)) * int64(len(j.prompt)) * int64(4+8*topCount(settings, &m.info))
+	}
 	if err := held.add(ctx, j.bytes+int64(copies)*4*int64(len(j.prompt))+int64(len(readers))*choiceBytes); err != nil {
 		return nil, err
 	}
@@ -99,7 +110,7 @@ func (m *Model) start(ctx context.Context, settings *Settings, j job) (*Stream, 
 		}
 		readers[i] = &choiceReader{
 			index: i, settings: settings, tokens: tokens, tokenizer: m.running.Tokenizer, stopTokens: request.StopTokens,
-			filter: m.newFilter(settings, j), parser: j.newParser(), charges: held,
+			filter: m.newFilter(settings, j), parser: j.newParser(), charges: held, prompt: j.prompt, scores: request.Scores,
 		}
 	}
 	go func() {
@@ -141,10 +152,22 @@ func (m *Model) request(settings *Settings, j job) engine.Request {
 			return filter.found != ""
 		}
 	}
+	if j.newStop != nil {
+		first, second := j.newStop(), request.Stop
+		request.Stop = func(token int32) bool { return first(token) || second != nil && second(token) }
+	}
+	if settings.PromptLogprobs {
+		request.Scores = engine.NewScores(len(j.prompt), topCount(settings, &m.info))
+	}
 	if settings.Logits != nil {
 		request.Logits = logitsWriter(settings.Logits)
 	}
 	return request
+}
+
+// topCount is the number of alternatives for each token. One that is out of range is the engine's to refuse.
+func topCount(settings *Settings, info *Info) int {
+	return max(min(settings.TopLogprobs, MaxTopLogprobs, info.Vocabulary), 0)
 }
 
 func (m *Model) newFilter(settings *Settings, j job) *textFilter {

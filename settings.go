@@ -53,7 +53,10 @@ type Settings struct {
 
 	Logprobs    bool // fills Token.Logprob
 	TopLogprobs int  // fills Token.Top
-	Digest      bool // fills Choice.Digest
+	// PromptLogprobs reports the prompt's tokens too, in events and in Choice.Prompt. The cache cannot give those,
+	// so the whole prompt is computed.
+	PromptLogprobs bool
+	Digest         bool // fills Choice.Digest
 	// Logits receives the row that each token was drawn from, as little-endian float32, before any bias,
 	// penalty, grammar or temperature. Every request waits while it writes. It needs a single choice.
 	Logits io.Writer

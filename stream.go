@@ -7,6 +7,7 @@ import "time"
 type Stream struct {
 	Prompt []int32 // the tokens that are being continued
 	Seed   int64   // gives the same answer again when it is passed in Settings
+	Cut    bool    // Infill left some of the texts out
 
 	events chan Event
 	reply  Reply // set, like err, before events is closed
@@ -29,6 +30,7 @@ func (s *Stream) Wait() (*Reply, error) {
 type Event struct {
 	Choice int
 	Token  *Token // nil at the end
+	Prompt bool   // Token is one of the prompt's, for Settings.PromptLogprobs. The first one's Logprob is NaN.
 	// Deltas is empty while text is held back because it may be part of a character, a stop string or a tag.
 	Deltas []Delta
 }
@@ -75,6 +77,7 @@ type Choice struct {
 	Deltas          []Delta // the same three, in the order and the pieces in which they were written
 	Tokens          []Token // all that were drawn, with the end token or those of the stop string
 	ReasoningTokens int     // how many of them it took to write the reasoning
+	Prompt          []Token // for Settings.PromptLogprobs
 	Finish          Finish
 	ContextFull     bool   // it was the end of the context, and not MaxTokens, that gave FinishLength
 	Stop            string // the stop string that ended it, if one did

@@ -38,6 +38,7 @@ func (c *call) start(ctx context.Context, x *api.Exchange, request *api.Request)
 		if err != nil {
 			return nil, err
 		}
+		x.Cut = x.Cut || stream.Cut
 		settings.Seed = &stream.Seed // so that each prompt gets the answer that it would get alone
 		x.Prompts, x.Seed, b.streams = append(x.Prompts, stream.Prompt), stream.Seed, append(b.streams, stream)
 	}
@@ -50,6 +51,8 @@ func (c *call) start(ctx context.Context, x *api.Exchange, request *api.Request)
 
 func (c *call) generate(ctx context.Context, prompt api.Prompt, settings idem.Settings) (*idem.Stream, error) {
 	switch {
+	case prompt.Gap != nil:
+		return c.model.Infill(ctx, prompt.Gap, settings)
 	case prompt.Tokens != nil:
 		return c.model.Generate(ctx, prompt.Tokens, settings)
 	case !prompt.NoBOS:

@@ -90,10 +90,13 @@ func (c *call) answer(request *api.Request) error {
 	ctx, cancel := context.WithCancel(c.r.Context())
 	defer cancel()
 	exchange := &api.Exchange{Model: c.model.Model, Created: time.Now()}
+	if request.Immediate != nil {
+		return c.reply(request.Immediate(exchange))
+	}
 	stream, err := c.start(ctx, exchange, request)
 	if err != nil {
 		if failure := api.AsError(err); failure.Overflow != nil && request.Stream && request.StreamsOverflow {
-			encoder, out := request.NewEncoder(exchange), c.beginEvents()
+			encoder, out := request.NewEncoder(exchange), c.beginEvents(request)
 			encoder.Start(out)
 			encoder.Fail(out, failure)
 			_ = out.Flush() // the overflow is the error to log
@@ -119,7 +122,7 @@ func (c *call) answer(request *api.Request) error {
 		}
 		return c.reply(encoder.Whole(reply))
 	}
-	out := c.beginEvents()
+	out := c.beginEvents(request)
 	encoder.Start(out)
 	reply, err := end(c.relay(stream, encoder, out))
 	if err != nil {

@@ -47,10 +47,14 @@ func (r jsonReply) Write(data []byte) (int, error) {
 	return r.call.Write(data)
 }
 
-func (c *call) beginEvents() *api.EventWriter {
+func (c *call) beginEvents(request *api.Request) *api.EventWriter {
 	c.w.Header().Set("Cache-Control", "no-cache")
 	c.w.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
-	c.begin(http.StatusOK, "text/event-stream")
+	contentType := "text/event-stream"
+	if request.Lines {
+		contentType = "application/x-ndjson"
+	}
+	c.begin(http.StatusOK, contentType)
 	return api.NewEventWriter(c)
 }
 

@@ -27,6 +27,9 @@ type Request struct {
 
 	Settings idem.Settings
 	Stream   bool
+	Lines    bool // a stream is lines of JSON, and not server-sent events
+	// Immediate, if set, gives the whole reply, and nothing is generated.
+	Immediate func(*Exchange) any
 	// FormatParam is the field that constrains the answer, for errors that name it.
 	FormatParam string
 	// StreamsOverflow reports a streamed request's context overflow by Start and Fail instead of by a
@@ -38,8 +41,9 @@ type Request struct {
 	NewEncoder func(*Exchange) Encoder
 }
 
-// Prompt is Tokens if that is set, else Text.
+// Prompt is Gap or Tokens if one is set, else Text.
 type Prompt struct {
+	Gap    *idem.Gap
 	Tokens []int32
 	Text   string
 	NoBOS  bool // before Text, even if the model expects one
@@ -66,6 +70,7 @@ type Encoder interface {
 type Exchange struct {
 	Model      *idem.Model
 	Prompts    [][]int32 // a conversation has one
+	Cut        bool      // a gap's texts were cut
 	Seed       int64
 	Created    time.Time
 	promptHash []byte

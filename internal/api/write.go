@@ -125,6 +125,11 @@ func (w *EventWriter) Send(name string, data any) {
 	w.text("\n")
 }
 
+// SendLine adds a line of JSON, for a stream that consists of those instead of events.
+func (w *EventWriter) SendLine(data any) {
+	w.err, w.pending = cmp.Or(w.err, WriteJSON(w.out, data)), true
+}
+
 // SendText adds an unnamed event whose data is one line of text.
 func (w *EventWriter) SendText(line string) { w.text("data: " + line + "\n\n") }
 

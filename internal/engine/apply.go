@@ -38,6 +38,7 @@ func (e *Engine) apply() time.Duration {
 // verify draws from each row in turn, as plain decoding would, for as long as the draft that the next
 // row was computed from is the token that was drawn. It returns how many drafts were.
 func (e *Engine) verify(s *sequence, logits [][]float32) (kept int, o outcome) {
+	logits, o.err = e.score(s, logits)
 	if len(logits) == 0 {
 		return 0, o
 	}

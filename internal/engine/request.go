@@ -33,6 +33,8 @@ type Request struct {
 	TopLogprobs int                       // fills Token.Top, up to sample.MaxLogprobs
 	Digest      bool                      // fills Result.Digest
 	Logits      func(row []float32) error // sees the raw row of each token, valid during the call
+	// Scores, if set, is filled for the prompt, with TopLogprobs alternatives. That takes every row, so it implies NoCache.
+	Scores *Scores
 
 	Hints     []Hint
 	NoCache   bool   // neither reads nor fills the cache

@@ -78,6 +78,7 @@ func newSequence(ctx context.Context, r Request, vocab int) *sequence {
 		tokens: slices.Clip(r.Prompt), // those that wait share it, until the first token is appended
 	}
 	s.grids = gridsOf(r.Images)
+	s.NoCache = r.NoCache || r.Scores != nil
 	if r.Digest {
 		s.digest = sha256.New()
 	}

@@ -70,7 +70,7 @@ func (e *Engine) speculate() {
 			x.offers, x.offerRuns = append(x.offers, e.offer(s, most)), append(x.offerRuns, i)
 		}
 	}
-	x.policy.Choose(x.offers, x.timing.Committed, min(e.opts.Memory.Limits.Drafts, e.opts.Memory.Limits.Rows-x.timing.Committed))
+	x.policy.Choose(x.offers, x.timing.Committed, min(p.draftRoom, e.opts.Memory.Limits.Rows-x.timing.Committed))
 	for i, run := range x.offerRuns {
 		x.offers[i].Depth = e.reach(p.members[run], x.offers[i].Depth)
 	}

@@ -24,6 +24,7 @@ type pass struct {
 	readyRows     [][]float32
 	kept          []int // draft rows of each run
 	outcomes      []outcome
+	draftRoom     int // the most draft rows
 }
 
 // step plans, runs and applies one pass, and reports whether there was anything to run.
@@ -121,6 +122,7 @@ func (e *Engine) plan() {
 	p.grants = append(p.grants[:0], p.wants...)
 	m := &e.opts.Memory
 	sched.Sharing{Chunk: m.Chunk, Width: m.Limits.Rows, Saturation: m.Capabilities.Saturation}.Share(p.grants, p.wants, e.stats.Passes)
+	p.draftRoom = min(e.limitScoring(p.grants), m.Limits.Drafts)
 	for i, s := range e.running {
 		if rows := e.takeSnapshots(s, p.grants[i]); rows > 0 {
 			p.add(s, rows)
@@ -182,7 +184,9 @@ func (p *pass) add(s *sequence, rows int) {
 		Tokens: s.tokens[s.pos:end], Start: s.pos, Pages: s.pages[:pagesFor(end)], Slot: s.slot, Snapshots: p.snapshots[first:],
 		Ready: p.ready(s, s.pos, end), Grids: s.grids,
 	}
-	if end == len(s.tokens) {
+	if s.Scores.pending() {
+		run.Logits = rows
+	} else if end == len(s.tokens) {
 		run.Logits = 1
 	}
 	p.batch.Runs = append(p.batch.Runs, run)

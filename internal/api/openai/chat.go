@@ -16,7 +16,7 @@ var unsupportedInChat = []api.Unsupported{
 
 // Decode implements api.Dialect.
 func (Chat) Decode(f *api.Fields) *api.Request {
-	request, shared := newRequest(f, 0)
+	request, shared := newRequest(f, 0, false)
 	settings := &request.Settings
 	settings.TopLogprobs = api.Or(f.IntIn(0, idem.MaxTopLogprobs, "top_logprobs"), 0)
 	settings.Logprobs = f.Flag("logprobs") || settings.TopLogprobs > 0

@@ -3,7 +3,9 @@ package openai
 import (
 	"fmt"
 	"iter"
+	"math"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/idem-llm/idem"
@@ -19,13 +21,11 @@ type Completions struct{ Errors }
 
 // Decode implements api.Dialect.
 func (Completions) Decode(f *api.Fields) *api.Request {
-	request, options := newRequest(f, defaultCompletionTokens)
+	request, options := newRequest(f, defaultCompletionTokens, f.Flag("echo"))
 	settings := &request.Settings
 	top, echo := f.IntIn(0, idem.MaxTopLogprobs, "logprobs"), f.Flag("echo")
 	settings.Logprobs, settings.TopLogprobs = top != nil, api.Or(top, 0)
-	if echo && settings.Logprobs {
-		f.Refuse("echo", "cannot be combined with logprobs, since the prompt's log-probabilities are not computed")
-	}
+	settings.PromptLogprobs = echo && settings.Logprobs
 	var formats api.Formats
 	formats.Read(f)
 	settings.Format, request.FormatParam = formats.Format, formats.Param
@@ -35,9 +35,15 @@ func (Completions) Decode(f *api.Fields) *api.Request {
 	f.Check(err)
 	noBOS := !api.Or(f.Bool("add_special_tokens"), true)
 	for i := range request.Prompts {
-		request.Prompts[i].NoBOS = noBOS
+		prompt := &request.Prompts[i]
+		prompt.NoBOS = noBOS
+		if suffix := f.Text("suffix"); suffix != "" {
+			prompt.Gap = &idem.Gap{Prefix: prompt.Text, Suffix: suffix}
+		}
+		if prompt.Gap != nil && (echo || noBOS || prompt.Tokens != nil) {
+			f.Refuse("suffix", "needs a prompt of text, and neither echo nor add_special_tokens: false")
+		}
 	}
-	f.RefuseUnlessNeutral(api.Unsupported{Name: "suffix", Neutral: `""`, Advice: "write the model's infill tokens into the prompt"})
 	f.RefuseForeign()
 	request.NewEncoder = func(x *api.Exchange) api.Encoder { return newCompletionEncoder(x, options, echo, request) }
 	return request
@@ -97,6 +103,11 @@ func newCompletionEncoder(x *api.Exchange, options replyOptions, echo bool, requ
 	if echo {
 		e.echoed = request.Prompts
 	}
+	if request.Settings.PromptLogprobs {
+		for choice := range e.offsets {
+			e.promptLeft = append(e.promptLeft, len(x.Prompts[choice/request.Settings.Choices]))
+		}
+	}
 	return e
 }
 
@@ -139,10 +150,22 @@ func (e *completionEncoder) columns(choice int, tokens iter.Seq[idem.Token]) (ob
 		object = api.Extended{Base: object, Key: key, Value: api.ListOf(tokens, fact)}
 	}
 	add("tokens", func(t idem.Token) any { return e.spell(t) })
-	add("token_logprobs", func(t idem.Token) any { return float64(t.Logprob) })
-	add("top_logprobs", func(t idem.Token) any { return e.alternatives(t) })
+	isFirst := func(t idem.Token) bool { return math.IsNaN(float64(t.Logprob)) } // of the prompt, which nothing predicts
+	scored := func(fact func(idem.Token) any) func(idem.Token) any {
+		return func(t idem.Token) any {
+			if isFirst(t) {
+				return nil
+			}
+			return fact(t)
+		}
+	}
+	add("token_logprobs", scored(func(t idem.Token) any { return float64(t.Logprob) }))
+	add("top_logprobs", scored(func(t idem.Token) any { return e.alternatives(t) }))
 	add("text_offset", func(t idem.Token) any {
 		offset := e.offsets[choice]
+		if isFirst(t) && !strings.HasPrefix(e.echo(choice), t.Text) { // a BOS that the text does not have
+			return offset
+		}
 		for _, b := range []byte(t.Text) {
 			if utf8.RuneStart(b) {
 				e.offsets[choice]++

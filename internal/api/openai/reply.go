@@ -54,6 +54,8 @@ type encoder struct {
 	record   *tokenRecord
 	// logprobs words the log-probabilities of a choice's next tokens.
 	logprobs func(choice int, tokens iter.Seq[idem.Token]) any
+	// promptLeft counts, for each choice, the reported tokens to come that are the prompt's. It is nil if none is.
+	promptLeft []int
 	// calledReason is the finish_reason of an answer with calls.
 	calledReason string
 }
@@ -155,9 +157,21 @@ func (e *encoder) withTokens(c choice, tokens iter.Seq[idem.Token]) any {
 		all.Value = e.logprobs(c.Index, tokens)
 	}
 	if tokens != nil && e.options.tokenIDs {
-		return api.Extended{Base: all, Key: "token_ids", Value: api.ListOf(tokens, func(t idem.Token) any { return t.ID })}
+		return api.Extended{Base: all, Key: "token_ids", Value: e.generatedIDs(c.Index, tokens)}
 	}
 	return all
+}
+
+func (e *encoder) generatedIDs(choice int, tokens iter.Seq[idem.Token]) api.List {
+	return func(yield func(any) bool) {
+		for t := range tokens {
+			if e.promptLeft != nil && e.promptLeft[choice] > 0 {
+				e.promptLeft[choice]--
+			} else if !yield(t.ID) {
+				return
+			}
+		}
+	}
 }
 
 // spell names a token in log-probabilities. One that is not whole characters gets OpenAI's escaped form.

@@ -13,10 +13,10 @@ type replyOptions struct {
 }
 
 // newRequest reads the fields of both routes.
-func newRequest(f *api.Fields, defaultLimit int) (*api.Request, replyOptions) {
+func newRequest(f *api.Fields, defaultLimit int, zeroWarms bool) (*api.Request, replyOptions) {
 	request := api.NewRequest(f)
 	request.Settings.MaxTokens = defaultLimit
-	request.ReadLimit(f, false)
+	request.ReadLimit(f, zeroWarms)
 	request.Settings.Choices = api.Or(f.IntIn(1, idem.MaxChoices, "n", "n_cmpl"), 1)
 	if api.Or(f.Int("best_of"), 0) > request.Settings.Choices {
 		f.Refuse("best_of", "is not supported; ask for n choices and compare their logprobs")
