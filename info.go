@@ -22,15 +22,18 @@ type Info struct {
 	Tensors    []TensorType
 	// Fingerprint changes with anything that can change the logits: weights, their settings, or a
 	// release that changes the arithmetic.
-	Fingerprint string
-	Sampling    Sampling // the model's defaults, else its family's
-	Drafters    Drafters
+	Fingerprint  string
+	Sampling     Sampling // the model's defaults, else its family's
+	Drafters     Drafters
+	ChatTemplate string // the source of the one for tools, else of the default one; may be empty
+	Infill       bool   // it has the tokens for Model.Infill
 
 	Device  string // "cpu", or a GPU as Options.Device names it, a space and its name
 	ISA     string
 	Threads int
 	// BatchWidth words the most rows in one pass, and where that number comes from. Inspect leaves it empty.
 	BatchWidth string
+	Parallel   int // most sequences in one pass
 	Capacity   int // most sequences that run or wait
 	Memory     MemoryPlan
 }
@@ -96,6 +99,7 @@ func publicInfo(i *assemble.Info) Info {
 			FrequencyPenalty: defaults.FrequencyPenalty,
 		},
 		Device: i.Device, ISA: i.ISA, Threads: i.Threads, Capacity: i.Capacity,
+		Parallel: plan.Parallel, ChatTemplate: i.ChatTemplate, Infill: i.Infill,
 		Memory: MemoryPlan{
 			Budget: plan.Budget, Weights: taken.Host.Weights, Scratch: taken.Host.Scratch, Runtime: plan.Reserve,
 			State: plan.State + plan.HostCache, Requests: i.Requests, PerToken: i.PerToken, PerSnapshot: taken.Slot,

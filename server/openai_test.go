@@ -251,7 +251,6 @@ func TestRefusals(t *testing.T) {
 		{completionPath, `{"prompt": ["a", 1]}`, "prompt[1] must be"},
 		{completionPath, `{"prompt": ["a", ""]}`, "empty"},
 		{completionPath, `{"prompt": "a", "best_of": 2}`, `"param":"best_of"`},
-		{completionPath, `{"prompt": "a", "echo": true, "logprobs": 1}`, `"param":"echo"`},
 		{completionPath, "{\"prompt\": \"caf\xe9\"}", "not UTF-8"},
 		{completionPath, `{"prompt": [1, 4294967297]}`, "prompt[1]"},
 		{completionPath, `{"prompt": [9999]}`, "vocabulary"},

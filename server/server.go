@@ -83,7 +83,7 @@ func newServer(opts Options, limits timeouts) *Server {
 
 		DisableGeneralOptionsHandler: true, // it would wait for a body without a deadline
 	}
-	for _, r := range s.routes() {
+	for _, r := range append(s.routes(), editorRoutes()...) {
 		s.mux.Handle(r.path, s.handler(r))
 	}
 	return s
@@ -91,11 +91,12 @@ func newServer(opts Options, limits timeouts) *Server {
 
 func (s *Server) routes() []route {
 	const get, post = http.MethodGet, http.MethodPost
-	shape := openai.Errors{}
+	shape, stored := openai.Errors{}, responses.New()
 	return []route{
 		generation("/v1/completions", openai.Completions{}),
 		generation("/v1/chat/completions", openai.Chat{}),
-		generation("/v1/responses", responses.New()),
+		generation("/v1/responses", stored),
+		rendering("/v1/responses/input_tokens", stored, inputTokens),
 		generation("/v1/messages", anthropic.Messages{}),
 		rendering("/v1/messages/count_tokens", anthropic.Messages{}, anthropic.TokenCount),
 		rendering("/apply-template", openai.Chat{}, func(text string, _ []int32) any { return map[string]string{"prompt": text} }),

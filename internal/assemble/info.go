@@ -6,6 +6,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/engine"
+	"github.com/idem-llm/idem/internal/text/infill"
 	"github.com/idem-llm/idem/internal/text/sample"
 )
 
@@ -18,6 +19,8 @@ type Info struct {
 	Fingerprint                string
 	Sampling                   sample.Settings
 	Drafters                   Drafters
+	ChatTemplate               string
+	Infill                     bool
 	Embedding                  *Embedding // or nil
 
 	Device, ISA       string
@@ -51,6 +54,11 @@ func (m *Model) describe() Info {
 		Capacity: m.memory.Parallel + cmp.Or(m.opts.Queue, engine.DefaultQueue),
 		Memory:   m.memory, Requests: m.requestBytes, PerToken: m.memory.Footprint.Page / backend.PageTokens,
 	}
+	templates := m.opts.ChatTemplates
+	if len(templates) == 0 {
+		templates = files.ChatTemplates
+	}
+	info.ChatTemplate, info.Infill = cmp.Or(templates["tool_use"], templates["default"]), infill.Find(files.Tokenizer) != nil
 	if m.drafter != nil {
 		info.Files = slices.Concat(info.Files, m.drafter.Files())
 	}

@@ -100,8 +100,8 @@ func (Generate) Decode(f *api.Fields) *api.Request {
 }
 
 func content(text string, images []jsonv.Value) (parts []idem.Part) {
-	for _, image := range images {
-		parts = append(parts, api.Image(image)...)
+	for range images {
+		parts = append(parts, api.Media("image")...)
 	}
 	if text == "" {
 		return parts
