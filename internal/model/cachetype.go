@@ -9,7 +9,7 @@ import (
 )
 
 // CacheTypes lists the names that Options.CacheType takes, in the order of backend.Storage.
-func CacheTypes() []string { return []string{"f16", "q8_0"} }
+func CacheTypes() []string { return []string{"f16", "q8_0", "int8"} }
 
 func parseCacheType(name string) (backend.Storage, error) {
 	if name == "" {

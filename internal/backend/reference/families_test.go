@@ -82,7 +82,7 @@ func TestEveryFamilyAndCacheTypeGivesTheCPUsBits(t *testing.T) {
 	seen := map[modeltest.Variant]bool{}
 	for _, v := range variants {
 		name := v.Name
-		for _, v.CacheType = range []string{"f16", "q8_0"} {
+		for _, v.CacheType = range model.CacheTypes() {
 			v.Name = ""
 			if seen[v] {
 				continue

@@ -81,6 +81,8 @@ func Variants() []Variant {
 		{Name: "flash-next", Path: FlashNext.Folder(), Drafter: "mtp"},
 		{Name: "ripple", Path: Ripple.GGUF(), Drafter: RippleDFlash2.GGUF()},
 		{Name: "ripple-q8_0", Path: Ripple.Folder(), CacheType: "q8_0"},
+		{Name: "ripple-int8", Path: Ripple.Folder(), CacheType: "int8"},
+		{Name: "flash-next-int8", Path: FlashNext.Folder(), CacheType: "int8", Drafter: "mtp"},
 		{Name: "bonsai", Path: Bonsai.GGUF()},
 		{Name: "nvfp4", Path: NVFP4Compressed.Folder()},
 		{Name: "fp8", Path: FP8Qwen.Folder()},
