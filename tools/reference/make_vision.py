@@ -65,7 +65,9 @@ class Tower(Weights):
         self.rename(name, in_gguf)
 
     def rename(self, name: str, in_gguf: str) -> None:
-        self.named |= {in_gguf + end: self.tensors[name + end] for end in (".weight", ".bias") if name + end in self.tensors}
+        self.named |= {
+            in_gguf + end: self.tensors[name + end] for end in (".weight", ".bias") if name + end in self.tensors
+        }
 
     def embeddings(self, patches: str, positions: str, frames: tuple[int, ...], side: int) -> None:
         self.put(patches + ".weight", self.rng.normal(0, 0.1, (WIDTH, 3, *frames, PATCH, PATCH)))
@@ -76,7 +78,9 @@ class Tower(Weights):
 
     def qwen(self, p: str) -> None:
         self.embeddings(p + "patch_embed.proj", p + "pos_embed", (2,), TABLE)
-        self.named["v.patch_embd.weight"], self.named["v.patch_embd.weight.1"] = self.named["v.patch_embd.weight"].unbind(2)
+        self.named["v.patch_embd.weight"], self.named["v.patch_embd.weight.1"] = self.named[
+            "v.patch_embd.weight"
+        ].unbind(2)
         for i in range(LAYERS):
             own, other = f"{p}blocks.{i}.", f"v.blk.{i}."
             self.layer_norm(own + "norm1", other + "ln1")
@@ -135,15 +139,24 @@ def write_projector(path: Path, tower: Tower) -> None:
 
 def qwen_settings(folder: Path, config: dict[str, Any], tokenizer: Any) -> None:
     config["vision_config"] |= {"depth": LAYERS, "hidden_size": WIDTH, "intermediate_size": HIDDEN, "num_heads": HEADS}
-    config["vision_config"] |= {"patch_size": PATCH, "num_position_embeddings": TABLE**2, "deepstack_visual_indexes": []}
+    config["vision_config"] |= {
+        "patch_size": PATCH,
+        "num_position_embeddings": TABLE**2,
+        "deepstack_visual_indexes": [],
+    }
     names = "vision_start_token_id", "image_token_id", "vision_end_token_id"
-    write_json(folder / "config.json", config | dict(zip(names, map(tokenizer.token_to_id, QWEN_TOKENS))))
+    write_json(folder / "config.json", config | dict(zip(names, map(tokenizer.token_to_id, QWEN_TOKENS), strict=True)))
     sizes = {"size": AREAS, "patch_size": PATCH, "temporal_patch_size": 2, "merge_size": 2}
     write_json(folder / "preprocessor_config.json", COLOURS | sizes)
 
 
 def smol_settings(folder: Path, config: dict[str, Any], tokenizer: Any) -> None:
-    tower = {"num_hidden_layers": LAYERS, "hidden_size": WIDTH, "intermediate_size": HIDDEN, "num_attention_heads": HEADS}
+    tower = {
+        "num_hidden_layers": LAYERS,
+        "hidden_size": WIDTH,
+        "intermediate_size": HIDDEN,
+        "num_attention_heads": HEADS,
+    }
     top = {"model_type": "idefics3", "scale_factor": SCALE, "image_token_id": tokenizer.token_to_id("<image>")}
     top |= {"tie_word_embeddings": False, "pad_token_id": None, "text_config": config}
     write_json(folder / "config.json", top | {"vision_config": tower | {"patch_size": PATCH, "image_size": TILE}})
@@ -160,7 +173,8 @@ def qwen_inputs(folder: Path, text: str, tokenizer: Any) -> tuple[dict[str, Any]
     inputs["input_ids"] = torch.tensor([tokenizer.encode(text).ids])
     inputs["mm_token_type_ids"] = (inputs["input_ids"] == tokenizer.token_to_id(pad)).int()
     sizes = [(columns * PATCH, rows * PATCH) for _, rows, columns in grids]
-    return inputs, [[np.array(image.resize(size, Image.Resampling.BICUBIC))] for image, size in zip(images, sizes)]
+    resized = [image.resize(size, Image.Resampling.BICUBIC) for image, size in zip(images, sizes, strict=True)]
+    return inputs, [[np.array(image)] for image in resized]
 
 
 def smol_inputs(folder: Path, text: str, tokenizer: Any) -> tuple[dict[str, Any], list[list[Any]]]:
@@ -184,7 +198,7 @@ def write_reference(folder: Path, text: str, inputs: dict[str, Any], tiles: list
     Path(f"{folder}.logprobs").write_bytes(head.tobytes() + rows.log_softmax(-1).numpy().astype("<f4").tobytes())
     images = [
         {"Width": width, "Height": height, "Tiles": [base64.b64encode(tile.tobytes()).decode() for tile in own]}
-        for (width, height), own in zip(SIZES, tiles)
+        for (width, height), own in zip(SIZES, tiles, strict=True)
     ]
     write_json(Path(f"{folder}.images"), {"Text": text, "Images": images})
 

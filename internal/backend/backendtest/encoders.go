@@ -78,6 +78,18 @@ func (s *suite) encoder(t *testing.T) {
 	}
 }
 
+// wideNorms has the rows that join patches, which a backend may cut into parts, and one too wide for any fast memory.
+func (s *suite) wideNorms(t *testing.T) {
+	p, batch := NewPlanner(), backend.Batch{Entry: "norms"}
+	for _, c := range []struct{ size, runs int }{{1152, 4}, {768, 16}, {20001, 1}} {
+		x := p.layerNorm(p.input(c.size*c.runs), c.size)
+		p.Results = append(p.Results, p.Add(backend.GELU{In: x, Out: p.Like(x)}))
+		batch.Inputs = append(batch.Inputs, p.Uniform(c.size*c.runs, 2, 5))
+	}
+	p.Logits = backend.None
+	s.inLockstep(t, &backend.Plan{Logits: backend.None, Entries: []backend.Entry{{Name: batch.Entry, Plan: p.Plan}}}, Step{Batch: batch})
+}
+
 // encoderInParts stores a sequence that passes a segment's end, and then has its first and last rows attend to all of it.
 func (s *suite) encoderInParts(t *testing.T) {
 	const heads, dim, columns = 2, 8, 4

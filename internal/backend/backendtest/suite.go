@@ -89,6 +89,7 @@ func RunWith(t *testing.T, b backend.Backend, options Options) {
 	t.Run("entries/row-wise", s.rowWiseEntries)
 	t.Run("entries/encoder", s.encoder)
 	t.Run("entries/encoder in parts", s.encoderInParts)
+	t.Run("entries/wide norms", s.wideNorms)
 	t.Run("images", s.images)
 	t.Run("state/copies", s.copies)
 	t.Run("state/beside a pass", s.stateBesideAPass)

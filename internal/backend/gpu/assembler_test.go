@@ -123,6 +123,25 @@ func attentionPlan() *backend.Plan {
 	return &s.Plan
 }
 
+// towerPlan has the ops that only encoders use, at the sizes of Qwen's tower.
+func towerPlan() *backend.Plan {
+	const heads, dim = 16, 72
+	s := &shaped{}
+	x := s.value(heads * dim)
+	s.Inputs, s.Logits = []backend.Value{x}, backend.None
+	main := s.Plan
+	main.Ops = []backend.Op{backend.Store{K: x, V: x, KVHeads: heads, HeadDim: dim, Plane: 1}}
+	x = s.emit(backend.LayerNorm{In: x, Out: s.value(heads * dim), Gain: make([]float32, heads*dim), Bias: make([]float32, heads*dim), Eps: 1e-6})
+	x = s.emit(backend.Attention{
+		Q: x, K: backend.None, V: backend.None, Out: s.value(heads * dim), Heads: heads, KVHeads: heads, HeadDim: dim, Plane: 1, Mask: backend.Mask{Ahead: true},
+	})
+	for _, tanh := range []bool{false, true} {
+		s.Results = append(s.Results, s.emit(backend.GELU{In: x, Out: s.value(heads * dim), Tanh: tanh}))
+	}
+	main.Entries = []backend.Entry{{Name: "layer", Plan: s.Plan}}
+	return &main
+}
+
 // productPlan is one product of a real size.
 func productPlan(t quant.Type) *backend.Plan {
 	s := &shaped{}
@@ -154,6 +173,7 @@ func realKernels(t *testing.T) (names []string, kernels map[string]*lazyKernel) 
 	add("27B", dense27B.plan(quant.Q4_0))
 	add("35B-A3B", mixture35.plan(quant.Q4_K), 1, 512, 2048)
 	add("attention", attentionPlan())
+	add("tower", towerPlan(), 512)
 	for _, typ := range quant.Supported() {
 		if slices.Contains([]quant.Type{quant.Q8_0, quant.Q4_K, quant.BF16}, typ) {
 			add("types", productPlan(typ))

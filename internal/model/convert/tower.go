@@ -11,23 +11,24 @@ import (
 // WriteTower is Write for a vision tower, whose GGUF llama.cpp calls an mmproj file.
 func WriteTower(ctx context.Context, t *family.Tower, path string, progress func(done, total int64)) error {
 	return write(ctx, t.Weights.Table, path, progress, func() (*gguf.Metadata, []checkpoint.Tensor, error) {
-		l := t.Weights
-		var metadata *gguf.Metadata
-		tensors, err := l.Loaded, error(nil)
-		if !l.InFolder() {
-			metadata = copyKeys(&l.File.Metadata)
-			tensors, err = exportGGUF(l.File, tensors)
-		} else if tensors, err = t.Exports(); err == nil {
-			metadata = copyKeys(&l.Metadata)
-			tensors, err = exportFolder(l.Table, tensors)
-		}
-		if err != nil {
-			return nil, nil, err
-		}
+		metadata, tensors, err := exportTower(t)
 		metadata.Set(quantizationVersionKey, uint32(2))
-		if fileType, ok := checkpoint.FileType(l.Types()[0].Type); ok {
+		if fileType, ok := checkpoint.FileType(t.Weights.Types()[0].Type); ok {
 			metadata.Set(fileTypeKey, fileType)
 		}
-		return metadata, tensors, nil
+		return metadata, tensors, err
 	})
+}
+
+func exportTower(t *family.Tower) (*gguf.Metadata, []checkpoint.Tensor, error) {
+	l := t.Weights
+	if !l.InFolder() {
+		tensors, err := exportGGUF(l.File, l.Loaded)
+		return copyKeys(&l.File.Metadata), tensors, err
+	}
+	tensors, err := t.Exports()
+	if err == nil {
+		tensors, err = exportFolder(l.Table, tensors)
+	}
+	return copyKeys(&l.Metadata), tensors, err
 }
