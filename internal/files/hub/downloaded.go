@@ -82,7 +82,7 @@ func (c *Client) Remove(ctx context.Context, model string) (freed int64, err err
 		commits = append(commits, main)
 	}
 	for _, commit := range commits {
-		bytes, err := cache.removeFiles(commit, cache.scan(commit).filesOf(target.File))
+		bytes, err := cache.removeFiles(commit, cache.scan(commit).ownedBy(target.File))
 		freed += bytes
 		if err != nil {
 			return freed, err
@@ -116,13 +116,19 @@ func (r repoCache) findToRemove(ref Ref) (pin, error) {
 	return p, nil
 }
 
-// filesOf returns the parts of the GGUF that starts with a file or, for "", all files but GGUFs.
-func (l listing) filesOf(first string) listing {
+// ownedBy returns the parts of the GGUF that starts with a file or, for "", all files but GGUFs. The last
+// GGUF model of a snapshot also owns the companions, such as image projectors.
+func (l listing) ownedBy(first string) listing {
+	models := l.models()
+	isLast := len(models) == 1 && models[0].firstFile() == first
 	stem := func(path string) string {
 		return splitPattern.ReplaceAllString(strings.TrimSuffix(path, ggufSuffix), "$1 $3")
 	}
 	return slices.DeleteFunc(l, func(f file) bool {
 		isGGUF := strings.HasSuffix(f.Path, ggufSuffix)
+		if isGGUF && isLast && companionPattern.MatchString(strings.ToLower(filepath.Base(f.Path))) {
+			return false
+		}
 		return isGGUF != (first != "") || isGGUF && stem(f.Path) != stem(first)
 	})
 }

@@ -18,6 +18,7 @@ func TestRemoveSparesSharedBlobs(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := newFakeHub(t, map[string]string{
 				"m-Q4_0-00001-of-00002.gguf": "four", "m-Q4_0-00002-of-00002.gguf": "a shared part", "m-F16.gguf": "sixteen",
+				"mmproj-m-F16.gguf": "a tower",
 			})
 			c := h.client()
 			c.link = linker
@@ -42,7 +43,7 @@ func TestRemoveSparesSharedBlobs(t *testing.T) {
 			wantError(t, err, "no download")
 
 			must(c.Remove(t.Context(), repo+":Q8_0"))
-			if blobs := readFolder(newRepoCache(h.cacheDir, repo).blob(file{})); len(blobs) != 1 || len(downloadNames(t, c)) != 1 {
+			if blobs := readFolder(newRepoCache(h.cacheDir, repo).blob(file{})); len(blobs) != 2 || len(downloadNames(t, c)) != 1 {
 				t.Errorf("%v are left", blobs)
 			}
 			must(c.Remove(t.Context(), repo))
