@@ -26,6 +26,8 @@ type byteTile struct {
 	spare  []vec
 	panel  addr // the first vector's keys or values in the first step
 	record addr // the first row's query or weights
+	// stepped is called once in each step, and spreads the prefetches among the products.
+	stepped func()
 }
 
 func (x *x86) keyShape() (vectors, rows int) {
@@ -48,6 +50,7 @@ func (x *x86) addKeys(t byteTile) {
 	codes, query, magnitudes := t.spare[:len(t.sums[0])], x.scratch[0], t.spare[4]
 	product, ones := x.scratch[1], x.scratch[2]
 	for step := range layout.Steps {
+		t.stepped()
 		for i, v := range codes {
 			if at := t.panel.plus(step*layout.KeyStepBytes + 4*i*x.lanes()); x.wide {
 				x.loadCodes(v, at)
@@ -88,6 +91,7 @@ func (x *x86) addValues(t byteTile) {
 // valueStep loads one step, and passes each pair of operands to multiply.
 func (x *x86) valueStep(t byteTile, step int, multiply func(row, i int, weights, codes vec)) {
 	codes, weights := t.spare[:len(t.sums[0])], t.spare[2]
+	t.stepped()
 	for i, v := range codes {
 		x.load(v, t.panel.plus(step*layout.ValueStepBytes+4*i*x.lanes()))
 	}
@@ -145,6 +149,7 @@ func (n *neon) storeUint8(a addr, vs []vec)     { n.storeInt8(a, vs) }
 // fourSteps multiplies a vector of each row's record by four steps of codes, which it also passes to loaded.
 func (n *neon) fourSteps(t byteTile, first, stepBytes int, loaded func(i int, codes vec)) {
 	for lane := range 4 {
+		t.stepped()
 		for i := range t.sums[0] {
 			codes := t.spare[4]
 			n.load(codes, t.panel.plus((first+lane)*stepBytes+4*i*n.lanes()))

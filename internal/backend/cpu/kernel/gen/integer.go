@@ -98,12 +98,15 @@ func eachRowTile(w writer, a arguments, sums [][]vec, records reg, recordBytes i
 	}
 }
 
-// fetchOn fetches the next bytes of what the caller will want soon.
-func fetchOn(w writer, ahead reg, bytes int) {
-	for at := 0; at < bytes; at += cacheLine {
-		w.stream(ahead.at(at))
-	}
-	w.advance(ahead, bytes)
+// fetching runs body, which fetches the next bytes of what the caller will want soon, so many in each step.
+func fetching(w writer, ahead reg, bytes int, body func(stepped func())) {
+	at := 0
+	body(func() {
+		for end := at + bytes; at < end; at += cacheLine {
+			w.stream(ahead.at(at))
+		}
+	})
+	w.advance(ahead, at)
 }
 
 func scoreKeys(w writer, a arguments) {
@@ -113,7 +116,7 @@ func scoreKeys(w writer, a arguments) {
 	queries, keys, width := a.reg["queries"], a.reg["keys"], vectors*w.vectorBytes()
 	w.prepareDot()
 	eachRowTile(w, a, all, queries, layout.RecordBytes, func(sums [][]vec) {
-		fetchOn(w, a.reg["ahead"], layout.PageScaleBytes)
+		fetching(w, a.reg["ahead"], layout.PageScaleBytes, func(stepped func()) { stepped() })
 		w.setReg(columns, layout.KeyStepBytes)
 		w.loop(columns, width, func() {
 			for row, vs := range sums {
@@ -130,8 +133,9 @@ func scoreKeys(w writer, a arguments) {
 			w.copyReg(left, a.reg["blocks"])
 			w.loop(left, 1, func() {
 				w.advanceBy(record, a.reg["queryStride"])
-				w.addKeys(byteTile{sums, spare, panel.at(layout.PageScaleBytes), record.at(0)})
-				fetchOn(w, a.reg["ahead"], layout.Steps*width)
+				fetching(w, a.reg["ahead"], width, func(stepped func()) {
+					w.addKeys(byteTile{sums, spare, panel.at(layout.PageScaleBytes), record.at(0), stepped})
+				})
 				w.advance(panel, layout.Steps*layout.KeyStepBytes)
 			})
 			queryScale, keyScales := spare[0], spare[1:][:vectors]
@@ -172,8 +176,9 @@ func weighValues(w writer, a arguments) {
 				for _, v := range slices.Concat(sums...) {
 					w.zero(v)
 				}
-				w.addValues(byteTile{sums, spare, panel.at(column), weights.at(0)})
-				fetchOn(w, a.reg["ahead"], layout.ValueSteps*width)
+				fetching(w, a.reg["ahead"], width, func(stepped func()) {
+					w.addValues(byteTile{sums, spare, panel.at(column), weights.at(0), stepped})
+				})
 				w.copyReg(out, strip)
 				for row, vs := range sums {
 					w.broadcast(spare[0], weights.at(row*layout.WeightBytes+layout.PagePositions))
