@@ -21,6 +21,12 @@ const (
 // busyEngines counts those that have requests. The models of a process share its cores and devices.
 var busyEngines atomic.Int64
 
+// Occupy keeps every engine from working on forecasts until done is called. It is for requests that no engine runs.
+func Occupy() (done func()) {
+	busyEngines.Add(1)
+	return func() { busyEngines.Add(-1) }
+}
+
 // Forecast is how a later prompt is expected to start.
 type Forecast struct {
 	Tokens    []int32 // all but the last are computed, as they would be cached after a prompt or an answer

@@ -140,8 +140,12 @@ func TestNothingIsAnticipatedBesideARequest(t *testing.T) {
 	other.anticipate(f)
 	time.Sleep(3 * pauseDelay)
 	expect(t, "anticipated beside another model's request", other.Stats().AnticipatedTokens, 0)
+	done := Occupy()
 	close(release)
 	must(stream.Result())
+	time.Sleep(2 * pauseDelay)
+	expect(t, "anticipated beside other work", other.Stats().AnticipatedTokens, 0)
+	done()
 	expect(t, "anticipated afterwards", other.awaitForecasts().AnticipatedTokens, 299)
 }
 

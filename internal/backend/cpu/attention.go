@@ -18,7 +18,8 @@ const (
 )
 
 // attentionStage has a task for each block of tokens and key head, or, for a run of one block, for
-// each of its segments too. A mergeStage then follows.
+// each of its segments too. A mergeStage then follows. Where that leaves threads idle, the query heads of a
+// key head are divided as well.
 //
 // To a row of sparse attention, the positions that it sees are numbered through from 0.
 type attentionStage struct {
@@ -26,7 +27,8 @@ type attentionStage struct {
 	q, out      *value
 	mask        backend.Mask
 	choices     *chooseStage // or nil
-	group       int          // query heads for each key head
+	sharers     int          // query heads for each key head
+	group       int          // those of them in one task of this pass
 	blockTokens int
 	// A result is a weighted sum of values, padded to whole strips, then its peak score and its weight.
 	resultStride  int
@@ -36,6 +38,7 @@ type attentionStage struct {
 
 type attentionTask struct {
 	run, head        int
+	query            int // the first of its query heads
 	from, to         int // tokens of the run
 	segment          int
 	split            bool // covers only its segment
@@ -50,7 +53,7 @@ func (c *compiler) attention(op backend.Attention) {
 	group := op.Heads / op.KVHeads
 	s := &attentionStage{
 		kvPlane: plane, q: c.values[op.Q], out: c.values[op.Out], mask: op.Mask,
-		group: group, blockTokens: max(1, blockQueries/group), resultStride: paddedStride(op.HeadDim),
+		sharers: group, group: group, blockTokens: max(1, blockQueries/group), resultStride: paddedStride(op.HeadDim),
 	}
 	reach := c.limits.Context
 	if op.Index != nil {
@@ -119,15 +122,25 @@ func (s *attentionStage) blockEnd(r *run, from int) int {
 }
 
 func (s *attentionStage) prepare() int {
+	s.divide(s.sharers)
+	if n := pieces(len(s.tasks), s.sharers, s.Threads); n > 1 {
+		s.divide(s.sharers / n)
+	}
+	return len(s.tasks)
+}
+
+// divide makes tasks of so many query heads each.
+func (s *attentionStage) divide(group int) {
+	s.group = group
 	s.tasks, s.merges = s.tasks[:0], s.merges[:0]
 	used, room := 0, s.partials.size/(4*s.resultStride)
 	for i := range s.runs {
 		r := &s.runs[i]
 		spread := len(r.Tokens) <= s.blockTokens && s.Threads > 1
-		for head := range s.Heads {
+		for query := 0; query < s.Heads*s.sharers; query += group {
 			for from := 0; from < len(r.Tokens); from = s.blockEnd(r, from) {
 				to := s.blockEnd(r, from)
-				t := attentionTask{run: i, head: head, from: from, to: to, partial: used, results: (to - from) * s.group}
+				t := attentionTask{run: i, head: query / s.sharers, query: query, from: from, to: to, partial: used, results: (to - from) * s.group}
 				first, end := s.segments(&t)
 				t.split = spread && end-first > 1 && used+(end-first)*t.results <= room
 				if !t.split {
@@ -143,7 +156,6 @@ func (s *attentionStage) prepare() int {
 			}
 		}
 	}
-	return len(s.tasks)
 }
 
 func (s *attentionStage) partial(t *attentionTask, segment int) kernel.Rows {
@@ -152,7 +164,7 @@ func (s *attentionStage) partial(t *attentionTask, segment int) kernel.Rows {
 
 // headOf returns the part of v that belongs to a task's nth query.
 func (s *attentionStage) headOf(v *value, t *attentionTask, n int) []float32 {
-	return v.row(s.runs[t.run].firstRow + t.from + n/s.group)[(t.head*s.group+n%s.group)*s.HeadDim:][:s.HeadDim]
+	return v.row(s.runs[t.run].firstRow + t.from + n/s.group)[(t.query+n%s.group)*s.HeadDim:][:s.HeadDim]
 }
 
 func (s *attentionStage) task(w *worker, i int) {

@@ -95,7 +95,7 @@ func TestNarrowStagesFillManyThreads(t *testing.T) {
 		want          map[string]int
 	}{
 		{2, 1, map[string]int{"*cpu.attentionStage": 2, "*cpu.deltaStage": 32}},
-		{64, 1, map[string]int{"*cpu.deltaStage": 64}},
+		{64, 1, map[string]int{"*cpu.attentionStage": 16, "*cpu.deltaStage": 64}},
 		{2, 256, map[string]int{"*cpu.storeStage": 2}},
 		{64, 256, map[string]int{"*cpu.storeStage": 8}},
 	} {

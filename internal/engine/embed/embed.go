@@ -81,6 +81,7 @@ func (r *Runner) Embed(ctx context.Context, texts []Text, dimensions int) ([][]f
 	if err := r.admit(q); err != nil {
 		return nil, err
 	}
+	defer engine.Occupy()()
 	stop := context.AfterFunc(ctx, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
