@@ -20,13 +20,18 @@ func (m *Model) Chat(ctx context.Context, conversation *Conversation, settings S
 	if err := m.refuseFarTooLong(false, conversation.texts()...); err != nil {
 		return nil, err
 	}
-	turn, err := m.prepareTurn(ctx, conversation, m.farTooLong())
+	turn, set, err := m.prepareTurn(ctx, conversation, settings.CacheSalt, m.farTooLong())
+	if err != nil {
+		return nil, err
+	}
+	images, err := m.placeImages(turn, set, &settings)
 	if err != nil {
 		return nil, err
 	}
 	m.warn(turn.Notes)
 	return m.start(ctx, &settings, job{
 		prompt:        turn.Tokens,
+		images:        images,
 		bytes:         int64(len(turn.Text)) + turn.GrammarBytes(),
 		hints:         convertAll(turn.Hints, func(h chat.Hint) engine.Hint { return engine.Hint(h) }),
 		hidden:        m.isStopToken, // other control tokens may be the parser's tags
@@ -38,13 +43,14 @@ func (m *Model) Chat(ctx context.Context, conversation *Conversation, settings S
 }
 
 // Render returns the text and the tokens that Chat would continue, even if they do not fit the context.
+// An image is there as its tokens, which Generate would read as text.
 func (m *Model) Render(conversation *Conversation) (text string, tokens []int32, err error) {
 	return m.RenderContext(context.Background(), conversation)
 }
 
 // RenderContext is Render for a request that may have to wait for memory, until ctx ends.
 func (m *Model) RenderContext(ctx context.Context, conversation *Conversation) (text string, tokens []int32, err error) {
-	turn, err := m.prepareTurn(ctx, conversation, 0)
+	turn, _, err := m.prepareTurn(ctx, conversation, "", 0)
 	if err != nil {
 		return "", nil, err
 	}
@@ -72,18 +78,23 @@ func (m *Model) chatRequest(c *Conversation) *chat.Request {
 	return req
 }
 
-func (m *Model) prepareTurn(ctx context.Context, c *Conversation, maxTokens int) (*chat.Turn, error) {
+func (m *Model) prepareTurn(ctx context.Context, c *Conversation, salt string, maxTokens int) (*chat.Turn, imageSet, error) {
 	if m.running.Codec == nil {
-		return nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.running.NoChat)
+		return nil, nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.running.NoChat)
 	}
 	req := m.chatRequest(c)
 	req.MaxTokens = maxTokens
+	set, err := m.readImages(ctx, c, req, salt)
+	if err != nil {
+		return nil, nil, err
+	}
 	peak := m.running.Codec.PeakBytes(req) + c.grammarPeak()
-	return prepare(ctx, peak, len(c.Tools) > 0 || c.Response.Kind != ResponseText, func() (*chat.Turn, error) {
+	turn, err := prepare(ctx, peak, len(c.Tools) > 0 || c.Response.Kind != ResponseText, func() (*chat.Turn, error) {
 		turn, err := m.running.Codec.Prepare(req)
 		if long, ok := errors.AsType[*chat.TooLongError](err); ok {
 			return nil, &ContextError{Prompt: long.Tokens, Context: m.info.Context, Estimated: true}
 		}
 		return turn, err
 	})
+	return turn, set, err
 }

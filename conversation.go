@@ -18,7 +18,7 @@ type Conversation struct {
 // calls of one answer may come in a message each.
 type Message struct {
 	Role       Role
-	Content    []Part // joined by line breaks; see [Text]
+	Content    []Part // texts are joined by line breaks; see [Text] and [Image]
 	Name       string // the author's name, or the tool's in a ToolResult; optional
 	Reasoning  string
 	ToolCalls  []ToolCall
@@ -41,7 +41,10 @@ const (
 type Part struct {
 	Text string
 	// Media names content that is not text: "image", "document" or "audio". Text is then ignored.
+	// Only images can be read, and only by a model whose Info.Images is set.
 	Media string
+	// Data is an image's file: its bytes, their base64, or a data: URL. No other URL is fetched. See [Image].
+	Data string
 }
 
 // Text returns the content of a message that is plain text.

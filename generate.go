@@ -70,6 +70,7 @@ type job struct {
 	prompt        []int32
 	bytes         int64 // that it holds besides the prompt
 	hints         []engine.Hint
+	images        []engine.Image
 	hidden        func(token int32) bool
 	newParser     func() parser
 	newConstraint func() engine.Constraint
@@ -88,6 +89,9 @@ func (m *Model) start(ctx context.Context, settings *Settings, j job) (*Stream, 
 	copies, held := 1+min(len(readers), m.running.Info.Memory.Parallel), newCharges(ctx)
 	if settings.PromptLogprobs {
 		j.bytes += int64(len(readers)) * int64(len(j.prompt)) * int64(4+8*topCount(settings, &m.info))
+	}
+	if len(j.images) > 0 {
+		copies = 2 * copies // with the tokens as the cache knows them
 	}
 	if err := held.add(ctx, j.bytes+int64(copies)*4*int64(len(j.prompt))+int64(len(readers))*choiceBytes); err != nil {
 		return nil, err
@@ -128,6 +132,7 @@ func (m *Model) start(ctx context.Context, settings *Settings, j job) (*Stream, 
 func (m *Model) request(settings *Settings, j job) engine.Request {
 	request := engine.Request{
 		Prompt:      j.prompt,
+		Images:      j.images,
 		MaxTokens:   settings.MaxTokens,
 		WarmOnly:    settings.WarmOnly,
 		Sampling:    settings.sampling(m.info.Sampling),

@@ -13,7 +13,7 @@ import (
 type Info struct {
 	Name       string // the repository, or the last element of the path
 	Path       string
-	Files      []string // all that the model and its drafter were read from
+	Files      []string // all that the model, its drafter and its vision tower were read from
 	Family     string
 	Format     string
 	Layers     int
@@ -25,6 +25,7 @@ type Info struct {
 	Fingerprint  string
 	Sampling     Sampling // the model's defaults, else its family's
 	Drafters     Drafters
+	Images       bool   // it reads images
 	ChatTemplate string // the source of the one for tools, else of the default one; may be empty
 	Infill       bool   // it has the tokens for Model.Infill
 
@@ -98,7 +99,7 @@ func publicInfo(i *assemble.Info) Info {
 			RepetitionPenalty: defaults.RepetitionPenalty, PresencePenalty: defaults.PresencePenalty,
 			FrequencyPenalty: defaults.FrequencyPenalty,
 		},
-		Device: i.Device, ISA: i.ISA, Threads: i.Threads, Capacity: i.Capacity,
+		Device: i.Device, ISA: i.ISA, Threads: i.Threads, Capacity: i.Capacity, Images: i.Images,
 		Parallel: plan.Parallel, ChatTemplate: i.ChatTemplate, Infill: i.Infill,
 		Memory: MemoryPlan{
 			Budget: plan.Budget, Weights: taken.Host.Weights, Scratch: taken.Host.Scratch, Runtime: plan.Reserve,

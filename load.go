@@ -23,6 +23,9 @@ const (
 	DraftMTP   = "mtp"   // the model's own multi-token prediction head
 )
 
+// ProjectorNone is the value of Options.Projector that leaves a vision tower out, and its memory to the cache.
+const ProjectorNone = "none"
+
 // Options say how to load a model. Each zero field takes a default. Only Quantize and CacheType change the logits.
 type Options struct {
 	Threads  int    // by default one for each physical core
@@ -41,11 +44,13 @@ type Options struct {
 	DeviceMemory int64 // bytes for everything on a GPU; by default what is free, less headroom
 
 	Quantize     string // such as "q8_0" or "q4_0"; applies to weights that are stored as floats
-	CacheType    string // how keys and values are stored: "f16" (the default) or "q8_0"
+	CacheType    string // how keys and values are stored: "f16" (the default), "q8_0", or "int8", which also computes attention in integers
 	ChatTemplate string // Jinja source that replaces all of the model's templates
 	// ChatTemplates does the same by name: "tool_use" for conversations with tools, else "default".
 	// ChatTemplate, if set, is the default one.
 	ChatTemplates map[string]string
+	// Projector is the mmproj file with a GGUF's vision tower, or ProjectorNone. By default it is the one beside the GGUF.
+	Projector string
 
 	// Draft says what guesses tokens ahead, which saves time and never changes an answer: DraftAuto (the
 	// default), DraftNone, DraftNgram, DraftMTP, or a DFlash drafter or small model, named as for Load.
@@ -108,7 +113,7 @@ func (o Options) internal() assemble.Options {
 	opts := assemble.Options{
 		Threads: o.Threads, ISA: o.ISA, Chunk: o.Chunk, Parallel: o.Parallel, Queue: o.Queue, Context: o.Context,
 		Memory: o.Memory, Device: o.Device, DeviceMemory: o.DeviceMemory,
-		Quantize: o.Quantize, CacheType: o.CacheType, ChatTemplates: map[string]string{}, Draft: o.Draft,
+		Quantize: o.Quantize, CacheType: o.CacheType, ChatTemplates: map[string]string{}, Draft: o.Draft, Projector: o.Projector,
 		Offline: o.Offline, CacheDir: o.CacheDir, CacheDisk: o.CacheDisk, Logger: o.Logger, Downloading: o.Downloading, Loading: o.Loading,
 	}
 	maps.Copy(opts.ChatTemplates, o.ChatTemplates)

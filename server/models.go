@@ -38,22 +38,24 @@ func (c *call) describe(offer idem.Offer) object {
 		"max_model_len": info.Context, "system_fingerprint": info.Fingerprint, "loaded": offer.Model != nil,
 
 		"type": "model", "display_name": info.Name, "created_at": since.UTC().Format(time.RFC3339),
-		"max_input_tokens": longest, "max_tokens": longest, "capabilities": capabilities,
+		"max_input_tokens": longest, "max_tokens": longest, "capabilities": capabilities(info),
 		"lifecycle": "active", "line": nil, "deprecated_at": nil, "retires_at": nil, "allowed_fallback_models": []string{},
 	}
 }
 
 // capabilities say what a request may ask for. Whether the model then reasons is its template's matter.
-var capabilities = object{
-	"structured_outputs": support(true),
-	"effort":             support(true, "low", "medium", "high", "xhigh", "max"),
-	"thinking": object{"supported": true, "types": object{
-		"adaptive": support(true), "between_tools": support(true), "disabled": support(true), "enabled": support(true),
-	}},
-	"batch": support(false), "citations": support(false), "code_execution": support(false), "compaction": support(false, "summarize"),
-	"async_tools": support(false), "image_input": support(false), "pdf_input": support(false),
-	"server_tools":       support(false, "code_execution", "web_search"),
-	"context_management": support(false, "clear_thinking_20251015", "clear_tool_uses_20250919", "compact_20260112"),
+func capabilities(info *idem.Info) object {
+	return object{
+		"structured_outputs": support(true),
+		"effort":             support(true, "low", "medium", "high", "xhigh", "max"),
+		"thinking": object{"supported": true, "types": object{
+			"adaptive": support(true), "between_tools": support(true), "disabled": support(true), "enabled": support(true),
+		}},
+		"batch": support(false), "citations": support(false), "code_execution": support(false), "compaction": support(false, "summarize"),
+		"async_tools": support(false), "image_input": support(info.Images), "pdf_input": support(false),
+		"server_tools":       support(false, "code_execution", "web_search"),
+		"context_management": support(false, "clear_thinking_20251015", "clear_tool_uses_20250919", "compact_20260112"),
+	}
 }
 
 // support words a capability, and its parts alike.

@@ -69,7 +69,7 @@ func (f *runFlags) reply(ctx context.Context, model *idem.Model, c *idem.Convers
 	defer keys.interrupt.Store(nil)
 
 	asked := *c
-	asked.Messages = slices.Concat(c.Messages, []idem.Message{{Role: idem.User, Content: idem.Text(text)}})
+	asked.Messages = slices.Concat(c.Messages, []idem.Message{f.question(c, text)})
 	settings := f.settings
 	settings.Anticipate = true
 	stream, err := model.Chat(ctx, &asked, settings)

@@ -22,7 +22,7 @@ import (
 // modelKeys are the flags that a config file may set for one model.
 var modelKeys = []string{
 	"alias", "temperature", "top-k", "top-p", "min-p", "repetition-penalty", "presence-penalty", "frequency-penalty", "no-think",
-	"context", "parallel", "chunk", "draft", "quantize", "cache-type", "chat-template", "device",
+	"context", "parallel", "chunk", "draft", "quantize", "cache-type", "chat-template", "mmproj", "device",
 }
 
 // config is a file of settings for each model.
@@ -119,7 +119,7 @@ func (c *config) flagValue(name string, value any) (string, error) {
 	}
 	switch value := value.(type) {
 	case string:
-		if name == "chat-template" || name == "draft" {
+		if name == "chat-template" || name == "draft" || name == "mmproj" {
 			return c.locate(value), nil
 		}
 		return value, nil

@@ -42,6 +42,7 @@ func (f *engineFlags) register(flags *pflag.FlagSet, parallel int, draft string)
 	flags.StringVar(&f.opts.Device, "device", idem.DeviceAuto, "where the model runs: auto, cpu, cuda[:N] or vulkan[:N]; answers stay the same")
 	flags.Var(&f.deviceMemory, "device-memory", "budget on a GPU (default: what is free, less headroom)")
 	flags.StringVar(&f.templateFile, "chat-template", "", "Jinja `FILE`, or a chat_template.json, that replaces the model's template")
+	flags.StringVar(&f.opts.Projector, "mmproj", "", "`FILE` with the vision tower, or none (default: the one beside a GGUF, or a folder's own)")
 	f.cacheDisk = disk.DefaultCapacity
 	flags.Var(&f.cacheDisk, "cache-disk", "cap on the cache's folder; 0 turns the disk tier off")
 	registerCacheDir(flags, &f.opts.CacheDir)

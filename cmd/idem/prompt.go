@@ -32,6 +32,8 @@ func (f *runFlags) readPrompt(cmd *cobra.Command, args []string) (p prompt, err 
 		return p, atLeast("max-tokens", f.settings.MaxTokens, 1)
 	case f.system != "" && (f.raw || byIDs):
 		return p, usageError(cmd, errors.New("--system needs the chat template, which --raw and --token-ids leave out"))
+	case len(f.imageFiles) > 0 && (f.raw || byIDs):
+		return p, usageError(cmd, errors.New("--image needs the chat template, which --raw and --token-ids leave out"))
 	case byIDs && len(args) > 0:
 		return p, usageError(cmd, errors.New("give a PROMPT or --token-ids, not both"))
 	case byIDs:

@@ -22,6 +22,8 @@ type runFlags struct {
 	stats      bool
 	tokenIDs   string
 	dumpLogits string
+	imageFiles []string
+	images     []idem.Part
 }
 
 func newRun() *cobra.Command {
@@ -36,6 +38,7 @@ func newRun() *cobra.Command {
 	}
 	flags, s := cmd.Flags(), &f.settings
 	flags.StringVar(&f.system, "system", "", "system prompt")
+	flags.StringArrayVar(&f.imageFiles, "image", nil, "show the model this PNG, JPEG, WebP or GIF `FILE` before the prompt; may be repeated")
 	flags.IntVar(&s.MaxTokens, "max-tokens", 0, "most tokens to generate (default: until the answer or the context ends)")
 	flags.Var(optional[int64]{&s.Seed}, "seed", "gives the same answer again (default: random)")
 	flags.StringArrayVar(&s.Stop, "stop", nil, "end the answer before this `TEXT`; may be repeated")
@@ -54,13 +57,19 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := f.readImages(); err != nil {
+		return err
+	}
 	model, err := f.engine.load(cmd, args[0])
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, model.Close()) }()
+	if len(f.images) > 0 && !model.Info().Images {
+		return errors.New("--image: this model reads text only; a GGUF that can see needs its mmproj file beside it, or --mmproj")
+	}
 	if f.dumpLogits != "" {
-		file, createErr := createOutput(f.dumpLogits, slices.Concat(model.Info().Files, []string{f.engine.templateFile}))
+		file, createErr := createOutput(f.dumpLogits, slices.Concat(model.Info().Files, f.imageFiles, []string{f.engine.templateFile}))
 		if createErr != nil {
 			return fmt.Errorf("--dump-logits: %w", createErr)
 		}
@@ -78,7 +87,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 		stream, err = model.Generate(ctx, model.Tokenize(p.text, true), f.settings)
 	case p.text != "":
 		conversation := f.newConversation()
-		conversation.Messages = append(conversation.Messages, idem.Message{Role: idem.User, Content: idem.Text(p.text)})
+		conversation.Messages = append(conversation.Messages, f.question(conversation, p.text))
 		stream, err = model.Chat(ctx, conversation, f.settings)
 	default:
 		return f.chat(cmd, model)

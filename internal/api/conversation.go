@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/idem-llm/idem"
@@ -119,6 +120,22 @@ func TextPart(part jsonv.Value, key string) ([]idem.Part, error) {
 
 // Media returns content that is not text.
 func Media(kind string) []idem.Part { return []idem.Part{{Media: kind}} }
+
+// Image returns an image whose data is the first of the values that is a string. What is wrong with it is for the
+// model to judge, which refuses it only in the newest user message.
+func Image(values ...jsonv.Value) []idem.Part {
+	part := idem.Part{Media: "image"}
+	if i := slices.IndexFunc(values, func(v jsonv.Value) bool { return v.Kind() == jsonv.String }); i >= 0 {
+		part.Data = values[i].Str()
+	}
+	return []idem.Part{part}
+}
+
+// ImageURL returns an image of OpenAI's, whose URL clients send bare or in an object.
+func ImageURL(part jsonv.Value) []idem.Part {
+	url := part.Get("image_url")
+	return Image(url, url.Get("url"))
+}
 
 // Reasoning returns past reasoning in any shape that clients keep it in: a string, an object with a text, a
 // content or a summary, or a list of those.

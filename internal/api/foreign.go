@@ -95,7 +95,7 @@ var unsupported = []Unsupported{
 	{"parse_tool_calls", "true", ""},
 	{"chat_parser", `""`, ""},
 	{"chat_format", "", ""},
-	{"image_data", "[]", "this model reads text only"},
+	{"image_data", "[]", "send images in the messages of a chat"},
 
 	// vLLM's.
 	{"use_beam_search", "false", ""},

@@ -35,7 +35,7 @@ func (m *Model) planMemory(drafts bool) (err error) {
 		budget = max(budget-others, 1)
 	}
 	process := processBytes + bytesPerToken*int64(m.files.Vocab)
-	m.requestBytes = min(max(budget/floorShare, min(budget/4, usualRequestBytes), leastFloorBytes), mostFloorBytes)
+	m.requestBytes = min(max(m.towerPlan.requestScale()*budget/floorShare, min(budget/4, usualRequestBytes), leastFloorBytes), mostFloorBytes)
 	if b := m.opts.Budget; b != nil {
 		m.requestBytes = b.Requests
 	}
@@ -50,7 +50,8 @@ func (m *Model) planMemory(drafts bool) (err error) {
 			m.lent, budget = deviceBudget, max(budget-deviceBudget, 1)
 		}
 	}
-	if err := m.openBackend(deviceBudget); err != nil {
+	process += m.towerPlan.hostBytes()
+	if err := m.openBackend(max(deviceBudget-m.towerPlan.deviceBudget, 1)); err != nil {
 		return err
 	}
 	wants := engine.Wants{
@@ -72,6 +73,7 @@ func (m *Model) planMemory(drafts bool) (err error) {
 		return err
 	}
 	m.memory.Headroom = headroom
+	m.towerPlan.addTo(&m.memory)
 	if m.opts.Budget == nil {
 		m.setAsideRequests()
 	}

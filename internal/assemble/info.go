@@ -19,6 +19,7 @@ type Info struct {
 	Fingerprint                string
 	Sampling                   sample.Settings
 	Drafters                   Drafters
+	Images                     bool
 	ChatTemplate               string
 	Infill                     bool
 	Embedding                  *Embedding // or nil
@@ -61,6 +62,10 @@ func (m *Model) describe() Info {
 	info.ChatTemplate, info.Infill = cmp.Or(templates["tool_use"], templates["default"]), infill.Find(files.Tokenizer) != nil
 	if m.drafter != nil {
 		info.Files = slices.Concat(info.Files, m.drafter.Files())
+	}
+	if m.tower != nil {
+		own := slices.DeleteFunc(slices.Clone(m.tower.Files()), func(path string) bool { return slices.Contains(info.Files, path) })
+		info.Files, info.Images = slices.Concat(info.Files, own), m.towerPlan.inUse()
 	}
 	for _, t := range files.Types() {
 		info.Tensors = append(info.Tensors, TensorType{t.Type.String(), t.Tensors, t.Weights, t.Bytes})

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/idem-llm/idem/internal/assemble/images"
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/engine"
 	"github.com/idem-llm/idem/internal/text/chat"
@@ -24,7 +25,8 @@ type Running struct {
 	StopTokens []int32
 	Raw        *chat.RawCodec
 	Codec      *chat.Codec
-	NoChat     error // why Codec is nil
+	NoChat     error          // why Codec is nil
+	Images     *images.Reader // nil if the model reads none
 	Log        *slog.Logger
 	Close      func() error // further calls do nothing
 }
@@ -54,7 +56,7 @@ func Inspect(ctx context.Context, name string, opts Options) (info Info, err err
 	if err != nil {
 		return Info{}, err
 	}
-	err = m.place(m.planDrafting)
+	err = m.place(m.planAll)
 	if err == nil {
 		m.warnOfContext()
 		info = m.info()
@@ -124,8 +126,11 @@ func (m *Model) start() (*Running, error) {
 	if r.NoChat != nil && len(m.opts.ChatTemplates) > 0 {
 		return nil, r.NoChat
 	}
+	if err := m.startImages(r.Codec); err != nil {
+		return nil, err
+	}
 	m.warnOfContext()
-	r.Info = m.info()
+	r.Info, r.Images = m.info(), m.images
 	state := m.stateFingerprint()
 	if err := m.check(); err != nil {
 		return nil, err
@@ -178,11 +183,11 @@ func (m *Model) planAndClaim() error {
 		return m.claimShare()
 	}
 	if m.opts.Memory != 0 {
-		return m.planDrafting()
+		return m.planAll()
 	}
 	shared.planning.Lock()
 	defer shared.planning.Unlock()
-	if err := m.planDrafting(); err != nil {
+	if err := m.planAll(); err != nil {
 		return err
 	}
 	m.claim = shared.add(&m.memory, m.lent)

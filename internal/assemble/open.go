@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/idem-llm/idem/internal/assemble/images"
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
 	"github.com/idem-llm/idem/internal/backend/shard"
@@ -23,6 +24,8 @@ type Model struct {
 	opts       Options // with its defaults
 	name, path string
 	files      *model.Model
+	tower      *model.Tower   // or nil
+	images     *images.Reader // nil unless the tower is in use
 	host       *cpu.Backend
 	gpus       []*gpu      // to try in turn
 	candidates []candidate // the drafters at hand, best first
@@ -36,6 +39,7 @@ type Model struct {
 	drafter       *model.Drafter  // the neural one, or nil
 	drafters      Drafters
 	memory        engine.MemoryPlan
+	towerPlan     towerPlan
 	requestBytes  int64  // the part of memory.Reserve that is for requests
 	lent          int64  // of the host's budget to an integrated GPU
 	claim         *claim // nil unless the budget is shared
@@ -70,7 +74,7 @@ func open(ctx context.Context, name string, opts Options) (m *Model, err error) 
 	if err != nil {
 		return nil, err
 	}
-	m.files, err = model.Open(m.path, model.Options{Quantize: opts.Quantize, CacheType: opts.CacheType})
+	m.files, err = model.Open(m.path, model.Options{Quantize: opts.Quantize, CacheType: opts.CacheType, Projector: opts.Projector})
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +85,7 @@ func open(ctx context.Context, name string, opts Options) (m *Model, err error) 
 	if m.files.Pipeline != nil {
 		err = m.fitToEmbedder()
 	} else {
-		err = m.findDrafters(ctx, name)
+		err = errors.Join(m.findDrafters(ctx, name), m.openTower())
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.close())
@@ -191,4 +195,4 @@ func (m *Model) vacate() (err error) {
 	return err
 }
 
-func (m *Model) close() error { return errors.Join(m.vacate(), m.files.Close()) }
+func (m *Model) close() error { return errors.Join(m.closeTower(), m.vacate(), m.files.Close()) }

@@ -23,6 +23,7 @@ type Options struct {
 	Queue, Context       int
 	Memory, DeviceMemory int64
 	Quantize, CacheType  string
+	Projector            string
 	ChatTemplates        map[string]string
 	Draft, CacheDir      string
 	CacheDisk            int64

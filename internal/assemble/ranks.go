@@ -130,7 +130,7 @@ func (j *Job) obey(order *loadOrder) Options {
 	opts := j.opts
 	opts.Job, opts.Logger = j, slog.New(slog.DiscardHandler) // rank 0 gives the same warnings
 	opts.Context, opts.Chunk, opts.Parallel = max(order.Limits.Context, 2), order.Chunk, order.Parallel
-	opts.Device = DeviceCPU
+	opts.Device, opts.Projector = DeviceCPU, ProjectorNone
 	if order.OnGPU {
 		opts.Device = j.gpu.id() // rank 0 has one only if all have
 	}

@@ -74,7 +74,7 @@ func (m *Model) planAlone() error {
 	if m.opts.Budget != nil && m.gpu != nil {
 		m.gpu.budget = m.opts.Budget.device(m.gpu).total
 	}
-	return m.planDrafting()
+	return m.planAll()
 }
 
 // claimShare plans the model, and has others unloaded until it fits beside the rest.

@@ -186,7 +186,8 @@ func (h *history) decodePart(block jsonv.Value) ([]idem.Part, error) {
 	case "document":
 		return h.decodeDocument(block)
 	case "image":
-		return api.Media(kind), nil
+		source := block.Get("source")
+		return api.Image(source.Get("data"), source.Get("url")), nil
 	case "container_upload":
 		return api.Media("document"), nil
 	default:

@@ -100,8 +100,8 @@ func (Generate) Decode(f *api.Fields) *api.Request {
 }
 
 func content(text string, images []jsonv.Value) (parts []idem.Part) {
-	for range images {
-		parts = append(parts, api.Media("image")...)
+	for _, image := range images {
+		parts = append(parts, api.Image(image)...)
 	}
 	if text == "" {
 		return parts

@@ -123,12 +123,12 @@ func decodePart(part jsonv.Value) ([]idem.Part, error) {
 	case "text", "refusal": // each has its text under its own name
 		return api.TextPart(part, kind)
 	case "image_url":
-		return api.Media("image"), nil
+		return api.ImageURL(part), nil
 	case "input_audio":
 		return api.Media("audio"), nil
 	case "file":
 		return api.Media("document"), nil
 	default:
-		return nil, fmt.Errorf("type is %.40q, but this model reads parts of type text only", kind)
+		return nil, fmt.Errorf("type is %.40q, but only parts of type text and image_url are read", kind)
 	}
 }

@@ -245,12 +245,12 @@ func (h *history) decodePart(part jsonv.Value) ([]idem.Part, error) {
 	case "encrypted_content":
 		return h.decrypt(part, "text")
 	case "input_image":
-		return api.Media("image"), nil
+		return api.ImageURL(part), nil
 	case "input_file":
 		return api.Media("document"), nil
 	case "input_audio":
 		return api.Media("audio"), nil
 	default:
-		return nil, fmt.Errorf("type is %.40q, but this model reads text parts only", kind)
+		return nil, fmt.Errorf("type is %.40q, but only text parts and input_image are read", kind)
 	}
 }

@@ -2,6 +2,7 @@ package responses
 
 import (
 	"container/list"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -100,7 +101,7 @@ func detach(messages []idem.Message) []idem.Message {
 		c := &copies[i]
 		c.Role, c.Reasoning, c.ToolCallID = idem.Role(strings.Clone(string(m.Role))), strings.Clone(m.Reasoning), strings.Clone(m.ToolCallID)
 		for _, part := range m.Content {
-			c.Content = append(c.Content, idem.Part{Text: strings.Clone(part.Text), Media: strings.Clone(part.Media)})
+			c.Content = append(c.Content, idem.Part{Text: strings.Clone(part.Text), Media: strings.Clone(part.Media), Data: strings.Clone(part.Data)})
 		}
 		for _, call := range m.ToolCalls {
 			call.ID, call.Arguments = strings.Clone(call.ID), strings.Clone(call.Arguments)
@@ -109,6 +110,19 @@ func detach(messages []idem.Message) []idem.Message {
 		}
 	}
 	return copies
+}
+
+// withoutImageData returns what a model that reads no images needs of messages.
+func withoutImageData(messages []idem.Message) []idem.Message {
+	messages = slices.Clone(messages)
+	for i := range messages {
+		parts := slices.Clone(messages[i].Content)
+		for j := range parts {
+			parts[j].Data = ""
+		}
+		messages[i].Content = parts
+	}
+	return messages
 }
 
 func detachTools(tools []idem.Tool) (copies []idem.Tool) {
@@ -125,7 +139,7 @@ func size(messages ...idem.Message) int {
 	for _, m := range messages {
 		bytes += overheadBytes + len(m.Reasoning) + len(m.ToolCallID)
 		for _, part := range m.Content {
-			bytes += overheadBytes + len(part.Text)
+			bytes += overheadBytes + len(part.Text) + len(part.Data)
 		}
 		for _, call := range m.ToolCalls {
 			bytes += overheadBytes + len(call.ID) + len(call.Namespace) + len(call.Name) + len(call.Arguments)

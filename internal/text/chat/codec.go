@@ -47,6 +47,7 @@ type Turn struct {
 	*Prompt
 	Tokens []int32
 	Hints  []Hint // in order of position
+	Images []PlacedImage
 
 	reply        replyRules
 	start        constraint // before the first token
@@ -90,6 +91,9 @@ func (c *Codec) Prepare(req *Request) (*Turn, error) {
 		},
 	}
 	turn.Hints = c.hints(prompt.format, turn.Tokens, prompt.rewritable)
+	if err := c.placeImages(turn); err != nil {
+		return nil, err
+	}
 	if err := c.constrain(turn, req); err != nil {
 		return nil, err
 	}

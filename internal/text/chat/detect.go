@@ -20,12 +20,13 @@ const probeReasoning = "probe reasoning"
 func (t *Template) probe(tools []offeredTool, opening bool, messages ...message) string {
 	c := conversation{opening: opening, now: t.opts.Now()}
 	c.messages, c.tools = t.format.shape.reshape(messages, tools, t.format.think)
-	out, _ := t.run(c, c.data())
+	out, _ := t.run(c, c.data(t.format.listsContent))
 	return withoutMarks(out.Text)
 }
 
 func (t *Template) detectFormat() {
 	f := &t.format
+	t.detectLists()
 	t.detectCalls()
 	for _, tags := range slices.Concat(f.calls.think, knownThinkTags) {
 		if strings.Contains(t.source, tags.close) {
@@ -41,6 +42,16 @@ func (t *Template) detectFormat() {
 	if f.think.open != "" { // whether old turns keep their reasoning can depend on the request
 		f.assistantHeader, _, _ = strings.Cut(f.assistantHeader, f.think.open)
 	}
+}
+
+// detectLists finds out a template that shows text only from a list of parts, and not by printing the list itself.
+func (t *Template) detectLists() {
+	if strings.Contains(t.probe(nil, true, probeQuestion), probeQuestion.text) {
+		return
+	}
+	t.format.listsContent = true
+	listed := t.probe(nil, true, probeQuestion)
+	t.format.listsContent = strings.Contains(listed, probeQuestion.text) && !strings.Contains(listed, "type")
 }
 
 // detectCalls learns the syntax of calls, and the shape in which tools, calls and results show.

@@ -71,9 +71,11 @@ type format struct {
 	dropsReasoning bool // from the turns before the last user message
 	// verbatim is set for a template that puts one line break beside each tag and trims nothing, as Ripple's
 	// does. Only that line break is then dropped from a reply, which thus renders again to its own bytes.
-	verbatim bool
-	shape    shape  // that every history needs
-	toolNote string // why tools will work badly, if they will
+	verbatim     bool
+	shape        shape  // that every history needs
+	toolNote     string // why tools will work badly, if they will
+	listsContent bool   // the template takes content only as a list of parts
+	imagePad     string // see Codec.ReadImages; empty if the model reads no images
 
 	userHeader, assistantHeader string // such as "<|im_start|>user\n"; empty if unknown
 }

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -42,7 +43,7 @@ func (p *Prompt) normalise(history []Message) ([]message, error) {
 		default:
 			return nil, refuse("messages", "message %d has the unknown role %q", i, m.Role)
 		}
-		text, err := p.flatten(parts, i == newest)
+		text, err := p.flatten(role, parts, i == newest)
 		if err != nil {
 			return nil, err
 		}
@@ -85,20 +86,34 @@ func dropBillingHeader(parts []Part) []Part {
 
 // flatten joins content into text. Media is refused only where the user can still take it back: a refusal
 // in an older message would fail every later turn.
-func (p *Prompt) flatten(parts []Part, newest bool) (string, error) {
-	texts := make([]string, len(parts))
+func (p *Prompt) flatten(role Role, parts []Part, newest bool) (string, error) {
+	pieces, images := make([]string, 0, 2*len(parts)), 0
 	for i, part := range parts {
-		switch {
-		case part.Media == "":
-			texts[i] = part.Text
-		case newest:
-			return "", refuse("messages", "this model reads text only; remove the %s from the last user message", part.Media)
-		default:
-			texts[i] = "[" + part.Media + " left out: this model reads text only]"
-			p.notef("%s content in the history was left out: the model reads text only", part.Media)
+		if i > 0 && !part.isShown(role) && !parts[i-1].isShown(role) { // as in transformers, nothing sets an image apart
+			pieces = append(pieces, "\n")
 		}
+		if part.Image != nil {
+			images++
+		}
+		text := part.Text
+		switch reads := p.format.reads(); {
+		case part.isShown(role):
+			text, p.images = imageMark(len(p.images)), append(p.images, part.Image)
+		case part.Image != nil && newest:
+			return "", refuse("messages", "image %d of the last user message %s", images, part.Image.Fault)
+		case part.Image != nil:
+			fault := cmp.Or(part.Image.Fault, "is neither the user's nor a tool's")
+			text = "[image left out: it " + fault + "]"
+			p.notef("an image in the history was left out: it %s", fault)
+		case part.Media != "" && newest:
+			return "", refuse("messages", "this model reads %s only; remove the %s from the last user message", reads, part.Media)
+		case part.Media != "":
+			text = "[" + part.Media + " left out: this model reads " + reads + " only]"
+			p.notef("%s content in the history was left out: the model reads %s only", part.Media, reads)
+		}
+		pieces = append(pieces, text)
 	}
-	return strings.Join(texts, "\n"), nil
+	return strings.Join(pieces, ""), nil
 }
 
 // joiner collects messages, and joins the neighbours that make one turn.
@@ -145,8 +160,8 @@ func joinParagraphs(joined *strings.Builder, a, b string) string {
 	return joined.String()
 }
 
-func (m message) json() jsonv.Value {
-	members := []jsonv.Member{stringMember("role", string(m.role)), stringMember("content", m.text)}
+func (m message) json(listed bool) jsonv.Value {
+	members := []jsonv.Member{stringMember("role", string(m.role)), {Key: "content", Value: contentJSON(m.text, listed)}}
 	optional := func(key, value string) {
 		if value != "" {
 			members = append(members, stringMember(key, value))

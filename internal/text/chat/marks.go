@@ -22,6 +22,7 @@ const (
 	markRealAfter
 	markDropBefore // the tag before it is for the template's eyes only
 	markDropAfter
+	markImage // see imageMark
 )
 
 // markStart is random so that no request can hold it. Its only 9 comes first, so it cannot overlap itself.

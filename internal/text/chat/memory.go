@@ -10,15 +10,16 @@ import (
 
 // What rendering and tokenising allocate, in bytes, with the costliest of the published templates.
 const (
-	costPerByte    = 24  // in a vocabulary with a token for each; prose in a real one takes 8
-	costInLongWord = 40  // more for each byte of a word or a gap past longWord, since one is merged whole
-	costPerQuote   = 32  // more for a character that JSON spells in two bytes
-	costPerEscape  = 96  // more for a control character, which JSON spells in six bytes
-	costPerTag     = 640 // for its mark, in every copy
-	costPerValue   = 512 // of JSON
-	costPerLevel   = 64  // of a value's depth, which some templates indent
-	costPerItem    = 4 << 10
-	longWord       = 128
+	costPerByte      = 24  // in a vocabulary with a token for each; prose in a real one takes 8
+	costInLongWord   = 40  // more for each byte of a word or a gap past longWord, since one is merged whole
+	costPerQuote     = 32  // more for a character that JSON spells in two bytes
+	costPerEscape    = 96  // more for a control character, which JSON spells in six bytes
+	costPerTag       = 640 // for its mark, in every copy
+	costPerValue     = 512 // of JSON
+	costPerLevel     = 64  // of a value's depth, which some templates indent
+	costPerItem      = 4 << 10
+	costPerImageByte = 8 // of its prompt, which no template handles
+	longWord         = 128
 )
 
 // PeakBytes bounds what Prepare allocates to render and tokenise req once, and so what it holds, without the
@@ -31,6 +32,9 @@ func (c *Codec) PeakBytes(req *Request) int64 {
 		m.text(message.Name, message.Reasoning, message.ToolCallID)
 		for _, part := range message.Content {
 			m.text(part.Text)
+			if part.Image != nil {
+				m.bytes += costPerItem + costPerImageByte*int64(len(part.Image.Prompt))
+			}
 		}
 		for _, call := range message.ToolCalls {
 			m.bytes += costPerItem

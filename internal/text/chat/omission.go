@@ -73,6 +73,23 @@ func (t *trace) members(object jsonv.Value, visit func(jsonv.Member) bool) {
 	}
 }
 
+// content steps over a message's content, and reports whether its text was printed whole, but for some first bytes.
+func (t *trace) content(v jsonv.Value, first int) bool {
+	if v.Kind() == jsonv.String {
+		return t.whole(v.Str()[first:], t.skip(v)[0])
+	}
+	all := true
+	for _, part := range v.Items() {
+		t.members(part, func(m jsonv.Member) bool {
+			if m.Key == "text" {
+				all = t.content(m.Value, first) && all
+			}
+			return m.Key == "text"
+		})
+	}
+	return all
+}
+
 // check returns the first omission in out, the rendering of c.
 func (t *Template) check(c conversation, data []jsonv.Member, out jinja.Output) error {
 	tr := &trace{out.Shown, out.Separators}
@@ -84,7 +101,7 @@ func (t *Template) check(c conversation, data []jsonv.Member, out jinja.Output) 
 			case lost != nil:
 				return false
 			case member.Key == "content":
-				if !tr.whole(m.text[m.inlineReasoning(t.format.think):], tr.skip(member.Value)[0]) {
+				if !tr.content(member.Value, m.inlineReasoning(t.format.think)) {
 					lost = omitted(textRemedies[m.role], "text of message %d (%s)", m.index, m.role)
 				}
 			case member.Key == "tool_calls":
@@ -105,7 +122,7 @@ func (t *Template) check(c conversation, data []jsonv.Member, out jinja.Output) 
 			return omitted(t.format.toolRemedies(), "the tool %q", c.tools[i].name)
 		}
 	}
-	return nil
+	return t.checkImages(c.messages, out)
 }
 
 var textRemedies = map[Role][]shape{

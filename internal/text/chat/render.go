@@ -75,7 +75,7 @@ func (t *Template) attempt(c conversation, s shape) (rendering, error) {
 		r, shaped := rendering{shape: s}, c
 		shaped.messages, shaped.tools = s.reshape(hideAll(slices.Clone(c.messages)), c.tools, think)
 		r.messages = hideAll(shaped.messages) // calls and tools may have become text
-		data := shaped.data()
+		data := shaped.data(t.format.listsContent)
 		var err error
 		r.Output, err = t.run(shaped, data)
 		if c.effort != "" && errors.As(err, new(*jinja.RaisedError)) {
@@ -102,8 +102,9 @@ func (t *Template) attempt(c conversation, s shape) (rendering, error) {
 const maxRounds = 2
 
 // data returns the traced variables.
-func (c conversation) data() []jsonv.Member {
-	data := []jsonv.Member{{Key: "messages", Value: arrayOf(c.messages, message.json)}, {Key: "tools", Value: jsonv.NewNull()}}
+func (c conversation) data(listed bool) []jsonv.Member {
+	messages := arrayOf(c.messages, func(m message) jsonv.Value { return m.json(listed) })
+	data := []jsonv.Member{{Key: "messages", Value: messages}, {Key: "tools", Value: jsonv.NewNull()}}
 	if len(c.tools) > 0 {
 		data[1].Value = arrayOf(c.tools, offeredTool.json)
 	}

@@ -25,6 +25,7 @@ type Part struct {
 	Text string
 	// Media names content that is not text ("image", "document", "audio"); Text is then ignored.
 	Media string
+	Image *Image // set for each image if the model reads them
 }
 
 // Text returns content that is one piece of text.

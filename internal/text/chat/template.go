@@ -37,7 +37,8 @@ type Prompt struct {
 	Notes []string          // what was left out or cannot be honoured, for the log
 
 	format   *format
-	breaks   []int // offsets in Text that no token may span
+	breaks   []int    // offsets in Text that no token may span
+	images   []*Image // by the numbers in their marks, and then in the order of Text
 	noted    map[string]bool
 	tools    []offeredTool
 	thinking thinkingState
@@ -135,6 +136,9 @@ func (t *Template) render(req *Request, literals *literalTags) (*Prompt, error) 
 		}
 	}
 	p.setText(r.Output)
+	if err := p.expandImages(r.messages); err != nil {
+		return nil, err
+	}
 	switch {
 	case continuing:
 		p.prefix, p.thinking = prefix, t.format.thinkingAfterPrefix(prefix)
