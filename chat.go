@@ -79,6 +79,9 @@ func (m *Model) chatRequest(c *Conversation) *chat.Request {
 }
 
 func (m *Model) prepareTurn(ctx context.Context, c *Conversation, salt string, maxTokens int) (*chat.Turn, imageSet, error) {
+	if err := m.info.require(TaskGenerate); err != nil {
+		return nil, nil, err
+	}
 	if m.running.Codec == nil {
 		return nil, nil, refuse("messages", "%v; give one with --chat-template, or send a raw prompt", m.running.NoChat)
 	}

@@ -55,6 +55,9 @@ func (m *Model) generate(ctx context.Context, prompt []int32, settings *Settings
 // GenerateText is Generate on Tokenize(text, true), but refuses a text far past the context without
 // tokenising all of it.
 func (m *Model) GenerateText(ctx context.Context, text string, settings Settings) (*Stream, error) {
+	if err := m.info.require(TaskGenerate); err != nil {
+		return nil, err
+	}
 	if err := m.refuseFarTooLong(true, text); err != nil {
 		return nil, err
 	}

@@ -25,6 +25,9 @@ type File struct{ Name, Text string }
 
 // Infill writes what belongs in a gap, with the model's fill-in-the-middle tokens. In other respects it is like Generate.
 func (m *Model) Infill(ctx context.Context, gap *Gap, settings Settings) (*Stream, error) {
+	if err := m.info.require(TaskGenerate); err != nil {
+		return nil, err
+	}
 	markers := infill.Find(m.running.Tokenizer)
 	if markers == nil {
 		return nil, refuse("suffix", "%s has no tokens for filling in the middle", m.info.Name)

@@ -14,6 +14,8 @@ type Info struct {
 	Name       string // the repository, or the last element of the path
 	Path       string
 	Files      []string // all that the model, its drafter and its vision tower were read from
+	Task       Task
+	Embedding  EmbeddingInfo // zero for TaskGenerate
 	Family     string
 	Format     string
 	Layers     int
@@ -90,7 +92,9 @@ func (d Drafters) String() string {
 
 func publicInfo(i *assemble.Info) Info {
 	plan, taken, defaults := &i.Memory, &i.Memory.Footprint, &i.Sampling
+	task, embedding := publicEmbedding(i.Embedding)
 	return Info{
+		Task: task, Embedding: embedding,
 		Name: i.Name, Path: i.Path, Files: i.Files, Family: i.Family, Format: i.Format, Layers: i.Layers,
 		Vocabulary: i.Vocabulary, Context: plan.Limits.Context, Fingerprint: i.Fingerprint, Drafters: Drafters(i.Drafters),
 		Tensors: convertAll(i.Tensors, func(t assemble.TensorType) TensorType { return TensorType(t) }),

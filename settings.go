@@ -100,6 +100,8 @@ func (s Sampling) String() string {
 // check covers what the engine never sees; it checks the rest itself.
 func (s *Settings) check(info *Info) error {
 	switch {
+	case info.Task != TaskGenerate:
+		return info.require(TaskGenerate)
 	case s.Choices < 0 || s.Choices > MaxChoices:
 		return refuse("n", "n is %d, but must be from 1 to %d", s.Choices, MaxChoices)
 	case s.Choices > info.Capacity: // ErrBusy would invite retries that cannot succeed

@@ -31,6 +31,8 @@ func editorRoutes() []route {
 		{method: get, path: "/api/version", errors: shape, handle: func(c *call) error {
 			return c.reply(object{"version": ollamaVersion, "idem": idem.Version()})
 		}},
+		{method: post, path: "/api/embed", errors: shape, handle: ollamaEmbed},
+		{method: post, path: "/api/embeddings", errors: shape, handle: ollamaEmbeddings},
 		{path: "/api/", errors: shape, handle: notFound},
 	}
 }
@@ -66,6 +68,12 @@ func samplingDefaults(s idem.Sampling) object {
 
 // abilities are ollama's capabilities.
 func abilities(info *idem.Info) []string {
+	switch info.Task {
+	case idem.TaskEmbed:
+		return []string{"embedding"}
+	case idem.TaskRerank:
+		return []string{}
+	}
 	all := []string{"completion"}
 	for name, has := range map[string]bool{
 		"tools": strings.Contains(info.ChatTemplate, "tool"), "thinking": strings.Contains(info.ChatTemplate, "think"), "insert": info.Infill,
@@ -150,13 +158,16 @@ func showTag(c *call) error {
 	if info.Infill {
 		template += "{# .Suffix #}" // by which editors tell that a model fills in the middle
 	}
+	sizes := object{
+		"general.architecture": info.Family, "general.basename": info.Name, "general.parameter_count": weights,
+		info.Family + ".context_length": info.Context, info.Family + ".block_count": info.Layers,
+	}
+	if info.Task == idem.TaskEmbed {
+		sizes[info.Family+".embedding_length"] = info.Embedding.Dimensions
+	}
 	return c.reply(object{
 		"modelfile": "", "parameters": strings.Join(parameters, "\n"), "template": template, "modified_at": c.model.since,
-		"details": tagDetails(info), "capabilities": abilities(info),
-		"model_info": object{
-			"general.architecture": info.Family, "general.basename": info.Name, "general.parameter_count": weights,
-			info.Family + ".context_length": info.Context, info.Family + ".block_count": info.Layers,
-		},
+		"details": tagDetails(info), "capabilities": abilities(info), "model_info": sizes,
 	})
 }
 

@@ -100,6 +100,8 @@ func (s *Server) routes() []route {
 		generation("/v1/messages", anthropic.Messages{}),
 		rendering("/v1/messages/count_tokens", anthropic.Messages{}, anthropic.TokenCount),
 		rendering("/apply-template", openai.Chat{}, func(text string, _ []int32) any { return map[string]string{"prompt": text} }),
+		{method: post, path: "/v1/embeddings", errors: shape, handle: embeddings},
+		{method: post, path: "/v1/rerank", errors: shape, handle: rerank},
 		{method: post, path: "/tokenize", errors: shape, handle: tokenize},
 		{method: post, path: "/detokenize", errors: shape, handle: detokenize},
 		{method: get, path: "/v1/models", errors: shape, handle: listModels},

@@ -106,8 +106,15 @@ func printInfo(out io.Writer, info idem.Info) error {
 	if info.BatchWidth != "" {
 		fmt.Fprintf(table, "batch width\t%s\n", info.BatchWidth)
 	}
-	fmt.Fprintf(table, "sampling\t%s\n", info.Sampling)
-	fmt.Fprintf(table, "drafters\t%s\n", info.Drafters)
+	switch e := info.Embedding; info.Task {
+	case idem.TaskEmbed:
+		fmt.Fprintf(table, "embeds\tup to %d tokens as %d dimensions, with %s pooling\n", e.Limit, e.Dimensions, e.Pooling)
+	case idem.TaskRerank:
+		fmt.Fprintf(table, "reranks\ta query and a document of up to %d tokens together\n", e.Limit)
+	default:
+		fmt.Fprintf(table, "sampling\t%s\n", info.Sampling)
+		fmt.Fprintf(table, "drafters\t%s\n", info.Drafters)
+	}
 	fmt.Fprintf(table, "fingerprint\t%s\n", info.Fingerprint)
 	return table.Flush()
 }

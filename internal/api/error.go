@@ -38,6 +38,8 @@ func AsError(err error) *Error {
 		e.Status, e.Param = http.StatusBadRequest, refusal.Param
 	} else if overflow, ok := errors.AsType[*idem.ContextError](err); ok {
 		e.Status, e.Code, e.Overflow = http.StatusBadRequest, "context_length_exceeded", overflow
+	} else if errors.As(err, new(*idem.LengthError)) {
+		e.Status, e.Code = http.StatusBadRequest, "context_length_exceeded"
 	} else if errors.As(err, new(*quota.TooLargeError)) {
 		e.Status, e.Code = http.StatusRequestEntityTooLarge, "request_too_large"
 	} else if errors.Is(err, idem.ErrBusy) || errors.Is(err, quota.ErrBusy) {

@@ -2,7 +2,6 @@ package assemble
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -11,7 +10,6 @@ import (
 	"github.com/idem-llm/idem/internal/engine"
 	"github.com/idem-llm/idem/internal/engine/embed"
 	"github.com/idem-llm/idem/internal/model/embedding"
-	"github.com/idem-llm/idem/internal/text/chat"
 )
 
 // Embedder is a running model that gives vectors or scores.
@@ -63,11 +61,8 @@ func (m *Model) startEmbedder() (*Running, error) {
 	runner := embed.New(m.program, embed.Options{
 		Pipeline: p, Entry: p.Entry, Pages: min(m.memory.LeastPages(), limits.Pages), Capacity: info.Capacity, Check: m.check,
 	})
-	noText := fmt.Errorf("%s writes no text", m.name)
 	return &Running{
-		Info: info, Embedder: &Embedder{runner, p}, Tokenizer: m.files.Tokenizer, Log: m.opts.Logger, NoChat: noText,
-		Raw:    chat.NewRawCodec(m.files.Tokenizer, m.files.Vocab, nil),
-		Submit: func(context.Context, engine.Request) (*engine.Stream, error) { return nil, noText },
+		Info: info, Embedder: &Embedder{runner, p}, Tokenizer: m.files.Tokenizer, Log: m.opts.Logger,
 		Close: sync.OnceValue(func() error {
 			runner.Close()
 			return m.close()

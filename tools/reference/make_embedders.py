@@ -25,8 +25,10 @@ WORDS = ["the", "a", "cat", "cats", "sat", "on", "mat", "play", "un", "cafe", "c
 PIECES = ["ing", "ed", "able", "play", "é", "ς", "σ", "\u0307", "\u0301", "ᅡ", "ᆫ"]
 CHARACTERS = string.ascii_lowercase + string.digits + string.punctuation + "TIéİσςο中文日ᄒ¿—€"
 TEXTS = [
-    "the cat sat on the mat", "", "The cats played; unplayable!", "Café cafe\u0301 CAFÉ", "中文and日本", "a [SEP] b[MASK]c [sep]",
-    "İ ΣΟΣ 한", "a\x00b\u200bc\ufffdd\x0be\x85f\ue000g", "a\tb\r\nc\u00a0d\u2028e\u3000f", "¿a—b€c$d ##ing", "cat😀 cat",
+    "the cat sat on the mat", "", "The cats played; unplayable!", "Café cafe\u0301 CAFÉ",
+    "中文and日本", "a [SEP] b[MASK]c [sep]",
+    "İ ΣΟΣ 한", "a\x00b\u200bc\ufffdd\x0be\x85f\ue000g",
+    "a\tb\r\nc\u00a0d\u2028e\u3000f", "¿a—b€c$d ##ing", "cat😀 cat",
     "a" * 100 + " " + "a" * 101, "a\u2e43b\u1df6c\u08e2d",
 ]  # fmt: skip
 
@@ -52,7 +54,8 @@ def word_pieces() -> Any:
 def record_tokens() -> None:
     tokenizer = word_pieces()
     settings = []
-    for clean, chinese, accents, lower in itertools.product([True, False], [True, False], [None, True, False], [True, False]):
+    flags = [True, False]
+    for clean, chinese, accents, lower in itertools.product(flags, flags, [None, *flags], flags):
         tokenizer.normalizer = normalizers.BertNormalizer(clean, chinese, accents, lower)
         normalizer = json.loads(tokenizer.to_str())["normalizer"]
         settings.append({"normalizer": normalizer, "tokens": [tokenizer.encode(text).ids for text in TEXTS]})
@@ -105,8 +108,8 @@ def record_vectors(folder: Path, prompt_name: str | None = None) -> None:
     prompt = model.prompts[prompt_name] if prompt_name else ""
     tokens = [model.tokenizer(prompt + text, truncation=True)["input_ids"] for text in inputs()]
     vectors = [[round(v, 6) for v in row] for row in model.encode(inputs(), prompt_name=prompt_name).tolist()]
-    record = {"texts": inputs(), "prompt": prompt_name, "limit": model.max_seq_length, "tokens": tokens, "vectors": vectors}
-    write_json(folder.with_suffix(".json"), record)
+    record = {"texts": inputs(), "prompt": prompt_name, "limit": model.max_seq_length}
+    write_json(folder.with_suffix(".json"), record | {"tokens": tokens, "vectors": vectors})
 
 
 def write_berts() -> None:
