@@ -4,13 +4,12 @@ import (
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
-	"github.com/idem-llm/idem/internal/backend/arith"
+	"github.com/idem-llm/idem/internal/backend/cpu/kernel"
 )
 
-// The row-wise ops of encoders. They are put together from other ops' kernels: a product with 1 is exact, so a
-// Blend with ones adds a number to a row, and ScaleByGain by 1 multiplies two rows.
+// The row-wise ops of encoders. A product with 1 is exact, so a Blend with ones adds a number to a row.
 
-// geluPiece is the columns that stay in the first-level cache through all of GELU's steps.
+// geluPiece is the columns that stay in the first-level cache through both of GELU's steps.
 const geluPiece = 1024
 
 func (c *compiler) layerNorm(op backend.LayerNorm) {
@@ -27,26 +26,13 @@ func (c *compiler) layerNorm(op backend.LayerNorm) {
 }
 
 func (c *compiler) gelu(op backend.GELU) {
-	k, in, out, one, terms := c.kernels, c.values[op.In], c.values[op.Out], ones(geluPiece), arith.GELUTerms(op.Tanh)
-	carve := func(scratch *carver, n int) (cut, square, p []float32) {
-		return scratch.floats(n), scratch.floats(n), scratch.floats(n)
-	}
-	c.needScratch(func(scratch *carver) { carve(scratch, geluPiece) })
+	k, in, out, terms := c.kernels, c.values[op.In], c.values[op.Out], kernel.GELUTerms(op.Tanh)
+	c.needScratch(func(scratch *carver) { scratch.floats(geluPiece) })
 	c.inPlace(out, in)
 	c.eachRow(func(w *worker, row int) {
+		gates := (&carver{memory: w.scratch}).floats(geluPiece)
 		for at := 0; at < in.width; at += geluPiece {
-			x := in.row(row)[at:min(at+geluPiece, in.width)]
-			cut, square, p := carve(&carver{memory: w.scratch}, len(x))
-			k.Clamp(cut, x, -arith.GELULimit, arith.GELULimit)
-			k.ScaleByGain(square, cut, cut, 1)
-			k.Scale(p, square, terms[0])
-			k.Blend(p, one, 1, terms[1])
-			for _, term := range terms[2:] {
-				k.ScaleByGain(p, p, square, 1)
-				k.Blend(p, one, 1, term)
-			}
-			k.ScaleByGain(p, p, cut, 1)
-			k.GateSigmoid(out.row(row)[at:][:len(x)], p, x)
+			k.GELU(out.row(row)[at:min(at+geluPiece, in.width)], in.row(row)[at:], terms, gates)
 		}
 	}, out, in)
 }

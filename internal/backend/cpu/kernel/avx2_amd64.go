@@ -13,6 +13,7 @@ func avx2Routines() *routines {
 	r.clamp = avx2Clamp
 	r.gateSiLU = avx2GateSiLU
 	r.gateSigmoid = avx2GateSigmoid
+	r.geluGate = avx2GeluGate
 	r.rotate = avx2Rotate
 	r.convolve = avx2Convolve
 	r.dot = avx2Dot
@@ -113,6 +114,9 @@ func avx2GateSiLU(dst *float32, gate *float32, x *float32, n int)
 
 //go:noescape
 func avx2GateSigmoid(dst *float32, gate *float32, x *float32, n int)
+
+//go:noescape
+func avx2GeluGate(dst *float32, x *float32, terms *float32, n int, low float32, high float32)
 
 //go:noescape
 func avx2Rotate(low *float32, high *float32, cos *float32, sin *float32, n int)

@@ -13,6 +13,7 @@ func avx512Routines() *routines {
 	r.clamp = avx512Clamp
 	r.gateSiLU = avx512GateSiLU
 	r.gateSigmoid = avx512GateSigmoid
+	r.geluGate = avx512GeluGate
 	r.rotate = avx512Rotate
 	r.convolve = avx512Convolve
 	r.dot = avx512Dot
@@ -113,6 +114,9 @@ func avx512GateSiLU(dst *float32, gate *float32, x *float32, n int)
 
 //go:noescape
 func avx512GateSigmoid(dst *float32, gate *float32, x *float32, n int)
+
+//go:noescape
+func avx512GeluGate(dst *float32, x *float32, terms *float32, n int, low float32, high float32)
 
 //go:noescape
 func avx512Rotate(low *float32, high *float32, cos *float32, sin *float32, n int)

@@ -13,6 +13,7 @@ func neonRoutines() *routines {
 	r.clamp = neonClamp
 	r.gateSiLU = neonGateSiLU
 	r.gateSigmoid = neonGateSigmoid
+	r.geluGate = neonGeluGate
 	r.rotate = neonRotate
 	r.convolve = neonConvolve
 	r.dot = neonDot
@@ -113,6 +114,9 @@ func neonGateSiLU(dst *float32, gate *float32, x *float32, n int)
 
 //go:noescape
 func neonGateSigmoid(dst *float32, gate *float32, x *float32, n int)
+
+//go:noescape
+func neonGeluGate(dst *float32, x *float32, terms *float32, n int, low float32, high float32)
 
 //go:noescape
 func neonRotate(low *float32, high *float32, cos *float32, sin *float32, n int)

@@ -308,6 +308,65 @@ loop1:
 done1:
 	RET
 
+// func neonGeluGate(dst *float32, x *float32, terms *float32, n int, low float32, high float32)
+TEXT ·neonGeluGate(SB), NOSPLIT, $0-40
+	MOVD dst+0(FP), R0
+	MOVD x+8(FP), R1
+	MOVD terms+16(FP), R2
+	MOVD n+24(FP), R3
+	FMOVS low+32(FP), F0
+	VDUP V0.S[0], V0.S4
+	FMOVS high+36(FP), F1
+	VDUP V1.S[0], V1.S4
+	FMOVS 0(R2), F2
+	VDUP V2.S[0], V2.S4
+	FMOVS 4(R2), F3
+	VDUP V3.S[0], V3.S4
+	FMOVS 8(R2), F4
+	VDUP V4.S[0], V4.S4
+	FMOVS 12(R2), F5
+	VDUP V5.S[0], V5.S4
+	FMOVS 16(R2), F6
+	VDUP V6.S[0], V6.S4
+	FMOVS 20(R2), F7
+	VDUP V7.S[0], V7.S4
+	FMOVS 24(R2), F8
+	VDUP V8.S[0], V8.S4
+	CMP $4, R3
+	BLT done1
+
+loop1:
+	FMOVQ 0(R1), F9
+	WORD $0x6ea1e53e // FCMGT [V30 V9 V1]
+	WORD $0x6e691c3e // BSL [V30 V1 V9]
+	VMOV V30.B16, V9.B16
+	WORD $0x6ea9e41e // FCMGT [V30 V0 V9]
+	WORD $0x6e691c1e // BSL [V30 V0 V9]
+	VMOV V30.B16, V9.B16
+	WORD $0x6e29dd2a // FMUL [V10 V9 V9]
+	WORD $0x6e2adc4b // FMUL [V11 V2 V10]
+	WORD $0x4e23d56b // FADD [V11 V11 V3]
+	WORD $0x6e2add6b // FMUL [V11 V11 V10]
+	WORD $0x4e24d56b // FADD [V11 V11 V4]
+	WORD $0x6e2add6b // FMUL [V11 V11 V10]
+	WORD $0x4e25d56b // FADD [V11 V11 V5]
+	WORD $0x6e2add6b // FMUL [V11 V11 V10]
+	WORD $0x4e26d56b // FADD [V11 V11 V6]
+	WORD $0x6e2add6b // FMUL [V11 V11 V10]
+	WORD $0x4e27d56b // FADD [V11 V11 V7]
+	WORD $0x6e2add6b // FMUL [V11 V11 V10]
+	WORD $0x4e28d56b // FADD [V11 V11 V8]
+	WORD $0x6e29dd6b // FMUL [V11 V11 V9]
+	FMOVQ F11, 0(R0)
+	ADD $16, R0
+	ADD $16, R1
+	ADD $-4, R3
+	CMP $4, R3
+	BGE loop1
+
+done1:
+	RET
+
 // func neonRotate(low *float32, high *float32, cos *float32, sin *float32, n int)
 TEXT ·neonRotate(SB), NOSPLIT, $0-40
 	MOVD low+0(FP), R0

@@ -14,6 +14,7 @@ type rowRoutines struct {
 	scaleByGain                 func(dst, x, gain *float32, n int, factor float32)
 	blend                       func(dst, x *float32, n int, keep, take float32)
 	clamp                       func(dst, x *float32, n int, low, high float32)
+	geluGate                    func(dst, x, terms *float32, n int, low, high float32)
 	rotate                      func(low, high, cos, sin *float32, n int)
 	convolve                    func(dst, x0, x1, x2, x3, taps *float32, n int)
 	dot                         func(x, y *float32, n int) float32
@@ -94,6 +95,25 @@ func (s *Set) GateSigmoid(dst, gate, x []float32) {
 	}
 	for i := n; i < len(dst); i++ {
 		dst[i] = arith.Sigmoid(gate[i]) * x[i]
+	}
+}
+
+// GELUTerms are arith.GELUTerms after as many zeros as make them all of one length, which changes no result.
+func GELUTerms(tanh bool) []float32 {
+	terms := arith.GELUTerms(tanh)
+	return append(make([]float32, len(arith.GELUTerms(false))-len(terms)), terms...)
+}
+
+// GELU writes arith.GELU(x), and overwrites as much of scratch. The terms are from GELUTerms.
+func (s *Set) GELU(dst, x, terms, scratch []float32) {
+	x = x[:len(dst)]
+	n := s.vectorPart(len(dst))
+	if n > 0 { // in two loops, since in one the chain of operations would be too long to overlap
+		s.simd.geluGate(&scratch[:n][0], &x[0], &terms[:len(arith.GELUTerms(false))][0], n, -arith.GELULimit, arith.GELULimit)
+		s.simd.gateSigmoid(&dst[0], &scratch[0], &x[0], n)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = arith.GELU(x[i], terms)
 	}
 }
 

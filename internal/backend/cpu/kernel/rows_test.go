@@ -21,6 +21,7 @@ func TestRowKernelsAgree(t *testing.T) {
 		"Scale":       func(s *Set, dst, a, _ []float32) { s.Scale(dst, a, 0.37) },
 		"Blend":       func(s *Set, dst, a, _ []float32) { s.Blend(dst, a, 0.37, 0.91) },
 		"Norm":        func(s *Set, dst, a, b []float32) { s.Norm(dst, a, b, 1e-6) },
+		"GELU":        func(s *Set, dst, a, _ []float32) { s.GELU(dst, a, GELUTerms(false), make([]float32, len(dst))) },
 		"Clamp":       func(s *Set, dst, a, _ []float32) { s.Clamp(dst, a, -3, 0) },
 		"Dot":         func(s *Set, dst, a, b []float32) { dst[0] = s.Dot(a, b) },
 		"Hadamard":    func(s *Set, dst, a, _ []float32) { s.Hadamard(dst[:copy(dst, a[:len(a)&-len(a)])]) },

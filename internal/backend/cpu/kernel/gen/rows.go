@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"strings"
 
+	"github.com/idem-llm/idem/internal/backend/arith"
 	"github.com/idem-llm/idem/internal/backend/layout"
 )
 
@@ -30,6 +31,7 @@ func rowKernels() []kernel {
 		define("Clamp", "dst x", "low high", clamp),
 		define("GateSiLU", "dst gate x", "", func(w writer, a arguments) { gate(w, a, true) }),
 		define("GateSigmoid", "dst gate x", "", func(w writer, a arguments) { gate(w, a, false) }),
+		define("GeluGate", "dst x terms", "low high", geluGate),
 		define("Rotate", "low high cos sin", "", rotate),
 		define("Convolve", "dst x0 x1 x2 x3 taps", "", convolve),
 		returning(define("Dot", "x y", "", dotRows)),
@@ -96,6 +98,28 @@ func clamp(w writer, a arguments) {
 		w.do(lesser, x, a.vec["high"], x)
 		w.do(greater, x, a.vec["low"], x)
 		w.store(a.at("dst"), x)
+	})
+}
+
+// geluGate takes as many coefficients as GELU has at most, and rounds each product and each sum.
+func geluGate(w writer, a arguments) {
+	terms, x, square, p := w.vecs(len(arith.GELUTerms(false))), w.vec(), w.vec(), w.vec()
+	for i, term := range terms {
+		w.broadcast(term, a.at("terms").plus(4*i))
+	}
+	along(w, a, "dst x", w.lanes(), func() {
+		w.load(x, a.at("x"))
+		w.do(lesser, x, a.vec["high"], x)
+		w.do(greater, x, a.vec["low"], x)
+		w.do(mul, square, x, x)
+		sum := terms[0]
+		for _, term := range terms[1:] {
+			w.do(mul, p, sum, square)
+			w.do(add, p, p, term)
+			sum = p
+		}
+		w.do(mul, p, p, x)
+		w.store(a.at("dst"), p)
 	})
 }
 
