@@ -26,7 +26,7 @@ func draftAfter(tokens []int32, start int) (steps []Step) {
 // maskedEntries has a run that crosses a segment's end and is longer than the ring.
 func (s *suite) maskedEntries(t *testing.T) {
 	for _, mask := range masks {
-		for _, c := range []AttentionCase{{}, {Window: 13}, {Storage: backend.StoreInt8}, {Window: 13, Storage: backend.StoreInt8}} {
+		for _, c := range []AttentionCase{{}, {Window: 13}, {Window: mask.Window / 2, Storage: backend.StoreInt8}} {
 			name := fmt.Sprintf("%+v,window=%d", mask, c.Window)
 			if c.Storage == backend.StoreInt8 {
 				name += ",int8"

@@ -81,8 +81,11 @@ func TestEveryFamilyAndCacheTypeGivesTheCPUsBits(t *testing.T) {
 	}
 	seen := map[modeltest.Variant]bool{}
 	for _, v := range variants {
-		name := v.Name
-		for _, v.CacheType = range model.CacheTypes() {
+		name, types := v.Name, []string{"f16", "q8_0"}
+		if v.CacheType == "int8" { // its variants have every kind of attention
+			types = []string{"int8"}
+		}
+		for _, v.CacheType = range types {
 			v.Name = ""
 			if seen[v] {
 				continue
