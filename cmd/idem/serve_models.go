@@ -153,11 +153,11 @@ func (f *serveFlags) fill(cmd *cobra.Command, catalog *idem.Catalog, models []se
 		}
 	}
 	offers := catalog.Offers()
-	if !slices.ContainsFunc(offers, func(o idem.Offer) bool { return o.Info.Threads > 0 }) {
+	if !slices.ContainsFunc(offers, func(o idem.Offer) bool { return o.Info.Context > 0 }) {
 		return errors.New("none of the models can be loaded; the lines above say why")
 	}
 	for _, offer := range offers {
-		if info := offer.Info; info.Threads > 0 {
+		if info := offer.Info; info.Context > 0 {
 			tuneRuntime(info)
 			log.Info("on offer", "model", info.Name, "context", info.Context, "sampling", info.Sampling.String())
 		}

@@ -124,14 +124,15 @@ func (p *program) packWeights() error {
 	}
 	p.cache.allocate(p.weights.Bytes[total:])
 	p.packer = packer{workers: p.workers, step: leastPackStep}
-	loader := &packer{workers: p.workers, step: max(leastPackStep, total/mostPackSteps)}
+	behind := &workers{pool: p.pool.Background(), all: p.workers.all} // other models may be answering
+	loader := &packer{workers: behind, step: max(leastPackStep, total/mostPackSteps)}
 	if p.Progress != nil {
 		loader.progress = func(packed int) { p.Progress(int64(packed), int64(total)) }
 	}
 	rest := p.weights.Bytes
 	for _, m := range p.packed {
 		halves := false // found in a task, since the file may have gone
-		if err := p.workers.run(call(func() { halves = m.half != nil && isWidenedBF16(m.source.Data) }), 1); err != nil {
+		if err := behind.run(call(func() { halves = m.half != nil && isWidenedBF16(m.source.Data) }), 1); err != nil {
 			return fmt.Errorf("cannot repack the weights: %w", err)
 		}
 		if halves {

@@ -18,7 +18,7 @@ type worker struct {
 
 // workers run a program's jobs on a pool, which other programs may use too.
 type workers struct {
-	pool *pool.Pool
+	pool interface{ Run(pool.Job, int) error }
 	all  []worker
 	job  job
 }

@@ -36,6 +36,7 @@ type Pool struct {
 
 	_       linePair
 	turn    sync.Mutex
+	jobs    atomic.Uint64 // that have begun
 	users   int
 	helpers sync.WaitGroup
 	failure atomic.Pointer[error]
@@ -99,6 +100,7 @@ func (p *Pool) Run(j Job, tasks int) error {
 	}
 	p.turn.Lock()
 	defer p.turn.Unlock()
+	p.jobs.Add(1)
 	p.job = j
 	if tasks == 1 || len(p.shares) == 1 {
 		p.perform(0, 0, span{0, uint64(tasks)})
