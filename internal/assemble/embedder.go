@@ -37,7 +37,8 @@ func (m *Model) fitToEmbedder() error {
 // wantEmbedder makes room for full passes, in which each text may leave most of a page empty.
 func (m *Model) wantEmbedder(w *engine.Wants) {
 	p := m.files.Pipeline
-	w.Chunk = cmp.Or(w.Chunk, m.executor.Capabilities(m.plan()).Chunk)
+	const threadRows, mostRows = 64, 2048 // narrow products divide among threads mainly by their rows
+	w.Chunk = cmp.Or(w.Chunk, max(m.executor.Capabilities(m.plan()).Chunk, min(threadRows*m.host.Threads(), mostRows)))
 	if p.Entry != "" && w.Chunk > 0 {
 		w.Chunk = max(w.Chunk, w.Context) // a text is never split
 		w.Reserve += 4 * int64(len(p.Positions)+2*(w.Chunk+w.Parallel)*p.Width)

@@ -30,18 +30,24 @@ func avx2Routines() *routines {
 	r.mulDense[denseF32][3] = avx2MulF32x4
 	r.mulDense[denseF32][4] = avx2MulF32x5
 	r.mulDense[denseF32][5] = avx2MulF32x6
+	r.mulBlock[denseF32][0] = avx2BlockF32x6
+	r.mulBlock[denseF32][1] = avx2BlockF32x5
 	r.mulDense[denseF16][0] = avx2MulF16x1
 	r.mulDense[denseF16][1] = avx2MulF16x2
 	r.mulDense[denseF16][2] = avx2MulF16x3
 	r.mulDense[denseF16][3] = avx2MulF16x4
 	r.mulDense[denseF16][4] = avx2MulF16x5
 	r.mulDense[denseF16][5] = avx2MulF16x6
+	r.mulBlock[denseF16][0] = avx2BlockF16x6
+	r.mulBlock[denseF16][1] = avx2BlockF16x5
 	r.mulDense[denseBF16][0] = avx2MulBF16x1
 	r.mulDense[denseBF16][1] = avx2MulBF16x2
 	r.mulDense[denseBF16][2] = avx2MulBF16x3
 	r.mulDense[denseBF16][3] = avx2MulBF16x4
 	r.mulDense[denseBF16][4] = avx2MulBF16x5
 	r.mulDense[denseBF16][5] = avx2MulBF16x6
+	r.mulBlock[denseBF16][0] = avx2BlockBF16x6
+	r.mulBlock[denseBF16][1] = avx2BlockBF16x5
 	r.mulDense[denseKeysQ8][0] = avx2MulKeysQ8x1
 	r.mulDense[denseKeysQ8][1] = avx2MulKeysQ8x2
 	r.mulDense[denseKeysQ8][2] = avx2MulKeysQ8x3
@@ -167,6 +173,12 @@ func avx2MulF32x5(out *float32, outStride int, x *float32, xStride int, panel *b
 func avx2MulF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
+func avx2BlockF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2BlockF32x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
 func avx2MulF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
@@ -185,6 +197,12 @@ func avx2MulF16x5(out *float32, outStride int, x *float32, xStride int, panel *b
 func avx2MulF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
+func avx2BlockF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2BlockF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
 func avx2MulBF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
@@ -201,6 +219,12 @@ func avx2MulBF16x5(out *float32, outStride int, x *float32, xStride int, panel *
 
 //go:noescape
 func avx2MulBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2BlockBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2BlockBF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
 func avx2MulKeysQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)

@@ -25,6 +25,8 @@ func (r Rows) Row(row, width int) []float32 { return r.Data[row*r.Stride:][:widt
 // first returns the address of the view, once it is known to hold that many rows and columns.
 func (r Rows) first(rows, width int) *float32 { return &r.Data[:(rows-1)*r.Stride+width][0] }
 
+type denseProduct func(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
 type denseFormat int
 
 const (
@@ -98,6 +100,22 @@ func (s *Set) addProduct(f denseFormat, out, x Rows, rows int, panel []byte, ahe
 			x.From(row, 0).first(n, depth), 4*x.Stride, &panel[0], ahead, depth)
 		row += n
 		ahead = address(panel) // only the first tile need fetch what comes next
+	}
+}
+
+// blockRows is the fewest that make layout.BlockTiles tiles.
+const blockRows = (layout.BlockTiles-1)*layout.DenseRows + 1
+
+// addBlock is addProduct for float weights and at least blockRows. Its tiles each fetch a share of the bytes that
+// follow the piece, since one tile's products take less time than fetching them all.
+func (s *Set) addBlock(f denseFormat, out, x Rows, rows int, piece []byte) {
+	depth, tiles := len(piece)/f.rowBytes(), (rows+layout.DenseRows-1)/layout.DenseRows
+	for row, tile := 0, 0; tile < tiles; tile++ {
+		n := (rows - row + tiles - tile - 1) / (tiles - tile)
+		ahead := address(piece) + uintptr(len(piece)+min(tile, layout.BlockTiles-1)*len(piece)/layout.BlockTiles)
+		s.simd.mulBlock[f][layout.DenseRows-n](out.From(row, 0).first(n, layout.DensePanel), 4*out.Stride,
+			x.From(row, 0).first(n, depth), 4*x.Stride, &piece[0], ahead, depth)
+		row += n
 	}
 }
 

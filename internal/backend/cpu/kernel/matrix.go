@@ -97,9 +97,15 @@ func (s *Set) MulFloat(out, x Rows, rows int, m *Matrix, panel int) {
 		return
 	}
 	// Several tiles read the panel, so they all take a piece of it while that is in a near cache.
-	const pieceInputs = 256
-	for piece := range slices.Chunk(weights, pieceInputs*m.dense.rowBytes()) {
-		s.addProduct(m.dense, out, x, rows, piece, address(piece)+uintptr(len(piece)))
+	// The pieces are alike, since each fetches as much as it has.
+	const mostInputs = 256
+	pieces := (m.Cols + mostInputs - 1) / mostInputs
+	for piece := range slices.Chunk(weights, (m.Cols+pieces-1)/pieces*m.dense.rowBytes()) {
+		if s.simd != nil && rows >= blockRows {
+			s.addBlock(m.dense, out, x, rows, piece)
+		} else {
+			s.addProduct(m.dense, out, x, rows, piece, address(piece)+uintptr(len(piece)))
+		}
 		x = x.From(0, len(piece)/m.dense.rowBytes())
 	}
 }

@@ -159,6 +159,25 @@ func TestProductsAgreeForEveryRowCount(t *testing.T) {
 	}
 }
 
+func TestABlockOfRowsHasTheBitsOfEachAlone(t *testing.T) {
+	const cols, rows = 267, blockRows + 2 // two uneven pieces, and tiles of both sizes
+	sets, _ := Available()
+	for _, typ := range []quant.Type{quant.F32, quant.F16, quant.BF16} {
+		r := rand.New(rand.NewPCG(7, 8))
+		weights := make([][]byte, testChannels)
+		for i := range weights {
+			weights[i] = randomRow(r, typ, cols)
+		}
+		m, x := packed(t, typ, cols, weights), normal(r, rows*cols, 1)
+		for _, s := range sets {
+			block := multiply(s, m, x)
+			for row := range rows {
+				equalBits(t, block.Row(row, testChannels), multiply(s, m, x[row*cols:][:cols]).Row(0, testChannels))
+			}
+		}
+	}
+}
+
 // constantSource makes quant.Random repeat one byte.
 type constantSource uint64
 

@@ -30,18 +30,24 @@ func neonRoutines() *routines {
 	r.mulDense[denseF32][3] = neonMulF32x4
 	r.mulDense[denseF32][4] = neonMulF32x5
 	r.mulDense[denseF32][5] = neonMulF32x6
+	r.mulBlock[denseF32][0] = neonBlockF32x6
+	r.mulBlock[denseF32][1] = neonBlockF32x5
 	r.mulDense[denseF16][0] = neonMulF16x1
 	r.mulDense[denseF16][1] = neonMulF16x2
 	r.mulDense[denseF16][2] = neonMulF16x3
 	r.mulDense[denseF16][3] = neonMulF16x4
 	r.mulDense[denseF16][4] = neonMulF16x5
 	r.mulDense[denseF16][5] = neonMulF16x6
+	r.mulBlock[denseF16][0] = neonBlockF16x6
+	r.mulBlock[denseF16][1] = neonBlockF16x5
 	r.mulDense[denseBF16][0] = neonMulBF16x1
 	r.mulDense[denseBF16][1] = neonMulBF16x2
 	r.mulDense[denseBF16][2] = neonMulBF16x3
 	r.mulDense[denseBF16][3] = neonMulBF16x4
 	r.mulDense[denseBF16][4] = neonMulBF16x5
 	r.mulDense[denseBF16][5] = neonMulBF16x6
+	r.mulBlock[denseBF16][0] = neonBlockBF16x6
+	r.mulBlock[denseBF16][1] = neonBlockBF16x5
 	r.mulDense[denseKeysQ8][0] = neonMulKeysQ8x1
 	r.mulDense[denseKeysQ8][1] = neonMulKeysQ8x2
 	r.mulDense[denseKeysQ8][2] = neonMulKeysQ8x3
@@ -167,6 +173,12 @@ func neonMulF32x5(out *float32, outStride int, x *float32, xStride int, panel *b
 func neonMulF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
+func neonBlockF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonBlockF32x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
 func neonMulF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
@@ -185,6 +197,12 @@ func neonMulF16x5(out *float32, outStride int, x *float32, xStride int, panel *b
 func neonMulF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
+func neonBlockF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonBlockF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
 func neonMulBF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
@@ -201,6 +219,12 @@ func neonMulBF16x5(out *float32, outStride int, x *float32, xStride int, panel *
 
 //go:noescape
 func neonMulBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonBlockBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonBlockBF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
 func neonMulKeysQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)

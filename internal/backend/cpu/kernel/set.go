@@ -33,8 +33,8 @@ type routines struct {
 
 	mulQuant [len(layout.Quants)]func(
 		out *float32, outStride int, x *byte, xStride int, weights *byte, groups, rows int, table *byte)
-	mulDense [denseFormats][layout.DenseRows]func(
-		out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+	mulDense [denseFormats][layout.DenseRows]denseProduct
+	mulBlock [denseBF16 + 1][2]denseProduct // by the rows that a tile lacks
 }
 
 // names lists every instruction set, slowest first.

@@ -17,9 +17,18 @@ func denseKernels() []kernel {
 	var kernels []kernel
 	for _, e := range []element{{"F32", 4, machine.load}, {"F16", 2, machine.loadF16}, {"BF16", 2, machine.loadBF16}} {
 		kernels = append(kernels, productKernels(e.name, func(w writer, a arguments, rows int) { floatProduct(w, a, e, rows) })...)
+		for short := range 2 { // a block's even tiles are full, or lack one row
+			rows := layout.DenseRows - short
+			kernels = append(kernels, kernel{
+				name: fmt.Sprintf("Block%sx%d", e.name, rows), field: fmt.Sprintf("mulBlock[dense%s][%d]", e.name, short),
+				params: productParams, body: func(w writer, a arguments) { blockProduct(w, a, e, rows) },
+			})
+		}
 	}
 	return kernels
 }
+
+const productParams = "out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int"
 
 // productKernels returns a function for each number of rows, which adds x·panel to out.
 func productKernels(format string, body func(w writer, a arguments, rows int)) []kernel {
@@ -27,7 +36,7 @@ func productKernels(format string, body func(w writer, a arguments, rows int)) [
 	for rows := 1; rows <= layout.DenseRows; rows++ {
 		kernels = append(kernels, kernel{
 			name: fmt.Sprintf("Mul%sx%d", format, rows), field: fmt.Sprintf("mulDense[dense%s][%d]", format, rows-1),
-			params: "out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int",
+			params: productParams,
 			body:   func(w writer, a arguments) { body(w, a, rows) },
 		})
 	}
@@ -38,13 +47,39 @@ func floatProduct(w writer, a arguments, e element, rows int) {
 	t, rowBytes := newDenseTile(w, a, rows, 0), layout.DensePanel*e.size
 	t.accumulate(rowBytes, func(k int) {
 		t.step(k, func(dst vec, column int) { e.load(w.machine, dst, t.panel.at(k*rowBytes+column*e.size)) })
-		for at := 0; at < rowBytes; at += cacheLine {
-			if first := t.column * e.size; at >= first && at < first+t.width()*e.size {
-				w.stream(t.ahead.at(k*rowBytes + at))
-				w.stream(t.panel.at(layout.NearAhead + k*rowBytes + at))
-			}
-		}
+		t.eachLine(e, func(at int) {
+			w.stream(t.ahead.at(k*rowBytes + at))
+			w.stream(t.panel.at(layout.NearAhead + k*rowBytes + at))
+		})
 	})
+}
+
+// blockProduct is floatProduct for weights that are in the cache already. It fetches only one tile's share of the next.
+func blockProduct(w writer, a arguments, e element, rows int) {
+	t, rowBytes := newDenseTile(w, a, rows, 0), layout.DensePanel*e.size
+	step := func(k int) {
+		t.step(k, func(dst vec, column int) { e.load(w.machine, dst, t.panel.at(k*rowBytes+column*e.size)) })
+	}
+	t.eachSweep(func() {
+		t.eachTotal(func(v vec, at addr, _ int) { w.load(v, at) })
+		t.loopAhead(a.reg["depth"], layout.BlockTiles, rowBytes, rowBytes, func(k int) {
+			step(k)
+			if k == 0 {
+				t.eachLine(e, func(at int) { w.stream(t.ahead.at(at)) })
+			}
+		})
+		t.loop(a.reg["depth"], 1, rowBytes, step)
+		t.eachTotal(func(v vec, at addr, _ int) { w.store(at, v) })
+	})
+}
+
+// eachLine gives the offsets of the cache lines that begin in the sweep's part of a panel's row.
+func (t *denseTile) eachLine(e element, use func(at int)) {
+	for at := 0; at < layout.DensePanel*e.size; at += cacheLine {
+		if first := t.column * e.size; at >= first && at < first+t.width()*e.size {
+			use(at)
+		}
+	}
 }
 
 // denseTile is the registers of a product that takes as few sweeps over the panel as they allow.
@@ -131,6 +166,11 @@ func (t *denseTile) step(k int, load func(dst vec, column int)) {
 
 // loop takes the inputs that count holds, some at a time.
 func (t *denseTile) loop(count reg, unroll, rowBytes int, step func(k int)) {
+	t.loopAhead(count, unroll, rowBytes, unroll*rowBytes, step)
+}
+
+// loopAhead is loop with a pace of its own for what is fetched.
+func (t *denseTile) loopAhead(count reg, unroll, rowBytes, aheadBytes int, step func(k int)) {
 	t.w.loop(count, unroll, func() {
 		for k := range unroll {
 			step(k)
@@ -139,7 +179,7 @@ func (t *denseTile) loop(count reg, unroll, rowBytes int, step func(k int)) {
 			t.w.advance(r, 4*unroll)
 		}
 		t.w.advance(t.panel, unroll*rowBytes)
-		t.w.advance(t.ahead, unroll*rowBytes)
+		t.w.advance(t.ahead, aheadBytes)
 	})
 }
 
