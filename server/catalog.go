@@ -39,15 +39,21 @@ func (c *call) offer(name string) (idem.Offer, error) {
 	return offer, &api.Error{Status: http.StatusNotFound, Code: "model_not_found", Param: "model", Message: err.Error()}
 }
 
-// queriedOffer is the model of a GET: the one that ?model= names, or else the loaded one that was used last.
+// queriedOffer is the model of a GET: the one that ?model= names, or else the one that was used last, among
+// those that generate and those that are loaded, if there are any.
 func (c *call) queriedOffer() (idem.Offer, error) {
 	name := c.r.URL.Query().Get("model")
 	offers := c.model.offers()
 	if name != "" || len(offers) == 0 {
 		return c.offer(name)
 	}
-	if loaded := slices.DeleteFunc(slices.Clone(offers), func(o idem.Offer) bool { return o.Model == nil }); len(loaded) > 0 {
-		offers = loaded
+	for _, passOver := range []func(idem.Offer) bool{
+		func(o idem.Offer) bool { return o.Info.Context == 0 || o.Info.Task != idem.TaskGenerate },
+		func(o idem.Offer) bool { return o.Model == nil },
+	} {
+		if rest := slices.DeleteFunc(slices.Clone(offers), passOver); len(rest) > 0 {
+			offers = rest
+		}
 	}
 	return slices.MaxFunc(offers, func(a, b idem.Offer) int { return a.LastUsed.Compare(b.LastUsed) }), nil
 }

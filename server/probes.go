@@ -47,7 +47,7 @@ func showProps(c *call) error {
 	return c.reply(object{
 		"model_alias": info.Name, "model_path": info.Name, "total_slots": info.Parallel, "chat_template": info.ChatTemplate,
 		"build_info": "idem " + idem.Version(), "is_sleeping": offer.Model == nil,
-		"modalities":                  object{"vision": slices.Contains(abilities(info), "vision"), "audio": false},
+		"modalities":                  object{"vision": info.Images, "audio": false},
 		"default_generation_settings": object{"n_ctx": info.Context, "params": samplingDefaults(info.Sampling)},
 	})
 }
@@ -76,7 +76,8 @@ func abilities(info *idem.Info) []string {
 	}
 	all := []string{"completion"}
 	for name, has := range map[string]bool{
-		"tools": strings.Contains(info.ChatTemplate, "tool"), "thinking": strings.Contains(info.ChatTemplate, "think"), "insert": info.Infill,
+		"tools": strings.Contains(info.ChatTemplate, "tool"), "thinking": strings.Contains(info.ChatTemplate, "think"),
+		"insert": info.Infill, "vision": info.Images,
 	} {
 		if has {
 			all = append(all, name)
