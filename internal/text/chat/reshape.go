@@ -90,7 +90,9 @@ func describeTools(messages []message, tools []offeredTool) []message {
 		text = append(tool.json().Append(text, jsonv.Python), '\n')
 	}
 	messages[0].text = string(text) + "</tools>\n\nTo call a function, reply with its name and arguments in JSON, in exactly this form:\n" +
-		tagged(callOpen, "\n"+`{"name": "function_name", "arguments": {"parameter": "value"}}`+"\n", callClose)
+		tagged(callOpen, "\n"+`{"name": "function_name", "arguments": {"parameter": "value"}}`+"\n", callClose) +
+		// Without this, small models call again and again. Naming the results' tag makes them write that.
+		"\n\nOnce you have a function's result, do not call it again: answer the user in plain words."
 	return messages
 }
 
