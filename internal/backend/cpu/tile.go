@@ -93,9 +93,12 @@ func (f *tileFormat) addScores(k *kernel.Set, scores, queries kernel.Rows, rows 
 
 // addValues adds the weighted rows of a strip.
 func (f *tileFormat) addValues(k *kernel.Set, sums, weights kernel.Rows, rows int, values, next []byte) {
-	if f.Storage == backend.StoreQ8 {
+	switch {
+	case f.Storage == backend.StoreQ8:
 		k.AddValuesQ8(sums, weights, rows, values, next)
-	} else {
+	case f.HeadDim <= backend.StripFeatures/2: // the rest is padding
+		k.AddHalfF16(sums, weights, rows, values, next)
+	default:
 		k.AddProductF16(sums, weights, rows, values, next)
 	}
 }

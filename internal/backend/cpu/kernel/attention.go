@@ -14,6 +14,15 @@ func (s *Set) AddProductF16(out, x Rows, rows int, panel, next []byte) {
 	s.addProduct(denseF16, out, x, rows, panel, address(next))
 }
 
+// AddHalfF16 is AddProductF16 for a caller that reads only the first half of the columns.
+func (s *Set) AddHalfF16(out, x Rows, rows int, panel, next []byte) {
+	format := denseHalfF16
+	if s.simd == nil {
+		format = denseF16
+	}
+	s.addProduct(format, out, x, rows, panel, address(next))
+}
+
 // AddValuesQ8 is AddProductF16 for rows of 8-bit values, which it widens exactly.
 func (s *Set) AddValuesQ8(out, x Rows, rows int, panel, next []byte) {
 	s.addProduct(denseValuesQ8, out, x, rows, panel, address(next))

@@ -48,6 +48,12 @@ func avx2Routines() *routines {
 	r.mulDense[denseBF16][5] = avx2MulBF16x6
 	r.mulBlock[denseBF16][0] = avx2BlockBF16x6
 	r.mulBlock[denseBF16][1] = avx2BlockBF16x5
+	r.mulDense[denseHalfF16][0] = avx2MulHalfF16x1
+	r.mulDense[denseHalfF16][1] = avx2MulHalfF16x2
+	r.mulDense[denseHalfF16][2] = avx2MulHalfF16x3
+	r.mulDense[denseHalfF16][3] = avx2MulHalfF16x4
+	r.mulDense[denseHalfF16][4] = avx2MulHalfF16x5
+	r.mulDense[denseHalfF16][5] = avx2MulHalfF16x6
 	r.mulDense[denseKeysQ8][0] = avx2MulKeysQ8x1
 	r.mulDense[denseKeysQ8][1] = avx2MulKeysQ8x2
 	r.mulDense[denseKeysQ8][2] = avx2MulKeysQ8x3
@@ -173,10 +179,10 @@ func avx2MulF32x5(out *float32, outStride int, x *float32, xStride int, panel *b
 func avx2MulF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
-func avx2BlockF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx2BlockF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
-func avx2BlockF32x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx2BlockF32x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
 func avx2MulF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
@@ -197,10 +203,10 @@ func avx2MulF16x5(out *float32, outStride int, x *float32, xStride int, panel *b
 func avx2MulF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
-func avx2BlockF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx2BlockF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
-func avx2BlockF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx2BlockF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
 func avx2MulBF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
@@ -221,10 +227,28 @@ func avx2MulBF16x5(out *float32, outStride int, x *float32, xStride int, panel *
 func avx2MulBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
-func avx2BlockBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx2BlockBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
-func avx2BlockBF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx2BlockBF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
+
+//go:noescape
+func avx2MulHalfF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulHalfF16x2(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulHalfF16x3(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulHalfF16x4(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulHalfF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx2MulHalfF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
 func avx2MulKeysQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)

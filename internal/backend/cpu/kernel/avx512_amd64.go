@@ -48,6 +48,12 @@ func avx512Routines() *routines {
 	r.mulDense[denseBF16][5] = avx512MulBF16x6
 	r.mulBlock[denseBF16][0] = avx512BlockBF16x6
 	r.mulBlock[denseBF16][1] = avx512BlockBF16x5
+	r.mulDense[denseHalfF16][0] = avx512MulHalfF16x1
+	r.mulDense[denseHalfF16][1] = avx512MulHalfF16x2
+	r.mulDense[denseHalfF16][2] = avx512MulHalfF16x3
+	r.mulDense[denseHalfF16][3] = avx512MulHalfF16x4
+	r.mulDense[denseHalfF16][4] = avx512MulHalfF16x5
+	r.mulDense[denseHalfF16][5] = avx512MulHalfF16x6
 	r.mulDense[denseKeysQ8][0] = avx512MulKeysQ8x1
 	r.mulDense[denseKeysQ8][1] = avx512MulKeysQ8x2
 	r.mulDense[denseKeysQ8][2] = avx512MulKeysQ8x3
@@ -173,10 +179,10 @@ func avx512MulF32x5(out *float32, outStride int, x *float32, xStride int, panel 
 func avx512MulF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
-func avx512BlockF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx512BlockF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
-func avx512BlockF32x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx512BlockF32x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
 func avx512MulF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
@@ -197,10 +203,10 @@ func avx512MulF16x5(out *float32, outStride int, x *float32, xStride int, panel 
 func avx512MulF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
-func avx512BlockF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx512BlockF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
-func avx512BlockF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx512BlockF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
 func avx512MulBF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
@@ -221,10 +227,28 @@ func avx512MulBF16x5(out *float32, outStride int, x *float32, xStride int, panel
 func avx512MulBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
-func avx512BlockBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx512BlockBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
-func avx512BlockBF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func avx512BlockBF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
+
+//go:noescape
+func avx512MulHalfF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulHalfF16x2(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulHalfF16x3(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulHalfF16x4(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulHalfF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func avx512MulHalfF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
 func avx512MulKeysQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)

@@ -35,6 +35,7 @@ const (
 	denseBF16
 	denseKeysQ8
 	denseValuesQ8
+	denseHalfF16 // only the first half of the columns, for which there is no plain twin
 	denseFormats
 )
 
@@ -108,13 +109,14 @@ const blockRows = (layout.BlockTiles-1)*layout.DenseRows + 1
 
 // addBlock is addProduct for float weights and at least blockRows. Its tiles each fetch a share of the bytes that
 // follow the piece, since one tile's products take less time than fetching them all.
-func (s *Set) addBlock(f denseFormat, out, x Rows, rows int, piece []byte) {
+// The sums start from out if begun is 1, and from zero if that is 0.
+func (s *Set) addBlock(f denseFormat, out, x Rows, rows int, piece []byte, begun int) {
 	depth, tiles := len(piece)/f.rowBytes(), (rows+layout.DenseRows-1)/layout.DenseRows
 	for row, tile := 0, 0; tile < tiles; tile++ {
 		n := (rows - row + tiles - tile - 1) / (tiles - tile)
 		ahead := address(piece) + uintptr(len(piece)+min(tile, layout.BlockTiles-1)*len(piece)/layout.BlockTiles)
 		s.simd.mulBlock[f][layout.DenseRows-n](out.From(row, 0).first(n, layout.DensePanel), 4*out.Stride,
-			x.From(row, 0).first(n, depth), 4*x.Stride, &piece[0], ahead, depth)
+			x.From(row, 0).first(n, depth), 4*x.Stride, &piece[0], ahead, depth, begun)
 		row += n
 	}
 }

@@ -88,10 +88,10 @@ func (m *Matrix) unpack(b *block, panel []byte, n, channel int) {
 
 // MulFloat writes the product of x and one panel of a float matrix to the first columns of out.
 func (s *Set) MulFloat(out, x Rows, rows int, m *Matrix, panel int) {
-	for row := range rows {
+	weights, inBlock := m.panel(panel), s.simd != nil && rows >= blockRows
+	for row := 0; !inBlock && row < rows; row++ {
 		clear(out.Row(row, layout.DensePanel))
 	}
-	weights := m.panel(panel)
 	if rows <= layout.DenseRows {
 		s.addProduct(m.dense, out, x, rows, weights, address(weights)+layout.FarAhead)
 		return
@@ -99,14 +99,14 @@ func (s *Set) MulFloat(out, x Rows, rows int, m *Matrix, panel int) {
 	// Several tiles read the panel, so they all take a piece of it while that is in a near cache.
 	// The pieces are alike, since each fetches as much as it has.
 	const mostInputs = 256
-	pieces := (m.Cols + mostInputs - 1) / mostInputs
+	pieces, begun := (m.Cols+mostInputs-1)/mostInputs, 0
 	for piece := range slices.Chunk(weights, (m.Cols+pieces-1)/pieces*m.dense.rowBytes()) {
-		if s.simd != nil && rows >= blockRows {
-			s.addBlock(m.dense, out, x, rows, piece)
+		if inBlock {
+			s.addBlock(m.dense, out, x, rows, piece, begun)
 		} else {
 			s.addProduct(m.dense, out, x, rows, piece, address(piece)+uintptr(len(piece)))
 		}
-		x = x.From(0, len(piece)/m.dense.rowBytes())
+		x, begun = x.From(0, len(piece)/m.dense.rowBytes()), 1
 	}
 }
 

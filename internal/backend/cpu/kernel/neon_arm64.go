@@ -48,6 +48,12 @@ func neonRoutines() *routines {
 	r.mulDense[denseBF16][5] = neonMulBF16x6
 	r.mulBlock[denseBF16][0] = neonBlockBF16x6
 	r.mulBlock[denseBF16][1] = neonBlockBF16x5
+	r.mulDense[denseHalfF16][0] = neonMulHalfF16x1
+	r.mulDense[denseHalfF16][1] = neonMulHalfF16x2
+	r.mulDense[denseHalfF16][2] = neonMulHalfF16x3
+	r.mulDense[denseHalfF16][3] = neonMulHalfF16x4
+	r.mulDense[denseHalfF16][4] = neonMulHalfF16x5
+	r.mulDense[denseHalfF16][5] = neonMulHalfF16x6
 	r.mulDense[denseKeysQ8][0] = neonMulKeysQ8x1
 	r.mulDense[denseKeysQ8][1] = neonMulKeysQ8x2
 	r.mulDense[denseKeysQ8][2] = neonMulKeysQ8x3
@@ -173,10 +179,10 @@ func neonMulF32x5(out *float32, outStride int, x *float32, xStride int, panel *b
 func neonMulF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
-func neonBlockF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func neonBlockF32x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
-func neonBlockF32x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func neonBlockF32x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
 func neonMulF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
@@ -197,10 +203,10 @@ func neonMulF16x5(out *float32, outStride int, x *float32, xStride int, panel *b
 func neonMulF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
-func neonBlockF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func neonBlockF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
-func neonBlockF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func neonBlockF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
 func neonMulBF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
@@ -221,10 +227,28 @@ func neonMulBF16x5(out *float32, outStride int, x *float32, xStride int, panel *
 func neonMulBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
-func neonBlockBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func neonBlockBF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
 
 //go:noescape
-func neonBlockBF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+func neonBlockBF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int, begun int)
+
+//go:noescape
+func neonMulHalfF16x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulHalfF16x2(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulHalfF16x3(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulHalfF16x4(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulHalfF16x5(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
+
+//go:noescape
+func neonMulHalfF16x6(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)
 
 //go:noescape
 func neonMulKeysQ8x1(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int)

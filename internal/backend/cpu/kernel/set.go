@@ -34,7 +34,8 @@ type routines struct {
 	mulQuant [len(layout.Quants)]func(
 		out *float32, outStride int, x *byte, xStride int, weights *byte, groups, rows int, table *byte)
 	mulDense [denseFormats][layout.DenseRows]denseProduct
-	mulBlock [denseBF16 + 1][2]denseProduct // by the rows that a tile lacks
+	// mulBlock is by format, and then by the rows that a tile lacks.
+	mulBlock [denseBF16 + 1][2]func(out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth, begun int)
 }
 
 // names lists every instruction set, slowest first.

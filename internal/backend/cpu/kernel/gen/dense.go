@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/idem-llm/idem/internal/backend/layout"
 )
@@ -15,17 +16,20 @@ type element struct {
 
 func denseKernels() []kernel {
 	var kernels []kernel
-	for _, e := range []element{{"F32", 4, machine.load}, {"F16", 2, machine.loadF16}, {"BF16", 2, machine.loadBF16}} {
-		kernels = append(kernels, productKernels(e.name, func(w writer, a arguments, rows int) { floatProduct(w, a, e, rows) })...)
+	f16 := element{"F16", 2, machine.loadF16}
+	for _, e := range []element{{"F32", 4, machine.load}, f16, {"BF16", 2, machine.loadBF16}} {
+		kernels = append(kernels, productKernels(e.name, func(w writer, a arguments, rows int) { floatProduct(newDenseTile(w, a, rows, 0), e) })...)
 		for short := range 2 { // a block's even tiles are full, or lack one row
 			rows := layout.DenseRows - short
 			kernels = append(kernels, kernel{
 				name: fmt.Sprintf("Block%sx%d", e.name, rows), field: fmt.Sprintf("mulBlock[dense%s][%d]", e.name, short),
-				params: productParams, body: func(w writer, a arguments) { blockProduct(w, a, e, rows) },
+				params: productParams + ", begun int", body: func(w writer, a arguments) { blockProduct(w, a, e, rows) },
 			})
 		}
 	}
-	return kernels
+	return append(kernels, productKernels("HalfF16", func(w writer, a arguments, rows int) {
+		floatProduct(newTileOf(layout.DensePanel/2, w, a, rows, 0), f16)
+	})...)
 }
 
 const productParams = "out *float32, outStride int, x *float32, xStride int, panel *byte, ahead uintptr, depth int"
@@ -43,8 +47,8 @@ func productKernels(format string, body func(w writer, a arguments, rows int)) [
 	return kernels
 }
 
-func floatProduct(w writer, a arguments, e element, rows int) {
-	t, rowBytes := newDenseTile(w, a, rows, 0), layout.DensePanel*e.size
+func floatProduct(t *denseTile, e element) {
+	w, rowBytes := t.w, layout.DensePanel*e.size
 	t.accumulate(rowBytes, func(k int) {
 		t.step(k, func(dst vec, column int) { e.load(w.machine, dst, t.panel.at(k*rowBytes+column*e.size)) })
 		t.eachLine(e, func(at int) {
@@ -55,13 +59,18 @@ func floatProduct(w writer, a arguments, e element, rows int) {
 }
 
 // blockProduct is floatProduct for weights that are in the cache already. It fetches only one tile's share of the next.
+// Its sums start from out if begun is 1, and from zero if that is 0.
 func blockProduct(w writer, a arguments, e element, rows int) {
 	t, rowBytes := newDenseTile(w, a, rows, 0), layout.DensePanel*e.size
 	step := func(k int) {
 		t.step(k, func(dst vec, column int) { e.load(w.machine, dst, t.panel.at(k*rowBytes+column*e.size)) })
 	}
 	t.eachSweep(func() {
-		t.eachTotal(func(v vec, at addr, _ int) { w.load(v, at) })
+		for _, v := range slices.Concat(t.totals...) {
+			w.zero(v)
+		}
+		w.argument(a.reg["begun"], a.frame["begun"])
+		w.loop(a.reg["begun"], 1, func() { t.eachTotal(func(v vec, at addr, _ int) { w.load(v, at) }) })
 		t.loopAhead(a.reg["depth"], layout.BlockTiles, rowBytes, rowBytes, func(k int) {
 			step(k)
 			if k == 0 {
@@ -91,17 +100,23 @@ type denseTile struct {
 	passing           vec
 	out, panel, ahead reg
 	inputs            []reg
+	columns           int
 	column            int // the first of the sweep that is being written
 }
 
 // newDenseTile leaves the caller some spare vectors.
 func newDenseTile(w writer, a arguments, rows, spare int) *denseTile {
-	vectors := layout.DensePanel / w.lanes()
+	return newTileOf(layout.DensePanel, w, a, rows, spare)
+}
+
+// newTileOf is newDenseTile for a panel's first columns.
+func newTileOf(columns int, w writer, a arguments, rows, spare int) *denseTile {
+	vectors := columns / w.lanes()
 	for rows*vectors+min(rows, vectors)+1+spare > w.budget() {
 		vectors /= 2
 	}
 	t := &denseTile{
-		w: w, a: a, totals: w.grid(rows, vectors), held: w.vecs(min(rows, vectors)), passing: w.vec(),
+		w: w, a: a, columns: columns, totals: w.grid(rows, vectors), held: w.vecs(min(rows, vectors)), passing: w.vec(),
 		out: a.reg["out"], panel: a.reg["panel"], ahead: a.reg["ahead"], inputs: []reg{a.reg["x"]},
 	}
 	for range rows - 1 {
@@ -114,7 +129,7 @@ func newDenseTile(w writer, a arguments, rows, spare int) *denseTile {
 func (t *denseTile) width() int { return len(t.totals[0]) * t.w.lanes() }
 
 func (t *denseTile) eachSweep(body func()) {
-	for t.column = 0; t.column < layout.DensePanel; t.column += t.width() {
+	for t.column = 0; t.column < t.columns; t.column += t.width() {
 		if t.column > 0 {
 			for _, name := range []string{"x", "panel", "ahead", "depth"} {
 				t.w.argument(t.a.reg[name], t.a.frame[name])
