@@ -60,6 +60,12 @@ func TestImagesInEveryDialect(t *testing.T) {
 	const imageTokens = 3*2 + 2 // 23×17 pixels in tokens of 8×8, and two markers
 	s := newSeeingSite(t)
 	expect(t, s.ask("/v1/models", ""), map[string]any{"data.0.capabilities.image_input.supported": true})
+	expect(t, s.ask("/props", ""), map[string]any{"modalities.vision": true})
+	ollama := func(images string) any {
+		return s.ask("/api/generate", `{"prompt": "a", "stream": false, "options": {"num_predict": 1}, "images": [`+images+`]}`)
+	}
+	bare := at(ollama(""), "prompt_eval_count").(float64)
+	expect(t, ollama(`"`+savedImage(t, "grey-16.png")+`"`), map[string]any{"prompt_eval_count": bare + imageTokens})
 	for i, d := range imageDialects {
 		with := func(body, data string) string {
 			return "{" + strings.Replace(body, "@", strings.Replace(d.image, "#", data, 1)+",", 1) + "}"
