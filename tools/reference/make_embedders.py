@@ -29,7 +29,7 @@ TEXTS = [
     "中文and日本", "a [SEP] b[MASK]c [sep]",
     "İ ΣΟΣ 한", "a\x00b\u200bc\ufffdd\x0be\x85f\ue000g",
     "a\tb\r\nc\u00a0d\u2028e\u3000f", "¿a—b€c$d ##ing", "cat😀 cat",
-    "a" * 100 + " " + "a" * 101, "a\u2e43b\u1df6c\u08e2d",
+    "a" * 100 + " " + "a" * 101, "a\u2e43b\u1df6c\u08e2d\u166de\u1734f",
 ]  # fmt: skip
 
 

@@ -146,8 +146,19 @@ func (w *WordRules) cleanAndDecompose(text string) string {
 // a text's tokens from changing with Go's tables.
 var categorised = rangetable.Assigned("8.0.0")
 
+// recategorised are those among them whose category was another then.
+var recategorised = map[rune]*unicode.RangeTable{
+	0x166D: unicode.P, 0x1734: unicode.Mn, 0x1885: unicode.L, 0x1886: unicode.L, 0xA9BD: unicode.Mc, 0x111C9: unicode.P,
+}
+
 func inCategory(r rune, category *unicode.RangeTable) bool {
-	return r >= utf8.RuneSelf && unicode.Is(category, r) && unicode.Is(categorised, r)
+	if r < utf8.RuneSelf {
+		return false
+	}
+	if then, ok := recategorised[r]; ok {
+		return then == category
+	}
+	return unicode.Is(category, r) && unicode.Is(categorised, r)
 }
 
 func isControl(r rune) bool {
