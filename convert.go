@@ -17,7 +17,7 @@ func (c *Conversation) request() *chat.Request {
 func (m Message) internal() chat.Message {
 	return chat.Message{
 		Role: chat.Role(m.Role), Name: m.Name, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID,
-		Content:   convertAll(m.Content, func(p Part) chat.Part { return chat.Part{Text: p.Text, Media: p.Media} }),
+		Content:   convertAll(m.Content, func(p Part) chat.Part { return chat.Part{Text: p.Text, Media: p.Media, Data: p.Data} }),
 		ToolCalls: convertAll(m.ToolCalls, ToolCall.internal),
 	}
 }

@@ -25,7 +25,8 @@ type Part struct {
 	Text string
 	// Media names content that is not text ("image", "document", "audio"); Text is then ignored.
 	Media string
-	Image *Image // set for each image if the model reads them
+	Data  string // an image's file
+	Image *Image // what Data came to; set for each image if the model reads them
 }
 
 // Text returns content that is one piece of text.
