@@ -2,6 +2,7 @@ package idem_test
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -82,5 +83,43 @@ func TestChangingAFileInUseFailsBeforeAnythingIsReturnedOrCached(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func askAbout(t *testing.T, model *idem.Model, image idem.Part) error {
+	stream, err := model.Chat(t.Context(), &idem.Conversation{Messages: []idem.Message{says(idem.User, image)}}, idem.Settings{MaxTokens: 1})
+	if err == nil {
+		_, err = stream.Wait()
+	}
+	return err
+}
+
+func TestATowersFileMayBeMovedButNotWritten(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("a mapped file cannot be moved there")
+	}
+	path := modeltest.Qwen35Vision.GGUF()
+	files, tower := load(t, path, idem.Options{}).Info().Files, filepath.Join(t.TempDir(), "mmproj.gguf")
+	content, err := os.ReadFile(files[len(files)-1])
+	if err := errors.Join(err, os.WriteFile(tower, content, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	model := load(t, path, idem.Options{Projector: tower})
+	if err := errors.Join(os.Rename(tower, tower+".old"), askAbout(t, model, pattern(32, 32, 0, 0))); err != nil {
+		t.Fatalf("after a move: %v", err)
+	}
+	if err := overwrite(tower + ".old"); err != nil {
+		t.Fatal(err)
+	}
+	err = askAbout(t, model, pattern(32, 32, 1, 0))
+	if err == nil || !strings.Contains(err.Error(), "mmproj.gguf") || model.Failed().Err() == nil {
+		t.Errorf("after a write the request gave %v, and the model %v", err, context.Cause(model.Failed()))
+	}
+}
+
+func TestAClosedModelReadsNoTower(t *testing.T) {
+	model := load(t, modeltest.Idefics3.Folder(), idem.Options{})
+	if err := errors.Join(model.Close(), askAbout(t, model, pattern(32, 32, 0, 0))); !errors.Is(err, idem.ErrClosed) {
+		t.Errorf("got %v", err)
 	}
 }

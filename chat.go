@@ -24,14 +24,10 @@ func (m *Model) Chat(ctx context.Context, conversation *Conversation, settings S
 	if err != nil {
 		return nil, err
 	}
-	images, err := m.placeImages(turn, set, &settings)
-	if err != nil {
-		return nil, err
-	}
 	m.warn(turn.Notes)
 	return m.start(ctx, &settings, job{
 		prompt:        turn.Tokens,
-		images:        images,
+		images:        m.placeImages(turn, set, &settings),
 		bytes:         int64(len(turn.Text)) + turn.GrammarBytes(),
 		hints:         convertAll(turn.Hints, func(h chat.Hint) engine.Hint { return engine.Hint(h) }),
 		hidden:        m.isStopToken, // other control tokens may be the parser's tags

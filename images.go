@@ -47,14 +47,10 @@ func (m *Model) readImages(ctx context.Context, c *Conversation, req *chat.Reque
 }
 
 // placeImages returns a turn's images as the engine takes them.
-func (m *Model) placeImages(turn *chat.Turn, set imageSet, settings *Settings) ([]engine.Image, error) {
+func (m *Model) placeImages(turn *chat.Turn, set imageSet, settings *Settings) []engine.Image {
 	placed := make([]engine.Image, len(turn.Images))
 	for i, at := range turn.Images {
-		var err error
-		placed[i], err = m.running.Images.Place(set[at.Image], at.Start, at.End, settings.CacheSalt, settings.NoCache)
-		if err != nil {
-			return nil, err
-		}
+		placed[i] = m.running.Images.Place(set[at.Image], at.Start, at.End, settings.CacheSalt, settings.NoCache)
 	}
-	return placed, nil
+	return placed
 }

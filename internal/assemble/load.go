@@ -164,7 +164,12 @@ func (m *Model) compile() error {
 		}
 	}
 	var hashing sync.WaitGroup
-	hashing.Go(func() { m.stateFingerprint() })
+	hashing.Go(func() {
+		m.stateFingerprint()
+		if m.towerPlan.inUse() { // not at its first use: until then, a file that was moved would count as written
+			m.towerDigest()
+		}
+	})
 	program, err := m.executor.Compile(m.plan(), m.memory.Limits)
 	notice := time.AfterFunc(time.Second, func() { m.opts.Logger.Info("still hashing the weights for the fingerprint") })
 	hashing.Wait()

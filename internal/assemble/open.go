@@ -29,8 +29,8 @@ type Model struct {
 	host       *cpu.Backend
 	gpus       []*gpu      // to try in turn
 	candidates []candidate // the drafters at hand, best first
-	// fingerprint reads the weights at its first call.
-	fingerprint func() string
+	// These read the weights at their first call.
+	fingerprint, towerDigest func() string
 
 	// These are decided anew for each device that is tried.
 	gpu           *gpu            // nil on the CPU
@@ -172,10 +172,14 @@ func (m *Model) closeBackend() error {
 
 // check fails once a file of the weights has been changed.
 func (m *Model) check() error {
-	if err := m.files.Check(); err != nil || m.drafter == nil {
-		return err
+	err := m.files.Check()
+	if err == nil && m.drafter != nil {
+		err = m.drafter.Check()
 	}
-	return m.drafter.Check()
+	if err == nil && m.towerPlan.inUse() {
+		err = m.tower.Check()
+	}
+	return err
 }
 
 // vacate gives up all that was taken for a device.

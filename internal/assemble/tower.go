@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/idem-llm/idem/internal/assemble/images"
 	"github.com/idem-llm/idem/internal/backend"
@@ -62,6 +63,7 @@ func (m *Model) openTower() (err error) {
 	if err != nil {
 		return m.withoutImages(err)
 	}
+	m.towerDigest = sync.OnceValue(func() string { return m.tower.Digest(m.opts.CacheDir) })
 	return nil
 }
 
@@ -182,7 +184,7 @@ func (m *Model) startImages(codec *chat.Codec) error {
 		m.towerPlan = towerPlan{}
 		return m.withoutImages(err)
 	}
-	m.images = images.NewReader(images.Options{Tower: m.tower, Compile: m.compileTower, CacheDir: m.opts.CacheDir, RowsBytes: m.towerPlan.rows})
+	m.images = images.NewReader(images.Options{Tower: m.tower, Compile: m.compileTower, Digest: m.towerDigest(), RowsBytes: m.towerPlan.rows})
 	return nil
 }
 

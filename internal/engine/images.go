@@ -132,7 +132,10 @@ func (e *Engine) encode(s *sequence, image *Image) {
 		rows, release, err := e.callEncode(ctx, image, s.Prompt[image.Start:image.End])
 		e.postAwaited(func() {
 			e.interleaver.users--
-			e.watch(err)
+			if err != nil {
+				e.watch(err)
+				e.sound() // a changed file fails the engine, and not only this request
+			}
 			cancel()
 			if release != nil {
 				job.drop = release

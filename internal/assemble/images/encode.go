@@ -12,10 +12,9 @@ import (
 	"github.com/idem-llm/idem/internal/model/vision"
 )
 
-// Place returns an image as the engine takes it. Its first call hashes the tower's weights. With noCache, the
-// image's rows are neither looked up nor remembered.
-func (r *Reader) Place(image *Image, start, end int, salt string, noCache bool) (engine.Image, error) {
-	digest := hashOf(r.towerDigest(), string(image.file.pixels[:]))
+// Place returns an image as the engine takes it. With noCache, its rows are neither looked up nor remembered.
+func (r *Reader) Place(image *Image, start, end int, salt string, noCache bool) engine.Image {
+	digest := hashOf(r.opts.Digest, string(image.file.pixels[:]))
 	key, grid := hashOf(salt, string(digest[:])), image.layout.Grid
 	cache := r.rows
 	if noCache {
@@ -50,7 +49,7 @@ func (r *Reader) Place(image *Image, start, end int, salt string, noCache bool) 
 	}
 	return engine.Image{
 		Start: start, End: end, Pad: r.opts.Tower.PadToken, Rows: grid.Rows, Columns: grid.Columns, Digest: digest, Encode: encode,
-	}, r.opts.Tower.Check()
+	}
 }
 
 const sliceBytes = 24

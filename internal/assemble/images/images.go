@@ -10,7 +10,6 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/base/picture"
@@ -27,16 +26,15 @@ const knownFiles = 4096
 type Options struct {
 	Tower     *model.Tower
 	Compile   func() (backend.Program, error) // called at the tower's first use, and again if it failed
-	CacheDir  string                          // in which to remember the hash of the weights
+	Digest    string                          // the tower's
 	RowsBytes int64                           // for the rows of recent images
 }
 
 // Reader is safe for concurrent use.
 type Reader struct {
-	opts        Options
-	towerDigest func() string
-	files       *recent[file]
-	rows        *recent[[][]float32]
+	opts  Options
+	files *recent[file]
+	rows  *recent[[][]float32]
 
 	turn    chan struct{} // holds a value while an image is encoded
 	program backend.Program
@@ -45,8 +43,7 @@ type Reader struct {
 // NewReader reads no weights.
 func NewReader(opts Options) *Reader {
 	return &Reader{
-		opts: opts, towerDigest: sync.OnceValue(func() string { return opts.Tower.Digest(opts.CacheDir) }),
-		files: newRecent[file](knownFiles), rows: newRecent[[][]float32](opts.RowsBytes), turn: make(chan struct{}, 1),
+		opts: opts, files: newRecent[file](knownFiles), rows: newRecent[[][]float32](opts.RowsBytes), turn: make(chan struct{}, 1),
 	}
 }
 
