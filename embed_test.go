@@ -241,3 +241,11 @@ func TestAnEmbedderStopsOnceItsWeightsChange(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestTheCacheTypeChangesNoEmbedder(t *testing.T) {
+	for _, f := range []modeltest.Fixture{modeltest.BERTMean, modeltest.Qwen3Embedding} {
+		if load(t, f.Folder(), idem.Options{CacheType: "int8"}).Info().Fingerprint != load(t, f.Folder(), idem.Options{}).Info().Fingerprint {
+			t.Errorf("%s has another fingerprint", f)
+		}
+	}
+}

@@ -22,6 +22,7 @@ type Options struct {
 	// Quantize is one of Quantizations, and applies to matrices stored as floats. Empty leaves them as they are.
 	Quantize string
 	// CacheType is one of CacheTypes: how keys and values are stored, a drafter's too. Empty is f16.
+	// An embedder has no cache, and its vectors must not change with a setting that is meant for other models.
 	CacheType string
 	// Projector is an mmproj file with the vision tower. Empty takes a folder's own, or the one beside a GGUF.
 	Projector string
@@ -75,7 +76,7 @@ func Open(path string, opts Options) (*Model, error) {
 			return errors.New("this is a drafter, which runs only beside the model that it was trained for")
 		}
 		if family.Embeds(c) {
-			m, pipeline, err = family.LoadEmbedder(c, recipe, storage)
+			m, pipeline, err = family.LoadEmbedder(c, recipe)
 		} else {
 			m, err = family.Load(c, recipe, storage)
 		}

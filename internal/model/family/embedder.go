@@ -18,13 +18,13 @@ func Embeds(c *checkpoint.Checkpoint) bool {
 }
 
 // LoadEmbedder is Load for a model that gives vectors or scores. Its Context is the pipeline's Limit.
-func LoadEmbedder(c *checkpoint.Checkpoint, recipe checkpoint.Recipe, storage backend.Storage) (m *Model, p *embedding.Pipeline, err error) {
+func LoadEmbedder(c *checkpoint.Checkpoint, recipe checkpoint.Recipe) (m *Model, p *embedding.Pipeline, err error) {
 	load := loadHeadless
 	if c.Top.Key("model_type").Choice(qwen3.ModelType, BERT.ModelType) == BERT.ModelType {
 		load = loadBERT
 	}
 	p = new(embedding.Pipeline)
-	m, err = load(c, recipe, storage, p)
+	m, err = load(c, recipe, p)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -43,10 +43,7 @@ func LoadEmbedder(c *checkpoint.Checkpoint, recipe checkpoint.Recipe, storage ba
 	return m, p, checkFrame(m.Tokenizer.Frames(), p)
 }
 
-func loadBERT(c *checkpoint.Checkpoint, recipe checkpoint.Recipe, storage backend.Storage, p *embedding.Pipeline) (*Model, error) {
-	if storage != backend.StoreF16 {
-		return nil, errors.New("a bert model keeps no cache, so its cache type can only be f16")
-	}
+func loadBERT(c *checkpoint.Checkpoint, recipe checkpoint.Recipe, p *embedding.Pipeline) (*Model, error) {
 	n := readBERT(c.NewTable(BERT.Architecture))
 	if err := c.Err(); err != nil {
 		return nil, err
@@ -57,7 +54,7 @@ func loadBERT(c *checkpoint.Checkpoint, recipe checkpoint.Recipe, storage backen
 }
 
 // loadHeadless reads a decoder whose last row is the vector.
-func loadHeadless(c *checkpoint.Checkpoint, recipe checkpoint.Recipe, storage backend.Storage, _ *embedding.Pipeline) (*Model, error) {
+func loadHeadless(c *checkpoint.Checkpoint, recipe checkpoint.Recipe, _ *embedding.Pipeline) (*Model, error) {
 	c.Top.RefuseFlags("use_bidirectional_attention")
 	if key := c.Top.Key("is_causal"); !key.Or(true).Flag() {
 		key.Fail("must be true")
@@ -66,7 +63,7 @@ func loadHeadless(c *checkpoint.Checkpoint, recipe checkpoint.Recipe, storage ba
 	if err != nil {
 		return nil, err
 	}
-	n.Storage = storage
+	n.Storage = backend.StoreF16
 	n.Table.Ignore(func(stored string) bool { return stored == "lm_head.weight" })
 	weights := n.Table.NewLoader(recipe)
 	plan, err := n.HeadlessPlan(weights, n.Layer)
