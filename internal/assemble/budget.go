@@ -113,6 +113,7 @@ type ledger struct {
 type claim struct {
 	least  int64 // with the longest sequence
 	fixed  int64 // the part of that which is not state
+	caches bool  // an embedder does not, and so has no use for more
 	engine *engine.Engine
 	ledger *ledger
 }
@@ -131,8 +132,9 @@ func (l *ledger) sum() (bytes int64) {
 }
 
 // add makes the other models' caches give way to a new one, which takes some bytes more or less than its plan.
-func (l *ledger) add(plan *engine.MemoryPlan, more int64) *claim {
-	c := &claim{least: plan.Least() + more, fixed: plan.Budget - plan.State - plan.HostCache + more, ledger: l}
+func (l *ledger) add(m *Model, more int64) *claim {
+	plan := &m.memory
+	c := &claim{least: plan.Least() + more, fixed: plan.Budget - plan.State - plan.HostCache + more, caches: m.files.Pipeline == nil, ledger: l}
 	l.change(func() { l.claims = append(l.claims, c) })
 	return c
 }
@@ -155,10 +157,10 @@ func (l *ledger) change(edit func()) {
 			return // the shares stay as they are
 		}
 	}
-	spare := max(total-l.sum(), 0)
-	for _, c := range l.claims {
+	spare, caching := max(total-l.sum(), 0), slices.DeleteFunc(slices.Clone(l.claims), func(c *claim) bool { return !c.caches })
+	for _, c := range caching {
 		if c.engine != nil {
-			c.engine.SetStateBudget(c.least - c.fixed + spare/int64(len(l.claims)))
+			c.engine.SetStateBudget(c.least - c.fixed + spare/int64(len(caching)))
 		}
 	}
 }

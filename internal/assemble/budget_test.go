@@ -35,6 +35,10 @@ func TestModelsShareTheDefaultBudget(t *testing.T) {
 	if again := may(first); again != total {
 		t.Errorf("alone again it may take %d bytes", again)
 	}
+	embedder := load(t, modeltest.BERTMean.Folder(), options("cpu"))
+	if beside := may(first); beside != total-embedder.Info.Memory.Least() {
+		t.Errorf("beside an embedder of %d bytes it may take %d", embedder.Info.Memory.Least(), beside)
+	}
 }
 
 func TestRequestsKeepTheirFloorWhereTheContextIsCut(t *testing.T) {

@@ -195,7 +195,7 @@ func (m *Model) planAndClaim() error {
 	if err := m.planAll(); err != nil {
 		return err
 	}
-	m.claim = shared.add(&m.memory, m.lent)
+	m.claim = shared.add(m, m.lent)
 	return nil
 }
 

@@ -94,7 +94,7 @@ func (m *Model) claimShare() error {
 			return err
 		}
 	}
-	m.claim = b.ledger.add(&m.memory, m.lent-b.Common())
+	m.claim = b.ledger.add(m, m.lent-b.Common())
 	if m.gpu != nil {
 		m.releaseDevice = b.claimDevice(m.gpu, deviceTotal, m.memory.Footprint.DeviceBudget)
 	}
