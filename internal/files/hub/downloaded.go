@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -116,21 +117,36 @@ func (r repoCache) findToRemove(ref Ref) (pin, error) {
 	return p, nil
 }
 
-// ownedBy returns the parts of the GGUF that starts with a file or, for "", all files but GGUFs. The last
+// otherWeightsPattern matches the weights of other programs, which may lie beside a folder's own.
+var otherWeightsPattern = regexp.MustCompile(`\.(safetensors|bin|pt|pth|ckpt|h5|msgpack|ot|npz|onnx|onnx_data|tflite)$`)
+
+// ownedBy returns the parts of the GGUF that starts with a file or, for "", the folder's files. The last
 // GGUF model of a snapshot also owns the companions, such as image projectors.
 func (l listing) ownedBy(first string) listing {
+	if first == "" {
+		return l.ownedByFolder()
+	}
 	models := l.models()
 	isLast := len(models) == 1 && models[0].firstFile() == first
 	stem := func(path string) string {
 		return splitPattern.ReplaceAllString(strings.TrimSuffix(path, ggufSuffix), "$1 $3")
 	}
 	return slices.DeleteFunc(l, func(f file) bool {
-		isGGUF := strings.HasSuffix(f.Path, ggufSuffix)
-		if isGGUF && isLast && companionPattern.MatchString(strings.ToLower(filepath.Base(f.Path))) {
-			return false
-		}
-		return isGGUF != (first != "") || isGGUF && stem(f.Path) != stem(first)
+		isCompanion := companionPattern.MatchString(strings.ToLower(filepath.Base(f.Path)))
+		owned := strings.HasSuffix(f.Path, ggufSuffix) && (stem(f.Path) == stem(first) || isLast && isCompanion)
+		return !owned
 	})
+}
+
+// ownedByFolder returns all files but GGUFs. If other programs have weights there, it returns only the folder's
+// weights, since those programs need its configuration and tokenizer too.
+func (l listing) ownedByFolder() listing {
+	_, single := l.find(singleName)
+	isOwn := func(f file) bool { return f.Path == singleName || f.Path == indexName || !single && f.isShard() }
+	if slices.ContainsFunc(l, func(f file) bool { return !isOwn(f) && otherWeightsPattern.MatchString(f.Path) }) {
+		return slices.DeleteFunc(l, func(f file) bool { return !isOwn(f) })
+	}
+	return slices.DeleteFunc(l, func(f file) bool { return strings.HasSuffix(f.Path, ggufSuffix) })
 }
 
 // removeFiles takes files out of a snapshot, with the blobs that no snapshot then has.

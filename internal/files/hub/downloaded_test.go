@@ -2,6 +2,7 @@ package hub
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 )
@@ -51,5 +52,29 @@ func TestRemoveSparesSharedBlobs(t *testing.T) {
 				t.Error("the repository's folder is left")
 			}
 		})
+	}
+}
+
+func TestRemoveSparesTheWeightsOfOtherPrograms(t *testing.T) {
+	h := newFakeHub(t, map[string]string{configName: "{}", tokenizerName: "words", singleName: "ours", "chat_template.jinja": "hi"})
+	c := h.client()
+	dir := must(c.Pull(t.Context(), repo))
+	theirs := filepath.Join(dir, "onnx", "model_qint8.onnx")
+	if err := writeFile(theirs, []byte("theirs")); err != nil {
+		t.Fatal(err)
+	}
+	if freed := must(c.Remove(t.Context(), repo)); freed != int64(len("ours")) || len(downloadNames(t, c)) != 0 {
+		t.Errorf("it freed %d bytes, and lists %q", freed, downloadNames(t, c))
+	}
+	wantContent(t, theirs, "theirs")
+	wantContent(t, filepath.Join(dir, tokenizerName), "words")
+
+	must(c.Resolve(t.Context(), repo))
+	if err := os.Remove(theirs); err != nil {
+		t.Fatal(err)
+	}
+	must(c.Remove(t.Context(), repo))
+	if isLocal(newRepoCache(h.cacheDir, repo).dir) {
+		t.Error("the repository's folder is left")
 	}
 }

@@ -46,13 +46,17 @@ func (l listing) folderSize() (int64, bool) {
 	}
 	var size int64
 	for _, f := range l {
-		// Mistral ships its weights a second time, as consolidated.safetensors.
-		if strings.HasSuffix(f.Path, ".safetensors") && !strings.Contains(f.Path, "/") && !strings.HasPrefix(f.Path, "consolidated") {
+		if f.isShard() {
 			size += f.Size
 		}
 	}
 	_, ok := l.find(indexName)
 	return size, ok
+}
+
+// isShard leaves out consolidated.safetensors, in which Mistral ships its weights a second time.
+func (f file) isShard() bool {
+	return strings.HasSuffix(f.Path, ".safetensors") && !strings.Contains(f.Path, "/") && !strings.HasPrefix(f.Path, "consolidated")
 }
 
 // folderFiles lists what a safetensors model needs, the weights last.
