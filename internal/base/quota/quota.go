@@ -88,7 +88,14 @@ func (a *Account) Take(ctx context.Context, bytes int64) error {
 	if a == nil {
 		return nil
 	}
-	p := a.pool
+	err := a.pool.await(ctx, a, bytes)
+	if err == nil {
+		makeRoom(bytes)
+	}
+	return err
+}
+
+func (p *Pool) await(ctx context.Context, a *Account, bytes int64) error {
 	c, err := p.takeOrQueue(a, bytes)
 	if c == nil {
 		return err
