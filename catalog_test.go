@@ -22,6 +22,7 @@ var pair = map[string]string{"a": modeltest.Qwen35.GGUF(), "b": modeltest.Qwen3.
 
 func newCatalog(t *testing.T, opts idem.CatalogOptions, each idem.Options) *idem.Catalog {
 	t.Helper()
+	each.Threads, each.Context, each.CacheDir = 1, 512, t.TempDir() // first, so that it is removed after Close
 	c, err := idem.NewCatalog(opts)
 	if err != nil {
 		t.Fatal(err)
@@ -31,7 +32,6 @@ func newCatalog(t *testing.T, opts idem.CatalogOptions, each idem.Options) *idem
 			t.Error(err)
 		}
 	})
-	each.Threads, each.Context, each.CacheDir = 1, 512, t.TempDir()
 	for _, name := range []string{"a", "b"} {
 		each.Alias = name
 		if err := c.Add(t.Context(), pair[name], each); err != nil {

@@ -274,7 +274,7 @@ func TestRefusals(t *testing.T) {
 
 func TestAWrongBaseURLIsExplained(t *testing.T) {
 	s := newSite(t, Options{}, idem.Options{})
-	for path, explained := range map[string]bool{"/chat/completions": true, "/v1/v1/messages": true, "/v1/embeddings": false} {
+	for path, explained := range map[string]bool{"/chat/completions": true, "/v1/v1/messages": true, "/v1/moderations": false} {
 		if r := s.send(path, "{}"); r.status != http.StatusNotFound || strings.Contains(r.body, "base URL") != explained {
 			t.Errorf("%s gave %d %s", path, r.status, r.body)
 		}
