@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
@@ -116,8 +117,9 @@ func listTags(c *call, onlyLoaded bool) error {
 	for _, offer := range c.model.offers() {
 		info := &offer.Info
 		_, bytes, _ := tensorTotals(info)
+		digest := cmp.Or(info.Fingerprint, strings.Repeat("0", 64)) // ollama's command line panics on a short one
 		tag := object{
-			"name": info.Name, "model": info.Name, "modified_at": c.model.since, "size": bytes, "digest": info.Fingerprint, "details": tagDetails(info),
+			"name": info.Name, "model": info.Name, "modified_at": c.model.since, "size": bytes, "digest": digest, "details": tagDetails(info),
 		}
 		if onlyLoaded {
 			if offer.Model == nil {
