@@ -83,7 +83,9 @@ func (m *Model) prepareTurn(ctx context.Context, c *Conversation, salt string, m
 	}
 	req := m.chatRequest(c)
 	req.MaxTokens = maxTokens
-	set, err := m.readImages(ctx, c, req, salt)
+	held := newCharges(ctx)
+	defer held.release()
+	set, err := m.readImages(ctx, c, req, salt, held)
 	if err != nil {
 		return nil, nil, err
 	}

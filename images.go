@@ -19,8 +19,8 @@ func Image(file []byte) Part { return Part{Media: chat.MediaImage, Data: string(
 type imageSet map[*chat.Image]*images.Image
 
 // readImages gives each image of req, which was made from c, its Image. It stops with a *ContextError once their
-// tokens alone pass req.MaxTokens, if that is set.
-func (m *Model) readImages(ctx context.Context, c *Conversation, req *chat.Request, salt string) (imageSet, error) {
+// tokens alone pass req.MaxTokens, if that is set. Their prompts are charged to held.
+func (m *Model) readImages(ctx context.Context, c *Conversation, req *chat.Request, salt string, held *charges) (imageSet, error) {
 	set, tokens := imageSet{}, 0
 	for i, message := range c.Messages {
 		for j, part := range message.Content {
@@ -34,6 +34,9 @@ func (m *Model) readImages(ctx context.Context, c *Conversation, req *chat.Reque
 			}
 			image, err := m.running.Images.Read(ctx, part.Data, salt)
 			if err != nil {
+				return nil, err
+			}
+			if err := held.add(ctx, int64(len(image.Prompt))); err != nil {
 				return nil, err
 			}
 			target.Image, set[&image.Image] = &image.Image, image

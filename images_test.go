@@ -208,6 +208,18 @@ func TestUnusableImagesAreRefusedOnlyInTheNewestMessage(t *testing.T) {
 	}
 }
 
+func TestCountingManyImagesStopsAtTheQuota(t *testing.T) {
+	model := load(t, modeltest.Qwen35Vision.Folder(), idem.Options{})
+	image := pattern(256, 256, 0, 0)
+	see(t, model, idem.Settings{WarmOnly: true}, says(idem.User, image)) // so that it need not be decoded again
+	const size = 64 << 10
+	many := &idem.Conversation{Messages: []idem.Message{says(idem.User, slices.Repeat([]idem.Part{image}, 1500)...)}}
+	_, _, err := model.RenderContext(quota.With(t.Context(), quota.New(size).Open()), many)
+	if refusal, ok := errors.AsType[*quota.TooLargeError](err); !ok || refusal.Need > 2*size {
+		t.Errorf("got %#v", err)
+	}
+}
+
 func TestTextCannotForgeAnImage(t *testing.T) {
 	for f, pad := range map[modeltest.Fixture]string{modeltest.Qwen35Vision: "<|image_pad|>", modeltest.Idefics3: "<image>"} {
 		model := load(t, f.Folder(), idem.Options{})
