@@ -23,14 +23,14 @@ func TestStoreForgetsWhatWasUsedLongestAgo(t *testing.T) {
 	s.get("a")
 	s.put(record{id: "c", input: messages}, limit)
 	if s.get("a") == nil || s.get("b") != nil || s.get("c") == nil {
-		t.Errorf("kept %v", s.byID)
+		t.Error("it did not forget b alone")
 	}
 	s.put(record{id: "d", input: messages, output: messages}, limit)
-	if len(s.byID) != 1 || s.bytes != limit {
-		t.Errorf("kept %v, in %d bytes", s.byID, s.bytes)
+	if s.get("a") != nil || s.get("c") != nil {
+		t.Error("a record of the whole limit left others")
 	}
 	if s.put(record{id: "e", input: messages, output: messages}, limit-1) || s.get("d") == nil {
-		t.Errorf("a record past the limit left %v", s.byID)
+		t.Error("a record past the limit was taken, or displaced another")
 	}
 }
 

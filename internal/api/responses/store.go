@@ -1,13 +1,12 @@
 package responses
 
 import (
-	"container/list"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/idem-llm/idem"
+	"github.com/idem-llm/idem/internal/base/lru"
 )
 
 const (
@@ -31,17 +30,12 @@ type record struct {
 }
 
 // store keeps the records that were used last.
-type store struct {
-	mu     sync.Mutex
-	bytes  int
-	byID   map[string]*list.Element
-	recent list.List // of *record, the newest first
-}
+type store struct{ records lru.Cache[string, *record] }
 
 // StoreBytes is the part of the plan's memory for requests that stored responses may take.
 func StoreBytes(plan idem.MemoryPlan) int { return int(min(plan.Requests/storeShare, maxStoreBytes)) }
 
-func newStore() *store { return &store{byID: map[string]*list.Element{}} }
+func newStore() *store { return new(store) }
 
 // put stores a copy of a record, and reports whether it fits in the limit.
 func (s *store) put(r record, limit int) bool {
@@ -53,27 +47,13 @@ func (s *store) put(r record, limit int) bool {
 		return false
 	}
 	r.input, r.output, r.tools, r.effort = detach(r.input), detach(r.output), detachTools(r.tools), strings.Clone(r.effort)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.bytes += r.bytes
-	for s.bytes > limit {
-		oldest := s.recent.Remove(s.recent.Back()).(*record)
-		delete(s.byID, oldest.id)
-		s.bytes -= oldest.bytes
-	}
-	s.byID[r.id] = s.recent.PushFront(&r)
+	s.records.Put(r.id, &r, int64(r.bytes), int64(limit))
 	return true
 }
 
 func (s *store) get(id string) *record {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	element, ok := s.byID[id]
-	if !ok {
-		return nil
-	}
-	s.recent.MoveToFront(element)
-	return element.Value.(*record)
+	r, _ := s.records.Get(id)
+	return r
 }
 
 // itemID names an output item after its response, so that the store needs no second index.

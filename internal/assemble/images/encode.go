@@ -16,13 +16,13 @@ import (
 func (r *Reader) Place(image *Image, start, end int, salt string, noCache bool) engine.Image {
 	digest := hashOf(r.opts.Digest, string(image.file.pixels[:]))
 	key, grid := hashOf(salt, string(digest[:])), image.layout.Grid
-	cache := r.rows
+	cache, limit := &r.rows, r.opts.RowsBytes
 	if noCache {
-		cache = newRecent[[][]float32](0)
+		cache, limit = new(rowsCache), 0
 	}
 	encode := func(ctx context.Context, interleave engine.Interleave) ([][]float32, func(), error) {
 		account, bytes := quota.From(ctx), int64(image.Tokens())*int64(4*r.opts.Tower.RowWidth()+sliceBytes)
-		rows, known := cache.get(key)
+		rows, known := cache.Get(key)
 		if !known {
 			select {
 			case r.turn <- struct{}{}:
@@ -30,7 +30,7 @@ func (r *Reader) Place(image *Image, start, end int, salt string, noCache bool) 
 			case <-ctx.Done():
 				return nil, nil, ctx.Err()
 			}
-			rows, known = cache.get(key) // whoever had the turn may have had the same image
+			rows, known = cache.Get(key) // whoever had the turn may have had the same image
 		}
 		if err := account.Take(ctx, bytes); err != nil {
 			return nil, nil, err
@@ -44,7 +44,7 @@ func (r *Reader) Place(image *Image, start, end int, salt string, noCache bool) 
 			release()
 			return nil, nil, err
 		}
-		cache.put(key, rows, bytes)
+		cache.Put(key, rows, bytes, limit)
 		return rows, release, nil
 	}
 	return engine.Image{

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/base/lru"
 	"github.com/idem-llm/idem/internal/base/picture"
 	"github.com/idem-llm/idem/internal/base/quota"
 	"github.com/idem-llm/idem/internal/model"
@@ -30,11 +31,13 @@ type Options struct {
 	RowsBytes int64                           // for the rows of recent images
 }
 
+type rowsCache = lru.Cache[[sha256.Size]byte, [][]float32]
+
 // Reader is safe for concurrent use.
 type Reader struct {
 	opts  Options
-	files *recent[file]
-	rows  *recent[[][]float32]
+	files lru.Cache[[sha256.Size]byte, file]
+	rows  rowsCache
 
 	turn    chan struct{} // holds a value while an image is encoded
 	program backend.Program
@@ -42,9 +45,7 @@ type Reader struct {
 
 // NewReader reads no weights.
 func NewReader(opts Options) *Reader {
-	return &Reader{
-		opts: opts, files: newRecent[file](knownFiles), rows: newRecent[[][]float32](opts.RowsBytes), turn: make(chan struct{}, 1),
-	}
+	return &Reader{opts: opts, turn: make(chan struct{}, 1)}
 }
 
 // Close comes after the engine's.
@@ -80,14 +81,14 @@ func (r *Reader) Read(ctx context.Context, data, salt string) (*Image, error) {
 		return nil, err
 	}
 	key := hashOf(salt, data)
-	f, known := r.files.get(key)
+	f, known := r.files.Get(key)
 	if !known {
 		var err error
 		f, err = r.identify(ctx, data)
 		if err != nil {
 			return nil, err
 		}
-		r.files.put(key, f, 1)
+		r.files.Put(key, f, 1, knownFiles)
 	}
 	image := &Image{Image: chat.Image{Fault: f.fault}, file: f, data: data}
 	if f.fault == "" {

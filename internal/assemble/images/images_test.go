@@ -60,21 +60,3 @@ func TestTilesEqualTransformers(t *testing.T) {
 		}
 	}
 }
-
-func TestRecentDropsWhatWasUsedLongestAgo(t *testing.T) {
-	r := newRecent[string](10)
-	put := func(name string, size int64) { r.put(hashOf(name), name, size) }
-	put("a", 4)
-	put("b", 4)
-	r.get(hashOf("a"))
-	put("c", 4)
-	put("d", 11)
-	held := ""
-	for _, name := range []string{"a", "b", "c", "d"} {
-		value, _ := r.get(hashOf(name))
-		held += value
-	}
-	if held != "ac" {
-		t.Errorf("it holds %q", held)
-	}
-}
