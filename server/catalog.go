@@ -24,6 +24,10 @@ func (m *loadedModel) offers() []idem.Offer {
 	return m.catalog.Offers()
 }
 
+func (m *loadedModel) readsImages() bool {
+	return slices.ContainsFunc(m.offers(), func(o idem.Offer) bool { return o.Info.Images })
+}
+
 // offer returns the model that a name reaches, without loading it.
 func (c *call) offer(name string) (idem.Offer, error) {
 	if c.model.catalog == nil || c.opts.AnyModelName {

@@ -89,7 +89,7 @@ func (c *call) decode(dialect api.Dialect) (*api.Request, error) {
 func (c *call) answer(request *api.Request) error {
 	ctx, cancel := context.WithCancel(c.r.Context())
 	defer cancel()
-	exchange := &api.Exchange{Model: c.model.Model, Created: time.Now()}
+	exchange := &api.Exchange{Model: c.model.Model, Images: c.model.readsImages(), Created: time.Now()}
 	if request.Immediate != nil {
 		return c.reply(request.Immediate(exchange))
 	}

@@ -69,6 +69,7 @@ type Encoder interface {
 // Exchange is what is known about a reply before its first token.
 type Exchange struct {
 	Model      *idem.Model
+	Images     bool      // it or another model of the server reads them
 	Prompts    [][]int32 // a conversation has one
 	Cut        bool      // a gap's texts were cut
 	Seed       int64

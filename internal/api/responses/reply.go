@@ -80,7 +80,7 @@ func (e *encoder) finish(reply *idem.Reply, blocks []*api.Block) {
 			output[i] = e.message(b)
 		}
 		stored := record{id: r.ID, input: e.past.messages, output: output, tools: e.past.added, effort: e.past.effort}
-		if !e.Model.Info().Images {
+		if !e.Images {
 			stored.input = withoutImageData(stored.input)
 		}
 		r.Store = e.past.store.put(stored, StoreBytes(e.Model.Info().Memory))
