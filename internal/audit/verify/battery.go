@@ -14,9 +14,10 @@ const (
 	// briefTokens is the length of the answers in the one case that a slow arm runs.
 	briefTokens = 4
 	// A case that overflows the context has its texts halved up to maxCuts times, and from toolCuts on
-	// loses its tools as well.
-	maxCuts  = 10
-	toolCuts = 3
+	// loses its tools as well. As a last resort its calls and results become plain text, which needs no tags.
+	maxCuts   = 10
+	toolCuts  = 3
+	plainCuts = maxCuts + 1
 	// leastRunes of a text are never cut, so that the cases stay apart.
 	leastRunes = 8
 )
@@ -112,6 +113,9 @@ func (c *testCase) request(messages []client.Message, cuts int) client.Request {
 	r := client.Request{Messages: slices.Clone(messages), MaxTokens: c.maxTokens, Temperature: c.temperature, Seed: 42}
 	if cuts < toolCuts {
 		r.Tools = c.tools
+	}
+	if cuts >= plainCuts {
+		r.Form = client.FormChat
 	}
 	for i, m := range messages {
 		r.Messages[i].Content = fmt.Sprintf("%.*s", max(len(m.Content)>>cuts, leastRunes), m.Content)

@@ -125,7 +125,9 @@ func (s *session) run(ctx context.Context, c *client.Client, a arm) (err error) 
 }
 
 func (s *session) ask(ctx context.Context, c *client.Client, a arm, r client.Request) (*client.Answer, error) {
-	r.Form = s.dialect.form
+	if r.Form == "" || s.dialect.form == client.FormRaw {
+		r.Form = s.dialect.form
+	}
 	if s.dialect.logprobs {
 		r.TopLogprobs = alternatives
 	}
@@ -155,7 +157,8 @@ func (s *session) negotiate(ctx context.Context, c *client.Client, a arm) error 
 			}
 			if client.Overflows(err) && probe.Tools != nil {
 				probe.Tools = nil // a small context says nothing about the dialect
-				if _, err = s.ask(ctx, c, a, probe); err == nil {
+				_, err = s.ask(ctx, c, a, probe)
+				if err == nil {
 					return nil
 				}
 			}
@@ -177,7 +180,7 @@ func (s *session) recordCold(ctx context.Context, c *client.Client, a arm) error
 		if client.Overflows(err) {
 			shortened++
 		}
-		for cuts := 1; cuts <= maxCuts && client.Overflows(err); cuts++ {
+		for cuts := 1; cuts <= plainCuts && client.Overflows(err); cuts++ {
 			err = s.recordCase(ctx, c, a, i, cuts)
 		}
 		if err != nil {

@@ -151,7 +151,7 @@ func TestModelKeepsThePromise(t *testing.T) {
 		says    string
 	}{
 		"hybrid":        {modeltest.Qwen35.GGUF(), 0, "215/215 rows identical"},
-		"small context": {modeltest.Llama.GGUF(), 160, "shortened to fit"},
+		"small context": {modeltest.SmolLM.GGUF(), 160, "shortened to fit"},
 		"no template":   {bare, 256, "in the raw form"},
 	} {
 		t.Run(name, func(t *testing.T) {
