@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 )
 
@@ -85,7 +86,8 @@ func (s *FileSet) Close() (err error) {
 	return err
 }
 
-// CheckOutput refuses a path to write to that is one of a model's files, by whatever name or link.
+// CheckOutput refuses a path to write to that is one of a model's files, by whatever name or link, or that
+// would be read in their place: a folder's model.safetensors hides its shards.
 func CheckOutput(path string, files []string) error {
 	output, _ := os.Stat(path)
 	for _, file := range files {
@@ -93,6 +95,15 @@ func CheckOutput(path string, files []string) error {
 		if os.SameFile(output, input) { // false if either is missing
 			return fmt.Errorf("%s is a file of the model itself, which would be lost; name another", path)
 		}
+		if filepath.Ext(path) == ".safetensors" && filepath.Ext(file) == ".safetensors" && sameFolder(path, file) {
+			return fmt.Errorf("%s would be taken for a file of the model itself; name another", path)
+		}
 	}
 	return nil
+}
+
+func sameFolder(a, b string) bool {
+	first, _ := os.Stat(filepath.Dir(a))
+	second, _ := os.Stat(filepath.Dir(b))
+	return os.SameFile(first, second)
 }
