@@ -54,7 +54,8 @@ func (o NGram) fits(p *Plan) bool {
 		return false
 	}
 	for _, shard := range o.Table {
-		if rows += int64(shard.Rows); heads*shard.Cols != p.Widths[o.Out] {
+		rows += int64(shard.Rows)
+		if heads*shard.Cols != p.Widths[o.Out] {
 			return false
 		}
 	}

@@ -149,8 +149,8 @@ func TestATowersRowsHaveTheSameBitsInAnyPasses(t *testing.T) {
 	} {
 		tower := openTower(t, open(t, c.fixture.Folder(), c.quantize))
 		for rows, b := range map[int]backend.Backend{1: newCPU(t, 1), 23: newCPU(t, 3), 256: newCPU(t, 2), 50: reference.Backend{}} {
-			got := digest(t, [][]float32{tileRows(t, c.fixture, tower, b, rows)})
-			if got += " " + tower.Digest("")[:16]; got != c.want {
+			got := digest(t, [][]float32{tileRows(t, c.fixture, tower, b, rows)}) + " " + tower.Digest("")[:16]
+			if got != c.want {
 				t.Errorf("%s in passes of %d: the rows and the tower have the digests %s, want %s", c.fixture, rows, got, c.want)
 			}
 		}

@@ -119,7 +119,7 @@ func TestADeviceThatCannotBeTrustedIsRefused(t *testing.T) {
 		if err == nil || !strings.Contains(output, want) {
 			t.Errorf("%s: %v\n%s", machine, err, output)
 		}
-		if output, _ = idem(t, machine, "devices"); !strings.Contains(output, want) {
+		if output, _ := idem(t, machine, "devices"); !strings.Contains(output, want) {
 			t.Errorf("%s: the devices are\n%s", machine, output)
 		}
 	}

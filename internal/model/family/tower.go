@@ -65,8 +65,8 @@ func (m *Model) FolderHasTower() bool {
 
 func (f *towerFamily) prefixIn(c *checkpoint.Checkpoint) (prefix string, found bool) {
 	for _, name := range c.Names() {
-		if prefix, found = strings.CutSuffix(name, f.kernel); found {
-			return prefix, true
+		if before, ok := strings.CutSuffix(name, f.kernel); ok {
+			return before, true
 		}
 	}
 	return "", false

@@ -79,10 +79,11 @@ func parse(text string) (*module, error) {
 	}
 	for i := range m.code {
 		if in := &m.code[i]; in.opcode == "bra" {
-			var found bool
-			if in.target, found = labels[in.text[strings.LastIndexByte(in.text, ' ')+1:len(in.text)-1]]; !found {
+			target, found := labels[in.text[strings.LastIndexByte(in.text, ' ')+1:len(in.text)-1]]
+			if !found {
 				return nil, fmt.Errorf("%q: no such label", in.text)
 			}
+			in.target = target
 		}
 	}
 	if len(m.code) == 0 || m.code[len(m.code)-1].opcode != "ret" {
