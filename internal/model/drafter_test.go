@@ -1,6 +1,7 @@
 package model_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/idem-llm/idem/internal/backend"
 	"github.com/idem-llm/idem/internal/backend/cpu"
+	"github.com/idem-llm/idem/internal/base/mem"
 	"github.com/idem-llm/idem/internal/model"
 	"github.com/idem-llm/idem/internal/model/drafter"
 	"github.com/idem-llm/idem/internal/model/modeltest"
@@ -172,7 +174,11 @@ func fuzzDrafter(f *testing.F, name, file string) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		must(t, os.WriteFile(file, data, 0o600))
 		modeltest.Age(t, file)
-		if d, err := m.OpenDrafter(name); err == nil {
+		d, err := m.OpenDrafter(name)
+		if errors.Is(err, mem.ErrPanic) {
+			t.Fatal(err)
+		}
+		if err == nil {
 			_, err = measure(d.Plan)
 			must(t, d.Close())
 			must(t, err)

@@ -1,6 +1,7 @@
 package model_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/idem-llm/idem/internal/base/mem"
 	"github.com/idem-llm/idem/internal/base/quant"
 	"github.com/idem-llm/idem/internal/files/gguf"
 	"github.com/idem-llm/idem/internal/files/weights"
@@ -288,6 +290,9 @@ func fuzzFile(f *testing.F, path, file string) {
 		must(t, os.WriteFile(file, data, 0o600))
 		modeltest.Age(t, file)
 		m, err := model.Open(path, model.Options{})
+		if errors.Is(err, mem.ErrPanic) {
+			t.Fatal(err)
+		}
 		if err == nil {
 			must(t, m.Close())
 		} else if text := err.Error(); !strings.HasPrefix(text, path) || strings.Contains(text, "\n") {

@@ -138,10 +138,9 @@ func TestAChangeDuringConversionLeavesNoFile(t *testing.T) {
 	for name, c := range map[string]struct {
 		before bool
 		change func(*testing.T, string)
-		cause  string
 	}{
-		"a write": {false, overwrite, changed},
-		"a cut":   {true, func(t *testing.T, path string) { must(t, os.Truncate(path, 0)) }, "cut short"},
+		"a write": {false, overwrite},
+		"a cut":   {true, func(t *testing.T, path string) { must(t, os.Truncate(path, 0)) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, path := inUse(t)
@@ -149,7 +148,7 @@ func TestAChangeDuringConversionLeavesNoFile(t *testing.T) {
 				c.change(t, path)
 			}
 			out := t.TempDir()
-			wantError(t, m.Convert(t.Context(), filepath.Join(out, "out.gguf"), func(int64, int64) { c.change(t, path) }), path, c.cause)
+			wantError(t, m.Convert(t.Context(), filepath.Join(out, "out.gguf"), func(int64, int64) { c.change(t, path) }), path, changed)
 			if left, _ := os.ReadDir(out); len(left) > 0 {
 				t.Errorf("it left %v", left)
 			}

@@ -200,13 +200,14 @@ func pack(to []byte, pieces []piece, rooms []conversion) error {
 	var taken atomic.Int64
 	for i := range rooms {
 		workers.Go(func() error {
-			return mem.Guard(func() {
+			return mem.Guard(func() error {
 				for n := taken.Add(1) - 1; n < int64(len(pieces)); n = taken.Add(1) - 1 {
 					p := pieces[n]
 					own := to[p.start()-pieces[0].start():][:p.pieceBytes]
 					clear(own)
 					p.write(own, p.n, &rooms[i])
 				}
+				return nil
 			})
 		})
 	}

@@ -3,7 +3,6 @@
 package reference
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,10 +35,11 @@ func (Backend) Compile(plan *backend.Plan, limits backend.Limits) (backend.Progr
 	if err != nil {
 		return nil, err
 	}
-	err = mem.Guard(func() {
+	err = mem.Guard(func() error {
 		for m, w := range p.weights {
 			w.load(m)
 		}
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -130,11 +130,7 @@ func (p *program) bytes(kind backend.Kind, n int) []byte {
 }
 
 func (p *program) ReadState(ref backend.Ref, read func([]byte) error) error {
-	var state []byte
-	if err := mem.Guard(func() { state = p.bytes(ref.Kind, ref.N) }); err != nil {
-		return err
-	}
-	return read(state)
+	return mem.Guard(func() error { return read(p.bytes(ref.Kind, ref.N)) })
 }
 
 func (p *program) WriteState(ref backend.Ref, write func([]byte) error) error {
@@ -152,8 +148,7 @@ func (p *program) Run(batch *backend.Batch, outputs *backend.Outputs) error {
 	if err != nil {
 		return err
 	}
-	fault := mem.Guard(func() { err = p.run(batch, pass, outputs) })
-	return cmp.Or(fault, err)
+	return mem.Guard(func() error { return p.run(batch, pass, outputs) })
 }
 
 func (p *program) run(batch *backend.Batch, pass backend.Pass, outputs *backend.Outputs) error {

@@ -6,11 +6,16 @@ import (
 	"runtime/debug"
 )
 
-// ErrFault is a read of mapped memory that is no longer there.
-var ErrFault = errors.New("a model file was cut short or became unreadable while in use")
+var (
+	// ErrFault is a read of mapped memory that is no longer there.
+	ErrFault = errors.New("a model file was cut short or became unreadable while in use")
+	// ErrPanic is any other panic under Guard.
+	ErrPanic = errors.New("a task failed")
+)
 
 // Guard calls do, and returns its panic as an error. A fault, which would end the process, becomes ErrFault.
-func Guard(do func()) (err error) {
+// It covers only the calling goroutine.
+func Guard(do func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		switch cause := recover().(type) {
@@ -18,9 +23,8 @@ func Guard(do func()) (err error) {
 		case interface{ Addr() uintptr }:
 			err = ErrFault
 		default:
-			err = fmt.Errorf("a compute task failed: %v", cause)
+			err = fmt.Errorf("%w: %v", ErrPanic, cause)
 		}
 	}()
-	do()
-	return nil
+	return do()
 }

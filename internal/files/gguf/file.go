@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/idem-llm/idem/internal/base/mem"
 	"github.com/idem-llm/idem/internal/files/weights"
 )
 
@@ -34,7 +35,11 @@ var _ weights.Source = (*File)(nil)
 // unsupported type fails here. Errors start with the path of the file at fault.
 func Open(path string) (*File, error) {
 	f := &File{path: path, tensors: map[string]weights.Tensor{}}
-	if err := weights.Guard(func() error { return f.open(path) }); err != nil {
+	err := mem.Guard(func() error { return f.open(path) })
+	if errors.Is(err, mem.ErrFault) {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
@@ -92,7 +97,8 @@ func (f *File) add(path string) (Metadata, error) {
 
 // splitPlace returns a file's number in its set, from 0, and the size of the set.
 func splitPlace(metadata *Metadata) (number, count int, err error) {
-	if count, err = metadata.Int(splitCountKey); err != nil || count <= 1 {
+	count, err = metadata.Int(splitCountKey)
+	if err != nil || count <= 1 {
 		return 0, 1, err // llama.cpp leaves a count of 0 in a merged file
 	}
 	if count > MaxSplits {

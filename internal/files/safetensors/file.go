@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/idem-llm/idem/internal/base/mem"
 	"github.com/idem-llm/idem/internal/files/weights"
 )
 
@@ -68,7 +69,7 @@ func (f *File) add(path string) (map[string]*entry, error) {
 		return nil, err
 	}
 	var entries map[string]*entry
-	err = weights.Guard(func() (err error) {
+	err = mem.Guard(func() (err error) {
 		entries, err = parse(data)
 		return err
 	})
@@ -88,7 +89,7 @@ func (f *File) addShards(index string) error {
 		return err
 	}
 	var shards map[string][]string
-	err = weights.Guard(func() (err error) {
+	err = mem.Guard(func() (err error) {
 		shards, err = parseIndex(mapping.Bytes())
 		return err
 	})

@@ -9,6 +9,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/idem-llm/idem/internal/base/mem"
 	"github.com/idem-llm/idem/internal/base/textfile"
 )
 
@@ -68,10 +69,10 @@ func (m *Mapping) open(path string) error {
 	live.Lock()
 	live.mappings[m] = struct{}{}
 	live.Unlock()
-	return Guard(func() error { return textfile.Diagnose(m.data) })
+	return mem.Guard(func() error { return textfile.Diagnose(m.data) })
 }
 
-// Bytes is the file's content, valid until Close. Read it under Guard.
+// Bytes is the file's content, valid until Close. Read it under mem.Guard.
 func (m *Mapping) Bytes() []byte { return m.data }
 
 // Close unmaps the file. A second call does nothing.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/idem-llm/idem/internal/base/mem"
 	"github.com/idem-llm/idem/internal/files/gguf"
 	"github.com/idem-llm/idem/internal/files/safetensors"
 	"github.com/idem-llm/idem/internal/files/weights"
@@ -81,7 +82,7 @@ func (c *Checkpoint) Named(err error) error {
 
 // Read runs a function that reads the files. If they change meanwhile, that is the error.
 func (c *Checkpoint) Read(read func() error) error {
-	err := weights.Guard(func() error { return c.Named(read()) })
+	err := c.Named(mem.Guard(read))
 	if changed := c.Unchanged(); changed != nil {
 		return changed
 	}

@@ -4,12 +4,14 @@ package convert
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
 	"slices"
 
 	"github.com/idem-llm/idem/internal/backend"
+	"github.com/idem-llm/idem/internal/base/mem"
 	"github.com/idem-llm/idem/internal/base/quant"
 	"github.com/idem-llm/idem/internal/files/gguf"
 	"github.com/idem-llm/idem/internal/files/weights"
@@ -61,7 +63,11 @@ func write(ctx context.Context, source *checkpoint.Table, path string, progress 
 			})
 		}}
 	}
-	return gguf.Write(path, metadata, specs)
+	err = gguf.Write(path, metadata, specs)
+	if errors.Is(err, mem.ErrFault) {
+		return cmp.Or(source.Unchanged(), err) // which names the file
+	}
+	return err
 }
 
 // encode passes the tensor's bytes to write, some rows at a time.

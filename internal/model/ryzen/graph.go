@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/idem-llm/idem/internal/base/mem"
 	"github.com/idem-llm/idem/internal/base/quant"
 	"github.com/idem-llm/idem/internal/files/onnx"
 	"github.com/idem-llm/idem/internal/files/weights"
@@ -35,7 +36,7 @@ func parseGraph(d folder, name string) (*onnx.Graph, error) {
 	}
 	var g *onnx.Graph
 	if err == nil {
-		err = weights.Guard(func() (err error) {
+		err = mem.Guard(func() (err error) {
 			g, err = onnx.Parse(mapping.Bytes())
 			return err
 		})

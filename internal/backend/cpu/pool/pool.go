@@ -163,10 +163,11 @@ func (p *Pool) report(job span, done uint64) {
 }
 
 func (p *Pool) perform(worker int, first uint64, tasks span) {
-	err := mem.Guard(func() {
+	err := mem.Guard(func() error {
 		for i := tasks.from; i < tasks.to; i++ {
 			p.job.Task(worker, int(i-first))
 		}
+		return nil
 	})
 	if err != nil {
 		p.failure.Store(new(err))
