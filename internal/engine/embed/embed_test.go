@@ -100,7 +100,7 @@ func TestRequestsTakeTurnsInFullPasses(t *testing.T) {
 	r.expectPass(8, 9)
 	r.result <- nil
 	r.expectError(index(), nil)
-	r.Runner.Close()
+	r.Close()
 }
 
 func TestACancelledRequestLeavesItsPagesAndTheRestOfItsWork(t *testing.T) {
@@ -113,7 +113,7 @@ func TestACancelledRequestLeavesItsPagesAndTheRestOfItsWork(t *testing.T) {
 	r.result <- nil
 	wait = r.submit(t.Context(), []int32{1}, []int32{2}, []int32{3}, []int32{4})
 	r.expectPass(1, 2, 3, 4)
-	go r.Runner.Close()
+	go r.Close()
 	r.expectError(wait(), engine.ErrClosed)
 	r.result <- nil
 }
@@ -129,5 +129,5 @@ func TestOnlyALostBackendFailsLaterRequests(t *testing.T) {
 	_, err := r.Embed(t.Context(), []Text{{Tokens: []int32{1}}}, 1)
 	r.expectError(err, backend.ErrLost)
 	r.expectError(context.Cause(r.Failed()), backend.ErrLost)
-	r.Runner.Close()
+	r.Close()
 }
