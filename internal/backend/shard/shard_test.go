@@ -116,7 +116,7 @@ func TestAnUnknownOpIsRefused(t *testing.T) {
 func TestTheRulesKnowEveryOp(t *testing.T) {
 	sliced := map[reflect.Type]string{
 		reflect.TypeFor[backend.Linear](): "Bias", reflect.TypeFor[backend.Matrix](): "Data RowIndex", reflect.TypeFor[backend.Norm](): "Gain",
-		reflect.TypeFor[backend.Rotary](): "Freqs", reflect.TypeFor[backend.Conv](): "Kernel", reflect.TypeFor[backend.Delta](): "Decay AlphaBias",
+		reflect.TypeFor[backend.Rotary](): "Freqs Axes", reflect.TypeFor[backend.Conv](): "Kernel", reflect.TypeFor[backend.Delta](): "Decay AlphaBias",
 		reflect.TypeFor[backend.NGram](): "Table Multipliers Sizes Offsets", reflect.TypeFor[backend.Experts](): "Experts",
 		reflect.TypeFor[backend.Attention](): "", reflect.TypeFor[backend.Store](): "", reflect.TypeFor[backend.Gate](): "",
 	}
