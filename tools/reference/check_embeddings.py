@@ -117,7 +117,7 @@ def check_embedder(url: str, texts: list[str], threads: int, rounds: int) -> boo
         tuned("PyTorch", model.encode, texts),
         tuned("ONNX Runtime", partial(with_onnx, session, tokenizer), texts),
     ]
-    engines = [*rivals, ("idem", partial(with_idem, url))]
+    engines: list[tuple[str, Embed]] = [*rivals, ("idem", partial(with_idem, url))]
 
     seconds: dict[str, list[float]] = {name: [] for name, _ in engines}
     vectors = {}

@@ -19,16 +19,6 @@ type Library interface {
 // ErrAbsent is a machine, or a build, that has no driver or no device.
 var ErrAbsent = errors.New("no NVIDIA GPU")
 
-// functions are all that are called. Drivers have had each since CUDA 11.4.
-var functions = []string{
-	"cuInit", "cuDriverGetVersion", "cuGetErrorString", "cuDeviceGetCount", "cuDeviceGet", "cuDeviceGetName", "cuDeviceGetAttribute",
-	"cuDeviceTotalMem_v2", "cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease_v2", "cuCtxSetCurrent", "cuMemGetInfo_v2",
-	"cuMemAlloc_v2", "cuMemFree_v2", "cuMemHostAlloc", "cuMemFreeHost", "cuModuleLoadDataEx", "cuModuleUnload", "cuModuleGetFunction",
-	"cuFuncSetAttribute", "cuStreamCreate", "cuStreamDestroy_v2", "cuStreamSynchronize", "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2",
-	"cuMemcpyDtoDAsync_v2", "cuStreamBeginCapture_v2", "cuStreamEndCapture", "cuLaunchKernel", "cuGraphInstantiateWithFlags",
-	"cuGraphDestroy", "cuGraphExecDestroy", "cuGraphLaunch",
-}
-
 // Constants of cuda.h.
 const (
 	errorOutOfMemory = 2
