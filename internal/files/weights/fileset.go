@@ -95,6 +95,8 @@ func CheckOutput(path string, files []string) error {
 		if os.SameFile(output, input) { // false if either is missing
 			return fmt.Errorf("%s is a file of the model itself, which would be lost; name another", path)
 		}
+	}
+	for _, file := range files {
 		if filepath.Ext(path) == ".safetensors" && filepath.Ext(file) == ".safetensors" && sameFolder(path, file) {
 			return fmt.Errorf("%s would be taken for a file of the model itself; name another", path)
 		}
