@@ -11,8 +11,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // DefaultCapacity is the default cap on a folder's size.
@@ -254,14 +255,13 @@ func (s *Store) Stats() Stats {
 func (s *Store) path(e *Entry) string { return filepath.Join(s.dir, e.fileName()) }
 
 func inParallel(n int, do func(i int)) {
-	var next atomic.Int64
-	var group sync.WaitGroup
-	for range min(n, readers) {
-		group.Go(func() {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-				do(i)
-			}
+	var group errgroup.Group
+	group.SetLimit(readers)
+	for i := range n {
+		group.Go(func() error {
+			do(i)
+			return nil
 		})
 	}
-	group.Wait()
+	_ = group.Wait() // each task records its own failure
 }
